@@ -1,0 +1,42 @@
+# CUDA=ON insists on the GPU kernels and CUDA=OFF leaves them out. CUDA_ARCHS=90a builds one card's.
+CUDA ?= AUTO
+CUDA_ARCHS ?= 75 80 86 90a ptx80
+BUILD ?= build
+VENV ?= .venv
+
+PYTHON = $(abspath $(VENV))/bin/python
+CONFIGURE = cmake -S . -G Ninja -DPython_EXECUTABLE=$(PYTHON)
+CONFIGURE_MAIN = $(CONFIGURE) -B $(BUILD) -DISOKERN_CUDA=$(CUDA) -DISOKERN_CUDA_ARCHS="$(CUDA_ARCHS)"
+export ISOKERN_BUILD_DIR = $(abspath $(BUILD))
+
+.PHONY: all demo test sanitize lint clean
+
+all:
+	@scripts/setup.sh build $(VENV)
+	@$(CONFIGURE_MAIN)
+	@cmake --build $(BUILD)
+
+demo: all
+	$(BUILD)/isokern gp fit examples/greenhouse.csv --holdout 0.2 -o $(BUILD)/greenhouse.model
+	$(BUILD)/isokern gp predict $(BUILD)/greenhouse.model examples/greenhouse-new.csv
+
+test:
+	@scripts/setup.sh test $(VENV)
+	@$(CONFIGURE_MAIN) -DISOKERN_TESTS=ON
+	@cmake --build $(BUILD)
+	ctest --test-dir $(BUILD) --output-on-failure
+	$(PYTHON) -m pytest -q
+
+sanitize:
+	@scripts/setup.sh test $(VENV)
+	@$(CONFIGURE) -B $(BUILD)-sanitize -DISOKERN_CUDA=OFF -DISOKERN_TESTS=ON -DISOKERN_SANITIZE=ON
+	@cmake --build $(BUILD)-sanitize
+	ctest --test-dir $(BUILD)-sanitize --output-on-failure
+
+lint:
+	@scripts/setup.sh lint $(VENV)
+	@$(CONFIGURE_MAIN) -DISOKERN_TESTS=ON
+	@scripts/lint.sh $(VENV) $(BUILD)
+
+clean:
+	rm -rf $(BUILD) $(BUILD)-sanitize

@@ -1,0 +1,65 @@
+# A source's folder says how it is built:
+#   src/<part>/*.c            once
+#   src/<part>/cpu/*.c        once per instruction set
+#   src/<part>/cpu/real/*.c   once per instruction set and precision
+#   src/<part>/cuda/*         with CUDA; absent.c stands in for them without it
+file(GLOB host_sources CONFIGURE_DEPENDS src/*/*.c)
+file(GLOB isa_sources CONFIGURE_DEPENDS src/*/cpu/*.c)
+file(GLOB real_sources CONFIGURE_DEPENDS src/*/cpu/real/*.c)
+file(GLOB gpu_sources CONFIGURE_DEPENDS src/*/cuda/*.c src/*/cuda/*.cu)
+
+add_library(isokern_internal INTERFACE)
+target_include_directories(isokern_internal INTERFACE include src)
+target_link_libraries(isokern_internal INTERFACE
+  jansson OpenMP::OpenMP_C Threads::Threads ${CMAKE_DL_LIBS} m)
+
+# Everything but the GPU back end, which the tests replace with fake devices.
+set(ISOKERN_HOST_OBJECTS "")
+function(isokern_objects name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;FLAGS")
+  if(arg_SOURCES)
+    add_library(${name} OBJECT ${arg_SOURCES})
+    target_compile_options(${name} PRIVATE ${arg_FLAGS})
+    target_link_libraries(${name} PRIVATE isokern_internal)
+    set(ISOKERN_HOST_OBJECTS ${ISOKERN_HOST_OBJECTS} $<TARGET_OBJECTS:${name}> PARENT_SCOPE)
+  endif()
+endfunction()
+
+isokern_objects(host SOURCES ${host_sources})
+set_property(SOURCE src/core/version.c PROPERTY
+  COMPILE_DEFINITIONS IK_VERSION_TEXT="${PROJECT_VERSION}")
+
+set(instruction_sets portable)
+set(portable_flags -DIK_VECTOR_BYTES=16)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  list(APPEND instruction_sets avx2 avx512)
+  set(avx2_flags -DIK_VECTOR_BYTES=32 -mavx2 -mfma)
+  set(avx512_flags -DIK_VECTOR_BYTES=64 -mfma -mavx512f -mavx512dq -mavx512bw -mavx512vl)
+endif()
+foreach(isa IN LISTS instruction_sets)
+  isokern_objects(${isa} SOURCES ${isa_sources} FLAGS ${${isa}_flags})
+  foreach(bits 32 64)
+    isokern_objects(${isa}_f${bits} SOURCES ${real_sources}
+                    FLAGS ${${isa}_flags} -DIK_REAL_BITS=${bits})
+  endforeach()
+endforeach()
+
+if(ISOKERN_HAS_CUDA)
+  list(FILTER gpu_sources EXCLUDE REGEX "/absent\\.c$")
+else()
+  list(FILTER gpu_sources INCLUDE REGEX "/absent\\.c$")
+endif()
+
+add_library(isokern SHARED ${ISOKERN_HOST_OBJECTS} ${gpu_sources})
+target_link_libraries(isokern PRIVATE isokern_internal)
+target_include_directories(isokern INTERFACE
+  $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
+target_link_options(isokern PRIVATE
+  LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map LINKER:--as-needed)
+if(ISOKERN_HAS_CUDA)
+  target_link_libraries(isokern PRIVATE ${ISOKERN_CUDART} rt)
+  target_compile_options(isokern PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:${ISOKERN_CUDA_FLAGS}>")
+  target_include_directories(isokern SYSTEM PRIVATE ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES})
+  set_property(SOURCE src/core/cuda/runtime.c PROPERTY
+    COMPILE_DEFINITIONS IK_CUDA_TEXT="${ISOKERN_CUDA_TEXT}")
+endif()

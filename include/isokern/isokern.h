@@ -1,0 +1,7 @@
+/* isokern: the whole public C API. */
+#ifndef ISOKERN_ISOKERN_H
+#define ISOKERN_ISOKERN_H
+
+#include <isokern/core.h>
+
+#endif

@@ -1,0 +1,38 @@
+"""Operators that give the same answer on any device, any number of devices and any batch size."""
+
+from __future__ import annotations
+
+import importlib
+from types import ModuleType
+from typing import TYPE_CHECKING
+
+from ._settings import build_info, devices, get_num_threads, set_max_isa, set_num_threads
+from ._settings import version as _version
+from .errors import ConvergenceWarning, DeviceError, InputError
+
+if TYPE_CHECKING:
+    from . import gp
+
+__version__ = _version()
+__all__ = [
+    "ConvergenceWarning",
+    "DeviceError",
+    "InputError",
+    "build_info",
+    "devices",
+    "get_num_threads",
+    "gp",
+    "set_max_isa",
+    "set_num_threads",
+]
+
+
+def __getattr__(name: str) -> ModuleType:
+    # The families load on first use, so that the command starts without NumPy.
+    if name in __all__:
+        return importlib.import_module(f"{__name__}.{name}")
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

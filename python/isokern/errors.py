@@ -1,0 +1,13 @@
+"""The exceptions and warnings that isokern raises."""
+
+
+class InputError(ValueError):
+    """A bad shape, value or file."""
+
+
+class DeviceError(RuntimeError):
+    """An absent or mismatched device."""
+
+
+class ConvergenceWarning(UserWarning):
+    """A solve or a fit stopped short, or ended on a bound."""

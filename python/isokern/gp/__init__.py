@@ -1,0 +1,1 @@
+"""Exact Gaussian-process regression."""

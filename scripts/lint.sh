@@ -1,0 +1,25 @@
+#!/usr/bin/env bash
+# Usage: lint.sh VENV BUILD. BUILD must be configured with the tests on.
+set -euo pipefail
+venv=$1
+build=$2
+
+find include src cli tests examples bench -name '*.[ch]' -o -name '*.cu' -o -name '*.cuh' |
+    xargs clang-format-14 --dry-run --Werror
+"$venv/bin/ruff" check .
+"$venv/bin/ruff" format --check .
+"$venv/bin/mypy"
+
+# clang-tidy reads each C file once, as last compiled: the widest instruction set. It cannot parse
+# this toolkit's CUDA headers, so nvcc's warnings cover the .cu files.
+mkdir -p "$build/tidy"
+"$venv/bin/python" - "$build" <<'PYTHON' | xargs -P "$(nproc)" -n 4 clang-tidy-14 --quiet -p "$build/tidy" \
+    --extra-arg=-idirafter"$(cc -print-file-name=include)" --extra-arg='-D__malloc__(...)=__malloc__' \
+    2> >(grep -v 'warnings\? generated' >&2)
+import json, sys
+entries = json.load(open(f"{sys.argv[1]}/compile_commands.json"))
+unique = {entry["file"]: entry for entry in entries if entry["file"].endswith(".c")}
+json.dump(list(unique.values()), open(f"{sys.argv[1]}/tidy/compile_commands.json", "w"))
+print("\n".join(unique))
+PYTHON
+echo "lint passed"

@@ -1,0 +1,47 @@
+#!/usr/bin/env bash
+# Installs what is missing on Debian or Ubuntu; elsewhere it names it.
+# Usage: setup.sh build|test|lint VENV. Each level includes the ones before it.
+set -euo pipefail
+level=$1
+venv=$2
+root=$(dirname "$0")/..
+
+missing=()
+need_command() { command -v "$1" >/dev/null || missing+=("$2"); }
+need_header() { cc -E -include "$1" - </dev/null >/dev/null 2>&1 || missing+=("$2"); }
+
+need_command cc gcc
+need_command c++ g++
+need_command cmake cmake
+need_command ninja ninja-build
+need_header jansson.h libjansson-dev
+python3 -c 'import ensurepip' 2>/dev/null || missing+=(python3-venv)
+if [ "$level" != build ]; then
+    need_header cmocka.h libcmocka-dev
+    need_command pkg-config pkg-config
+fi
+if [ "$level" = lint ]; then
+    need_command clang-format-14 clang-format-14
+    need_command clang-tidy-14 clang-tidy-14
+fi
+
+if [ ${#missing[@]} -gt 0 ]; then
+    if ! command -v apt-get >/dev/null; then
+        echo "Install your system's packages for: ${missing[*]}" >&2
+        exit 1
+    fi
+    echo "Installing ${missing[*]}"
+    as_root=()
+    [ "$(id -u)" = 0 ] || as_root=(sudo)
+    "${as_root[@]}" apt-get update -qq
+    "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq "${missing[@]}"
+fi
+
+[ -x "$venv/bin/pip" ] || python3 -m venv "$venv"
+compgen -G "$venv/lib/python*/site-packages/scipy_openblas32" >/dev/null ||
+    "$venv/bin/pip" install -q scipy-openblas32
+if [ "$level" != build ] && ! cmp -s "$root/requirements-dev.txt" "$venv/requirements-dev.txt"; then
+    echo "Installing the Python test packages into $venv (PyTorch takes a few minutes)"
+    "$venv/bin/pip" install -q -r "$root/requirements-dev.txt"
+    cp "$root/requirements-dev.txt" "$venv/"
+fi

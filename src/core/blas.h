@@ -1,0 +1,30 @@
+/* OpenBLAS, held to one thread: our own threads call it on tiles whose shapes depend on the
+ * problem alone. So its pool never fights ours, and no result depends on the thread count. */
+#ifndef IK_CORE_BLAS_H
+#define IK_CORE_BLAS_H
+
+#include "core/status.h"
+
+/* Its builds have buffers for this many callers at once. */
+enum { IK_BLAS_MAX_CALLERS = 48 };
+
+/* The Fortran interface; the trailing size_t arguments are the lengths of the strings. */
+typedef struct ik_blas {
+    void (*dgemm)(const char *transa, const char *transb, const int *m, const int *n, const int *k,
+                  const double *alpha, const double *a, const int *lda, const double *b,
+                  const int *ldb, const double *beta, double *c, const int *ldc, size_t, size_t);
+    void (*dsyrk)(const char *uplo, const char *trans, const int *n, const int *k,
+                  const double *alpha, const double *a, const int *lda, const double *beta,
+                  double *c, const int *ldc, size_t, size_t);
+    void (*dtrsm)(const char *side, const char *uplo, const char *trans, const char *diag,
+                  const int *m, const int *n, const double *alpha, const double *a, const int *lda,
+                  double *b, const int *ldb, size_t, size_t, size_t, size_t);
+    void (*dpotrf)(const char *uplo, const int *n, double *a, const int *lda, int *info, size_t);
+    void (*dsyev)(const char *jobz, const char *uplo, const int *n, double *a, const int *lda,
+                  double *w, double *work, const int *lwork, int *info, size_t, size_t);
+} ik_blas;
+
+/* Loads it if need be: ISOKERN_OPENBLAS, else the bundled copy, else the system's. */
+ik_status ik_blas_load(const ik_blas **blas);
+
+#endif

@@ -1,0 +1,5 @@
+#include <isokern/core.h>
+
+const char *ik_version(void) {
+    return IK_VERSION_TEXT;
+}
