@@ -3,5 +3,6 @@
 #define ISOKERN_ISOKERN_H
 
 #include <isokern/core.h>
+#include <isokern/random.h>
 
 #endif

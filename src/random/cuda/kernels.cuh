@@ -1,0 +1,31 @@
+/* What the random family's CUDA kernels share. */
+#ifndef IK_RANDOM_CUDA_KERNELS_CUH
+#define IK_RANDOM_CUDA_KERNELS_CUH
+
+#include "core/cuda/launch.cuh"
+#include "random/kernels.h"
+
+constexpr int THREADS = 256;
+
+/* A block for each tile, as far as a grid reaches; kernels loop over any that are left. */
+inline unsigned ik_blocks_for(int64_t count, int tile) {
+    return (unsigned)ik_min(ik_ceil_div(count, tile), INT32_MAX);
+}
+
+/* out[i] = value, cut to the output's width. */
+__device__ inline void ik_store_integer(ik_strided out, int64_t i, uint64_t value) {
+    i *= out.stride;
+    if (out.element_bytes == 8)
+        ((uint64_t *)out.data)[i] = value;
+    else if (out.element_bytes == 4)
+        ((uint32_t *)out.data)[i] = (uint32_t)value;
+    else if (out.element_bytes == 2)
+        ((uint16_t *)out.data)[i] = (uint16_t)value;
+    else
+        ((uint8_t *)out.data)[i] = (uint8_t)value;
+}
+
+ik_status ik_random_draw_cuda(const ik_queue *queue, const ik_draw_plan *plan);
+ik_status ik_random_permute_cuda(const ik_queue *queue, const ik_permute_plan *plan);
+
+#endif
