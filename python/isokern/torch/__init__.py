@@ -1,3 +1,18 @@
 """isokern for PyTorch. This is the only part of the package that imports torch."""
 
-__all__: list[str] = []
+from .data import DataLoader, random_split
+from .generator import Generator
+from .random import rand, randint, randn, randperm
+from .samplers import DistributedSampler, RandomSampler
+
+__all__ = [
+    "DataLoader",
+    "DistributedSampler",
+    "Generator",
+    "RandomSampler",
+    "rand",
+    "randint",
+    "randn",
+    "random_split",
+    "randperm",
+]

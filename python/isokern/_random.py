@@ -1,0 +1,64 @@
+"""The functions of random.h, and the checks that must come before a Python int is cut to size."""
+
+from __future__ import annotations
+
+import operator
+import struct
+from collections.abc import Sequence
+from ctypes import POINTER, c_char_p, c_double, c_int64, c_uint64
+from typing import Any
+
+from ._native import check, declare
+from ._tensors import EXEC, TENSOR
+from .errors import InputError
+
+MAX_N = 2**62
+MAX_UINT64 = 2**64 - 1
+
+# An ik_random_key from its seed, its stream and its counter's address.
+pack_key = struct.Struct("=3Q").pack
+_KEY = c_char_p
+
+bits = declare("ik_random_bits", EXEC, _KEY, c_uint64, TENSOR)
+uniform = declare("ik_random_uniform", EXEC, _KEY, c_uint64, TENSOR)
+normal = declare("ik_random_normal", EXEC, _KEY, c_uint64, TENSOR)
+integers = declare("ik_random_integers", EXEC, _KEY, c_int64, c_int64, c_uint64, TENSOR)
+permutation = declare("ik_random_permutation", EXEC, _KEY, c_int64, c_int64, c_int64, TENSOR)
+permutation_at = declare("ik_random_permutation_at", EXEC, _KEY, c_int64, TENSOR, TENSOR)
+permutation_inverse = declare("ik_random_permutation_inverse", EXEC, _KEY, c_int64, TENSOR, TENSOR)
+_split_sizes = declare(
+    "ik_random_split_sizes", c_int64, POINTER(c_double), c_int64, POINTER(c_int64)
+)
+
+
+def integer(name: str, value: Any, least: int = 0, most: int = MAX_UINT64) -> int:
+    """`value` as an int within bounds; ctypes would wrap it round without a word."""
+    try:
+        number = operator.index(value)
+    except TypeError:
+        raise InputError(f"{name} must be an integer, not {value!r}") from None
+    if not least <= number <= most:
+        raise InputError(f"{name} is {number}, but must be from {least} to {most}")
+    return number
+
+
+def shape_of(size: Any) -> tuple[int, ...]:
+    lengths = size if isinstance(size, (tuple, list)) else (size,)
+    return tuple([integer("size", length, 0, MAX_N) for length in lengths])
+
+
+def closed_bounds(low: Any, high: Any) -> tuple[int, int]:
+    """The least and the greatest integer of [low, high)."""
+    least = integer("low", low, -(2**63), 2**63 - 1)
+    return least, integer("high", high, least + 1, 2**63) - 1
+
+
+def split_sizes(n: int, fractions: Sequence[float]) -> list[int]:
+    parts = len(fractions)
+    sizes = (c_int64 * parts)()
+    try:
+        given = (c_double * parts)(*fractions)
+    except TypeError:
+        raise InputError(f"the fractions must be numbers, not {fractions!r}") from None
+    check(_split_sizes(integer("n", n, 0, MAX_N), given, parts, sizes))
+    return list(sizes)

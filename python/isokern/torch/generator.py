@@ -1,0 +1,192 @@
+"""Where a draw's seed and stream come from: our generator, or one of torch's."""
+
+from __future__ import annotations
+
+import functools
+import os
+import struct
+import threading
+from typing import Any
+
+import torch
+
+from .._native import check
+from .._random import MAX_UINT64, integer, pack_key
+from .._tensors import current_stream, pack_exec, pack_torch
+from ..errors import DeviceError, InputError
+
+Key = tuple[int, int]  # a seed and a stream
+
+_STATE = struct.Struct("<2Q")
+
+# A graph holds only the address of a counter, and may outlive the generator.
+_captured_counters: list[torch.Tensor] = []
+
+# Held only while a stream is handed out. A fork must not copy it in the locked state.
+_lock = threading.RLock()
+os.register_at_fork(
+    before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
+)
+
+
+def as_seed(seed: Any) -> int:
+    """A negative seed wraps round, as torch's does."""
+    return integer("seed", seed, -(2**63)) & MAX_UINT64
+
+
+class Generator:
+    """A seed and a count of calls: call k, from 0, uses stream k, on whichever device it draws.
+
+    To draw inside a CUDA graph, first call `to(device)` or draw once on that GPU. Each replay then
+    takes the next stream, and eager calls, `get_state` and `manual_seed` stay in step with it.
+    """
+
+    def __init__(self, seed: int = 0) -> None:
+        self._seed, self._stream = as_seed(seed), 0
+        # Two zeros for each GPU, since a capture cannot allocate and clear them.
+        self._counters: dict[int, torch.Tensor] = {}
+        # The one that a graph uses. From then on the state is this plus the two numbers above,
+        # which the graph has copied and which therefore stay as they are.
+        self._captured: torch.Tensor | None = None
+
+    def __repr__(self) -> str:
+        return "Generator(seed={}, stream={})".format(*self._read())
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (), self._read()
+
+    def __setstate__(self, key: Key) -> None:
+        self._write(*key)
+
+    def manual_seed(self, seed: int) -> Generator:
+        """Start again, at stream 0 of this seed."""
+        return self._write(as_seed(seed), 0)
+
+    def initial_seed(self) -> int:
+        return self._read()[0]
+
+    def get_state(self) -> torch.Tensor:
+        """The seed and the next stream, as 16 bytes on the CPU."""
+        return torch.tensor(list(_STATE.pack(*self._read())), dtype=torch.uint8, device="cpu")
+
+    def set_state(self, state: torch.Tensor) -> Generator:
+        is_bytes = isinstance(state, torch.Tensor) and state.dtype == torch.uint8
+        if not is_bytes or state.shape != (_STATE.size,):
+            raise InputError("the state must come from an isokern Generator's get_state")
+        return self._write(*_STATE.unpack(bytes(state.tolist())))
+
+    def to(self, device: Any) -> Generator:
+        """Put a counter on a GPU, ready for graph capture. Draws on any device go on as before."""
+        with torch.inference_mode(False):
+            counter = torch.zeros(2, dtype=torch.int64, device=device)
+        if counter.is_cuda:
+            if torch.cuda.is_current_stream_capturing():
+                raise _not_ready(counter.device)
+            self._counters.setdefault(counter.get_device(), counter)
+        return self
+
+    def _read(self) -> Key:
+        seed, stream = (0, 0) if self._captured is None else self._captured.tolist()
+        return (self._seed + seed) & MAX_UINT64, (self._stream + stream) & MAX_UINT64
+
+    def _write(self, seed: int, stream: int) -> Generator:
+        with _lock:
+            if self._captured is None:
+                self._seed, self._stream = seed, stream
+            else:
+                shifts = [(seed - self._seed) & MAX_UINT64, (stream - self._stream) & MAX_UINT64]
+                words = torch.tensor(shifts, dtype=torch.uint64, device="cpu")
+                self._captured.copy_(words.view(torch.int64))
+        return self
+
+    def _next_key(self) -> Key:
+        with _lock:
+            seed, stream = self._read()
+            self._write(seed, (stream + 1) & MAX_UINT64)
+        return seed, stream
+
+    def _counter_for(self, out: torch.Tensor, capturing: bool) -> int:
+        """The address of the counter that a draw on this GPU must use, or 0 for none."""
+        counter = self._counters.get(out.get_device())
+        if capturing and self._captured is None:
+            if counter is None:
+                raise _not_ready(out.device)
+            self._captured = counter
+            _captured_counters.append(counter)
+        if self._captured is not None and counter is self._captured:
+            return self._captured.data_ptr()
+        if capturing:
+            raise DeviceError(
+                f"this generator is in a graph on another GPU than {out.device}: use one for each"
+            )
+        if counter is None:
+            self.to(out.device)
+        return 0
+
+
+AnyGenerator = Generator | torch.Generator | None
+
+
+def check_generator(generator: object) -> None:
+    if not (generator is None or isinstance(generator, (Generator, torch.Generator))):
+        raise InputError(f"generator must be an isokern or torch Generator, not {generator!r}")
+
+
+def _not_ready(device: torch.device) -> DeviceError:
+    return DeviceError(
+        f"the generator has no counter on {device}: call its .to('{device}') before the capture"
+    )
+
+
+def _draw_word(generator: torch.Generator) -> int:
+    word = torch.empty((), dtype=torch.int64, device=generator.device)
+    return int(word.random_(generator=generator).item())
+
+
+@functools.lru_cache(maxsize=64)
+def _first_word(device: torch.device, seed: int) -> int:
+    return _draw_word(torch.Generator(device).manual_seed(seed))
+
+
+def next_key(generator: AnyGenerator) -> Key:
+    """Advance a generator, or torch's default for the CPU. One freshly seeded gives stream 0."""
+    if isinstance(generator, Generator):
+        return generator._next_key()
+    check_generator(generator)
+    generator = generator or torch.default_generator
+    seed, device = generator.initial_seed(), generator.device
+    if device.type != "cuda":
+        return seed, _draw_word(generator) ^ _first_word(device, seed)
+    with _lock:
+        offset = generator.get_offset()
+        generator.set_offset(offset + 4)  # torch counts words, in whole blocks
+    # torch's own kernels run Philox on this seed too, with the thread's number as the stream.
+    return seed, offset and offset | 2**63
+
+
+def fill(function: Any, generator: AnyGenerator, out: torch.Tensor, *arguments: int) -> None:
+    """Call a function of random.h on the vector `out`, with the generator's next key."""
+    tensor = pack_torch(out)
+    counter = 0
+    if out.is_cuda:
+        capturing = torch.cuda.is_current_stream_capturing()
+        if isinstance(generator, Generator):
+            counter = generator._counter_for(out, capturing)
+        elif capturing:
+            raise InputError(
+                "a torch generator cannot be captured in a CUDA graph, as each replay would repeat "
+                "the draw: pass generator=isokern.torch.Generator(seed).to(device)"
+            )
+        elif generator is None:
+            generator = torch.cuda.default_generators[out.get_device()]
+    if counter and isinstance(generator, Generator):
+        seed, stream = generator._seed, generator._stream
+    else:
+        seed, stream = next_key(generator)
+    where = pack_exec(current_stream(out))
+    status = function(where, pack_key(seed, stream, counter), *arguments, tensor)
+    if status and not counter and isinstance(generator, Generator):
+        with _lock:  # a refused call does not count, unless another thread has drawn since
+            if generator._read() == (seed, stream + 1):
+                generator._write(seed, stream)
+    check(status)
