@@ -24,7 +24,7 @@
 /* The sum of the first `terms` coefficients times powers of x, by Horner's rule. */
 IK_FOR_REAL real ik_series(real x, const double *coefficients, int terms) {
     real sum = (real)coefficients[terms - 1];
-    IK_UNROLL_WHOLE
+    IK_UNROLL
     for (int term = terms - 2; term >= 0; term--)
         sum = sum * x + (real)coefficients[term];
     return sum;

@@ -1,7 +1,4 @@
-/* Bits, uniforms, normals and integers on the CPU.
- *
- * Floor: 20 full multiplications of words for each block of 16 bytes, and writing the output.
- */
+/* Bits, uniforms, normals and integers on the CPU, a tile of Philox blocks at a time. */
 #include "core/threads.h"
 #include "random/cpu/tiles.h"
 #include "random/integers.h"
@@ -12,16 +9,6 @@ typedef union value_tile {
     float floats[4 * TILE];
     double doubles[2 * TILE];
 } value_tile;
-
-static void fill_blocks(ik_random_key key, uint64_t first, int count, ik_block_tile *tile) {
-    for (int i = 0; i < count; i++) {
-        ik_block block = ik_block_at(key, first + (uint32_t)i);
-        tile->words[0][i] = block.w0;
-        tile->words[1][i] = block.w1;
-        tile->words[2][i] = block.w2;
-        tile->words[3][i] = block.w3;
-    }
-}
 
 static void convert(const ik_draw_plan *plan, const ik_block_tile *tile, int blocks,
                     value_tile *restrict values) {
@@ -89,7 +76,7 @@ static void draw_task(void *context, int64_t task, int thread) {
     value_tile values;
     for (int64_t block = task * TASK; block < end; block += TILE) {
         int blocks = (int)ik_min(TILE, end - block);
-        fill_blocks(key, plan->first_block + (uint64_t)block, blocks, &tile);
+        IK_ISA_NAME(ik_random_blocks)(key, plan->first_block + (uint64_t)block, blocks, &tile);
         convert(plan, &tile, blocks, &values);
         int64_t origin = block * per_block - plan->skipped, first = ik_max(origin, 0);
         int64_t count = ik_min(origin + blocks * per_block, plan->count) - first;

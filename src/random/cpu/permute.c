@@ -11,58 +11,86 @@ typedef struct shuffle {
     const ik_queue *queue;
     const ik_permute_plan *plan;
     ik_grid grid;
-    ik_round_pair keys[IK_MAX_ROUNDS / 2];
+    ik_round_key keys[IK_MAX_ROUNDS];
     uint8_t table[IK_SMALL_N];
 } shuffle;
 
-static void fill_table(ik_block root, uint32_t n, bool inverse, uint8_t *table) {
+static void fill_table(const ik_block_tile *swaps, int n, bool inverse, uint8_t *table) {
     uint8_t order[IK_SMALL_N];
-    for (uint32_t step = 0; step < n; step++) {
-        uint32_t partner = ik_swap_partner(root, step);
+    for (int step = 0; step < n; step++) {
+        uint32_t partner = ik_swap_partner(ik_tile_block(swaps, step / 2), (uint32_t)step);
         order[step] = (uint8_t)step;
         order[step] = order[partner];
         order[partner] = (uint8_t)step;
     }
-    for (uint32_t i = 0; i < n; i++)
+    for (int i = 0; i < n; i++)
         table[inverse ? order[i] : i] = inverse ? (uint8_t)i : order[i];
 }
 
-/* Replaces each of `count` indices with its image. */
-IK_INLINE void apply_network(const shuffle *state, bool inverse, int count, uint64_t *indices) {
-    const ik_grid grid = state->grid;
-    const uint64_t n = (uint64_t)state->plan->n;
-    _Alignas(64) uint32_t rows[TILE], columns[TILE];
-    for (int i = 0; i < count; i++) {
-        ik_cell cell = ik_cell_of(grid, indices[i]);
-        rows[i] = cell.row;
-        columns[i] = cell.column;
+static void prepare(shuffle *state) {
+    const ik_permute_plan *plan = state->plan;
+    ik_block_tile tile;
+    IK_ISA_NAME(ik_random_blocks)
+    (ik_current_key(plan->key), ik_root_block_number(plan->n), 1, &tile);
+    ik_random_key key = ik_shuffle_key(ik_tile_block(&tile, 0));
+    if (plan->n <= IK_SMALL_N) {
+        IK_ISA_NAME(ik_random_blocks)(key, IK_FIRST_SWAP_BLOCK, (int)(plan->n + 1) / 2, &tile);
+        fill_table(&tile, (int)plan->n, plan->inverse, state->table);
+        return;
     }
-    for (int turn = 0; turn < grid.rounds / 2; turn++) {
-        ik_round_pair keys = state->keys[ik_pair_at_turn(grid, inverse, turn)];
-        for (int i = 0; i < count; i++) {
-            ik_cell cell = ik_two_rounds(grid, keys, inverse, (ik_cell){rows[i], columns[i]});
-            rows[i] = cell.row;
-            columns[i] = cell.column;
-        }
-    }
-    uint64_t room = 0; /* negative once an index has reached n */
-    for (int i = 0; i < count; i++) {
-        indices[i] = ik_index_of(grid, (ik_cell){rows[i], columns[i]});
-        room |= n - 1 - indices[i];
-    }
-    if ((int64_t)room < 0)
-        for (int i = 0; i < count; i++)
-            indices[i] = ik_walk_below(grid, state->keys, inverse, n, indices[i]);
+    state->grid = ik_grid_for(plan->n);
+    IK_ISA_NAME(ik_random_blocks)(key, 0, state->grid.rounds, &tile);
+    for (int round = 0; round < state->grid.rounds; round++)
+        state->keys[round] = ik_round_key_from(ik_tile_block(&tile, round));
 }
 
+/* One pass of `count` indices through the network. Returns whether all came out below n. */
+static bool pass_through_network(const shuffle *state, int count, uint64_t *indices) {
+    const ik_grid grid = state->grid;
+    int vectors = (int)ik_ceil_div(count, WORD_LANES);
+    _Alignas(64) uint32_t rows[TILE], columns[TILE];
+    ik_lanes *row_lanes = (ik_lanes *)rows, *column_lanes = (ik_lanes *)columns;
+    row_lanes[vectors - 1] = column_lanes[vectors - 1] = (ik_lanes){0};
+    for (int i = 0; i < count; i++) {
+        rows[i] = (uint32_t)(indices[i] >> grid.column_bits);
+        columns[i] = (uint32_t)indices[i] & (grid.columns - 1);
+    }
+    if (state->plan->inverse)
+        ik_apply_network(grid, state->keys, true, vectors, row_lanes, column_lanes);
+    else
+        ik_apply_network(grid, state->keys, false, vectors, row_lanes, column_lanes);
+    uint64_t last = (uint64_t)state->plan->n - 1, room = 0;
+    for (int i = 0; i < count; i++) {
+        indices[i] = (uint64_t)rows[i] << grid.column_bits | columns[i];
+        room |= last - indices[i];
+    }
+    return (int64_t)room >= 0;
+}
+
+/* Cycle walking. The indices that are still outside are packed together for each pass. */
+static void walk_inside(const shuffle *state, int count, uint64_t *indices) {
+    uint64_t outside[TILE];
+    int places[TILE];
+    for (bool done = false; !done;) {
+        int found = 0;
+        for (int i = 0; i < count; i++)
+            if (indices[i] >= (uint64_t)state->plan->n) {
+                places[found] = i;
+                outside[found++] = indices[i];
+            }
+        done = found == 0 || pass_through_network(state, found, outside);
+        for (int i = 0; i < found; i++)
+            indices[places[i]] = outside[i];
+    }
+}
+
+/* Replaces each of `count` indices with its image. */
 static void apply(const shuffle *state, int count, uint64_t *indices) {
     if (state->plan->n <= IK_SMALL_N)
         for (int i = 0; i < count; i++)
             indices[i] = state->table[indices[i]];
-    else if (state->plan->inverse)
-        apply_network(state, true, count, indices);
-    else
-        apply_network(state, false, count, indices);
+    else if (!pass_through_network(state, count, indices))
+        walk_inside(state, count, indices);
 }
 
 static void permute_slice(const shuffle *state, int64_t first, int count, uint64_t *indices) {
@@ -104,14 +132,7 @@ static void permute_task(void *context, int64_t task, int thread) {
 
 ik_status IK_ISA_NAME(ik_random_permute)(const ik_queue *queue, const ik_permute_plan *plan) {
     shuffle state = {.queue = queue, .plan = plan};
-    ik_block root = ik_shuffle_root(plan->key, plan->n);
-    if (plan->n <= IK_SMALL_N)
-        fill_table(root, (uint32_t)plan->n, plan->inverse, state.table);
-    else
-        state.grid = ik_grid_for(plan->n);
-    for (int pair = 0; pair < state.grid.rounds / 2; pair++)
-        state.keys[pair] =
-            (ik_round_pair){ik_round_key_at(root, 2 * pair), ik_round_key_at(root, 2 * pair + 1)};
+    prepare(&state);
     return ik_parallel_for(queue->threads, queue->cancel, ik_ceil_div(plan->count, TASK),
                            permute_task, &state);
 }

@@ -38,6 +38,10 @@ IK_INLINE void ik_store_integers(ik_strided out, int64_t first, const uint64_t *
         IK_STORE_AS(uint8_t);
 }
 
+/* Blocks `first` on of a current key: `count` of them, and as many more as fill a vector. */
+void IK_ISA_NAME(ik_random_blocks)(ik_random_key key, uint64_t first, int count,
+                                   ik_block_tile *tile);
+
 ik_status IK_ISA_NAME(ik_random_draw)(const ik_queue *queue, const ik_draw_plan *plan);
 ik_status IK_ISA_NAME(ik_random_permute)(const ik_queue *queue, const ik_permute_plan *plan);
 

@@ -4,12 +4,19 @@
 
 #include "core/cuda/launch.cuh"
 #include "random/kernels.h"
+#include "random/philox.h"
 
 constexpr int THREADS = 256;
 
 /* A block for each tile, as far as a grid reaches; kernels loop over any that are left. */
 inline unsigned ik_blocks_for(int64_t count, int tile) {
     return (unsigned)ik_min(ik_ceil_div(count, tile), INT32_MAX);
+}
+
+/* Block `number` of a current key's sequence. */
+IK_DEVICE_INLINE ik_block ik_block_at(ik_random_key key, uint64_t number) {
+    ik_block_lanes block = ik_philox(key, (uint32_t)number, (uint32_t)(number >> 32));
+    return {block.w0, block.w1, block.w2, block.w3};
 }
 
 /* out[i] = value, cut to the output's width. */

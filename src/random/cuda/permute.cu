@@ -9,6 +9,11 @@
 
 static_assert(THREADS >= IK_SMALL_N, "a thread for each entry of the table");
 
+IK_DEVICE_INLINE ik_block shuffle_block(const ik_permute_plan &plan, uint64_t number) {
+    ik_block root = ik_block_at(ik_current_key(plan.key), ik_root_block_number(plan.n));
+    return ik_block_at(ik_shuffle_key(root), number);
+}
+
 /* The index that element i asks for. */
 static __device__ uint64_t wanted_index(const ik_permute_plan &plan, int64_t i) {
     return plan.given.data ? (uint64_t)ik_load_index(plan.given, i) : plan.start + i * plan.step;
@@ -27,7 +32,7 @@ static __global__ void __launch_bounds__(THREADS)
     table_kernel(ik_permute_plan plan, int64_t *bad_index) {
     __shared__ uint32_t partners[THREADS], table[THREADS];
     uint32_t n = (uint32_t)plan.n, place = threadIdx.x;
-    partners[place] = ik_swap_partner(ik_shuffle_root(plan.key, plan.n), place);
+    partners[place] = ik_swap_partner(shuffle_block(plan, IK_FIRST_SWAP_BLOCK + place / 2), place);
     __syncthreads();
     for (uint32_t turn = 0; turn < n; turn++) {
         uint32_t step = plan.inverse ? turn : n - 1 - turn, partner = partners[step];
@@ -48,30 +53,48 @@ static __global__ void __launch_bounds__(THREADS)
 /* Elements that a thread takes through the rounds side by side, sharing the loads of the keys. */
 constexpr int BATCH = 8, TILE = THREADS * BATCH;
 
-template <bool INVERSE>
-static __device__ __forceinline__ void apply_network(ik_grid grid, const ik_round_pair *keys,
-                                                     uint64_t n, uint64_t (&indices)[BATCH]) {
-    ik_cell cells[BATCH];
-    for (int j = 0; j < BATCH; j++)
-        cells[j] = ik_cell_of(grid, indices[j]);
-    for (int turn = 0; turn < grid.rounds / 2; turn++) {
-        ik_round_pair pair = keys[ik_pair_at_turn(grid, INVERSE, turn)];
-        for (int j = 0; j < BATCH; j++)
-            cells[j] = ik_two_rounds(grid, pair, INVERSE, cells[j]);
-    }
-#pragma unroll
-    for (int j = 0; j < BATCH; j++)
-        indices[j] = ik_walk_below(grid, keys, INVERSE, n, ik_index_of(grid, cells[j]));
+IK_DEVICE_INLINE void share_round_keys(const ik_permute_plan &plan, ik_grid grid,
+                                       ik_round_key *keys) {
+    if (threadIdx.x < grid.rounds)
+        keys[threadIdx.x] = ik_round_key_from(shuffle_block(plan, threadIdx.x));
+    __syncthreads();
 }
 
+/* One pass of some indices through the network. Index is a type that holds any cell's. */
+template <bool INVERSE, int COUNT, typename Index>
+IK_DEVICE_INLINE void pass_through_network(ik_grid grid, const ik_round_key *keys, Index *indices) {
+    uint32_t rows[COUNT], columns[COUNT];
+    for (int j = 0; j < COUNT; j++) {
+        rows[j] = (uint32_t)(indices[j] >> grid.column_bits);
+        columns[j] = (uint32_t)indices[j] & (grid.columns - 1);
+    }
+    ik_apply_network(grid, keys, INVERSE, COUNT, rows, columns);
+    for (int j = 0; j < COUNT; j++)
+        indices[j] = (Index)rows[j] * grid.columns + columns[j];
+}
+
+/* Replaces each of a batch of indices, all at most `last`, with its image. */
+template <bool INVERSE, typename Index>
+IK_DEVICE_INLINE void permute_batch(ik_grid grid, const ik_round_key *keys, Index last,
+                                    Index *indices) {
+    pass_through_network<INVERSE, BATCH>(grid, keys, indices);
+    Index greatest = 0;
+    for (int j = 0; j < BATCH; j++)
+        greatest = max(greatest, indices[j]);
+    if (greatest <= last)
+        return;
+    IK_UNROLL
+    for (int j = 0; j < BATCH; j++)
+        while (indices[j] > last)
+            pass_through_network<INVERSE, 1>(grid, keys, indices + j);
+}
+
+/* Any request, with any layout. */
 template <bool INVERSE>
 static __global__ void __launch_bounds__(THREADS)
-    network_kernel(ik_permute_plan plan, ik_grid grid, int64_t *bad_index) {
-    __shared__ ik_round_pair keys[IK_MAX_ROUNDS / 2];
-    if (threadIdx.x < grid.rounds)
-        ((ik_round_key *)keys)[threadIdx.x] =
-            ik_round_key_at(ik_shuffle_root(plan.key, plan.n), threadIdx.x);
-    __syncthreads();
+    general_kernel(ik_permute_plan plan, ik_grid grid, int64_t *bad_index) {
+    __shared__ ik_round_key keys[IK_MAX_ROUNDS];
+    share_round_keys(plan, grid, keys);
     for (int64_t first = (int64_t)blockIdx.x * TILE + threadIdx.x; first < plan.count;
          first += (int64_t)gridDim.x * TILE) {
         uint64_t indices[BATCH];
@@ -80,9 +103,9 @@ static __global__ void __launch_bounds__(THREADS)
             int64_t i = first + j * THREADS;
             indices[j] = i < plan.count ? wanted_index(plan, i) : 0;
             valid[j] = indices[j] < (uint64_t)plan.n;
-            indices[j] = valid[j] ? indices[j] : 0;
+            indices[j] = valid[j] ? indices[j] : 0; /* a walk from outside might never end */
         }
-        apply_network<INVERSE>(grid, keys, plan.n, indices);
+        permute_batch<INVERSE>(grid, keys, (uint64_t)plan.n - 1, indices);
         for (int j = 0; j < BATCH; j++) {
             int64_t i = first + j * THREADS;
             if (!valid[j])
@@ -93,13 +116,49 @@ static __global__ void __launch_bounds__(THREADS)
     }
 }
 
+/* Tiles for each block of a large slice, to repay the derivation of the keys. */
+constexpr int TILES_PER_BLOCK = 4;
+
+/* A slice into a dense vector: the common case, with little but the rounds left to do. */
+template <typename Index, typename Value>
+static __global__ void __launch_bounds__(THREADS)
+    slice_kernel(ik_permute_plan plan, ik_grid grid, int tiles) {
+    __shared__ ik_round_key keys[IK_MAX_ROUNDS];
+    share_round_keys(plan, grid, keys);
+    int64_t first = (int64_t)blockIdx.x * tiles * TILE + threadIdx.x;
+    int left = (int)ik_min(plan.count - first, tiles * TILE - threadIdx.x);
+    Value *out = (Value *)plan.out.data + first;
+    Index index = (Index)(plan.start + first * plan.step), step = (Index)(THREADS * plan.step);
+    for (; left > 0; left -= TILE, out += TILE) {
+        Index indices[BATCH];
+        for (int j = 0; j < BATCH; j++, index += step)
+            indices[j] = index;
+        if (left <= TILE - THREADS)
+            for (int j = 1; j < BATCH; j++)
+                indices[j] = j * THREADS < left ? indices[j] : indices[0];
+        permute_batch<false>(grid, keys, (Index)(plan.n - 1), indices);
+        for (int j = 0; j < BATCH; j++)
+            if (j * THREADS < left)
+                out[j * THREADS] = indices[j];
+    }
+}
+
 ik_status ik_random_permute_cuda(const ik_queue *queue, const ik_permute_plan *plan) {
     const char *doing = "computing a permutation";
     if (plan->n <= IK_SMALL_N)
         return ik_cuda_launch(queue, doing, table_kernel, ik_blocks_for(plan->count, TABLE_TILE),
                               THREADS, 0, *plan, queue->bad_index);
-    return ik_cuda_launch(queue, doing,
-                          plan->inverse ? network_kernel<true> : network_kernel<false>,
-                          ik_blocks_for(plan->count, TILE), THREADS, 0, *plan, ik_grid_for(plan->n),
-                          queue->bad_index);
+    ik_grid grid = ik_grid_for(plan->n);
+    if (plan->given.data || plan->out.stride != 1 || plan->out.element_bytes < 4)
+        return ik_cuda_launch(
+            queue, doing, plan->inverse ? general_kernel<true> : general_kernel<false>,
+            ik_blocks_for(plan->count, TILE), THREADS, 0, *plan, grid, queue->bad_index);
+    auto kernel = plan->out.element_bytes == 4  ? slice_kernel<uint32_t, uint32_t>
+                  : plan->n <= (int64_t)1 << 32 ? slice_kernel<uint32_t, uint64_t>
+                                                : slice_kernel<uint64_t, uint64_t>;
+    int tiles = plan->count >= (int64_t)queue->gpu->multiprocessors * 32 * TILES_PER_BLOCK * TILE
+                    ? TILES_PER_BLOCK
+                    : 1;
+    return ik_cuda_launch(queue, doing, kernel, ik_blocks_for(plan->count, tiles * TILE), THREADS,
+                          0, *plan, grid, tiles);
 }
