@@ -98,6 +98,30 @@ def gpu_draws(n: int = 2**28) -> None:
         report(work, gpu_seconds(ours), "torch", gpu_seconds(peer), gpu_fill_seconds(n, dtype))
 
 
+def gpu_sweep() -> None:
+    """Sizes on both sides of each change of algorithm, and the other ways to ask."""
+    for n in (3, 256, 257, 4097, 30000, 2**16 + 1, 2**22, 2**22 + 1, 2**26 + 1):
+        ours = partial(ikt.randperm, n, ikt.Generator(SEED), "cuda")
+        check_permutation(ours())
+        seconds, peer = (
+            gpu_seconds(ours, 50),
+            gpu_seconds(partial(torch.randperm, n, device="cuda"), 50),
+        )
+        report(f"GPU randperm, n = {n}", seconds, "torch", peer)
+    count = 10**8
+    out = torch.empty(2 * count, dtype=torch.int64, device="cuda")
+    for name, n, step, target in [
+        ("every 8th element", 10**9, 8, out[:count]),
+        ("a slice", 10**10, 1, out[:count]),
+        ("a slice", 2**62, 1, out[:count]),
+        ("a slice into every other place", 10**9, 1, out[::2]),
+    ]:
+        p = ik.random.Permutation(n, SEED)
+        work = partial(p.slice, 0, count * step, step, out=target)
+        assert np.array_equal(work()[-999:].cpu(), p[(count - 999) * step : count * step : step])
+        report(f"GPU {count:.0e} elements, {name}, n = {n:.0e}", gpu_seconds(work))
+
+
 def cpu_fill_seconds(nbytes: int) -> float:
     """The floor: all threads write fresh memory from NumPy, page faults included."""
     return cpu_seconds(lambda: torch.from_numpy(np.empty(nbytes // 4, np.int32)).fill_(3))
@@ -155,6 +179,7 @@ ROWS = {
     "gpu-randperm-1e8": partial(gpu_randperm, 10**8),
     "gpu-randperm-1e9": partial(gpu_randperm, 10**9),
     "gpu-draws": gpu_draws,
+    "gpu-sweep": gpu_sweep,
     "gpu-small": partial(small_calls, "cuda", 1000),
 }
 

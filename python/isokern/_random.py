@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from ctypes import POINTER, c_char_p, c_double, c_int64, c_uint64
 from typing import Any
 
-from ._native import check, declare
-from ._tensors import EXEC, TENSOR
+from ._native import CPU, CUDA, check, declare
+from ._tensors import _LAYOUTS, EXEC, TENSOR, _dtype_code, pack_torch
 from .errors import InputError
 
 MAX_N = 2**62
@@ -31,6 +31,18 @@ _split_sizes = declare(
 )
 
 
+def pack_dense(tensor: Any) -> bytes:
+    """A dense torch tensor of any shape as a vector. A small draw has no time to make a view."""
+    if tensor.is_cuda:
+        kind, index = CUDA, tensor.get_device()
+    elif tensor.is_cpu:
+        kind, index = CPU, 0
+    else:
+        return pack_torch(tensor)  # which refuses the device by name
+    code = _dtype_code(tensor.dtype)
+    return _LAYOUTS[1].pack(tensor.data_ptr(), kind, index, code, 1, tensor.numel(), 1)
+
+
 def integer(name: str, value: Any, least: int = 0, most: int = MAX_UINT64) -> int:
     """`value` as an int within bounds; ctypes would wrap it round without a word."""
     try:
@@ -43,8 +55,9 @@ def integer(name: str, value: Any, least: int = 0, most: int = MAX_UINT64) -> in
 
 
 def shape_of(size: Any) -> tuple[int, ...]:
-    lengths = size if isinstance(size, (tuple, list)) else (size,)
-    return tuple([integer("size", length, 0, MAX_N) for length in lengths])
+    if isinstance(size, (tuple, list)):
+        return tuple([integer("size", length, 0, MAX_N) for length in size])
+    return (integer("size", size, 0, MAX_N),)
 
 
 def closed_bounds(low: Any, high: Any) -> tuple[int, int]:

@@ -11,8 +11,8 @@ from typing import Any
 import torch
 
 from .._native import check
-from .._random import MAX_UINT64, integer, pack_key
-from .._tensors import current_stream, pack_exec, pack_torch
+from .._random import MAX_UINT64, integer, pack_dense, pack_key
+from .._tensors import current_stream, pack_exec
 from ..errors import DeviceError, InputError
 
 Key = tuple[int, int]  # a seed and a stream
@@ -81,7 +81,7 @@ class Generator:
             counter = torch.zeros(2, dtype=torch.int64, device=device)
         if counter.is_cuda:
             if torch.cuda.is_current_stream_capturing():
-                raise _not_ready(counter.device)
+                raise _not_ready(counter.get_device())
             self._counters.setdefault(counter.get_device(), counter)
         return self
 
@@ -101,27 +101,38 @@ class Generator:
 
     def _next_key(self) -> Key:
         with _lock:
-            seed, stream = self._read()
-            self._write(seed, (stream + 1) & MAX_UINT64)
-        return seed, stream
+            if self._captured is not None:
+                seed, stream = self._read()
+                self._write(seed, stream + 1)
+                return seed, stream
+            stream = self._stream
+            self._stream = (stream + 1) & MAX_UINT64
+            return self._seed, stream
 
-    def _counter_for(self, out: torch.Tensor, capturing: bool) -> int:
-        """The address of the counter that a draw on this GPU must use, or 0 for none."""
-        counter = self._counters.get(out.get_device())
+    def _give_back(self, seed: int, stream: int) -> None:
+        """A refused call does not count, unless another thread has drawn since."""
+        with _lock:
+            if self._read() == (seed, stream + 1):
+                self._write(seed, stream)
+
+    def _next_gpu_key(self, index: int, capturing: bool) -> tuple[int, int, int]:
+        """A seed, a stream, and the address of the counter to add to them or else 0."""
+        counter = self._counters.get(index)
         if capturing and self._captured is None:
             if counter is None:
-                raise _not_ready(out.device)
+                raise _not_ready(index)
             self._captured = counter
             _captured_counters.append(counter)
-        if self._captured is not None and counter is self._captured:
-            return self._captured.data_ptr()
+        if counter is not None and counter is self._captured:
+            return self._seed, self._stream, counter.data_ptr()
         if capturing:
             raise DeviceError(
-                f"this generator is in a graph on another GPU than {out.device}: use one for each"
+                f"this generator is in a graph on another GPU than cuda:{index}: use one for each"
             )
         if counter is None:
-            self.to(out.device)
-        return 0
+            self.to(f"cuda:{index}")
+        seed, stream = self._next_key()
+        return seed, stream, 0
 
 
 AnyGenerator = Generator | torch.Generator | None
@@ -132,20 +143,26 @@ def check_generator(generator: object) -> None:
         raise InputError(f"generator must be an isokern or torch Generator, not {generator!r}")
 
 
-def _not_ready(device: torch.device) -> DeviceError:
+def _not_ready(index: int) -> DeviceError:
     return DeviceError(
-        f"the generator has no counter on {device}: call its .to('{device}') before the capture"
+        f"the generator has no counter on cuda:{index}: call its .to({index}) before the capture"
     )
 
 
-def _draw_word(generator: torch.Generator) -> int:
-    word = torch.empty((), dtype=torch.int64, device=generator.device)
-    return int(word.random_(generator=generator).item())
-
-
 @functools.lru_cache(maxsize=64)
-def _first_word(device: torch.device, seed: int) -> int:
-    return _draw_word(torch.Generator(device).manual_seed(seed))
+def _first_draw(device: torch.device, seed: int) -> tuple[int, torch.Tensor]:
+    """What a freshly seeded generator draws first, and a tensor to draw into again."""
+    with torch.inference_mode(False):
+        word = torch.empty((), dtype=torch.int64, device=device)
+    return int(word.random_(generator=torch.Generator(device).manual_seed(seed))), word
+
+
+def _next_cuda_key(generator: torch.Generator) -> Key:
+    with _lock:
+        offset = generator.get_offset()
+        generator.set_offset(offset + 4)  # torch counts words, in whole blocks
+    # Keep off the low streams, where torch's own kernels run Philox on this seed too.
+    return generator.initial_seed(), offset and offset | 2**63
 
 
 def next_key(generator: AnyGenerator) -> Key:
@@ -154,39 +171,39 @@ def next_key(generator: AnyGenerator) -> Key:
         return generator._next_key()
     check_generator(generator)
     generator = generator or torch.default_generator
-    seed, device = generator.initial_seed(), generator.device
-    if device.type != "cuda":
-        return seed, _draw_word(generator) ^ _first_word(device, seed)
+    device = generator.device
+    if device.type == "cuda":
+        return _next_cuda_key(generator)
+    seed = generator.initial_seed()
+    first, word = _first_draw(device, seed)
     with _lock:
-        offset = generator.get_offset()
-        generator.set_offset(offset + 4)  # torch counts words, in whole blocks
-    # torch's own kernels run Philox on this seed too, with the thread's number as the stream.
-    return seed, offset and offset | 2**63
+        return seed, int(word.random_(generator=generator).item()) ^ first
 
 
-def fill(function: Any, generator: AnyGenerator, out: torch.Tensor, *arguments: int) -> None:
-    """Call a function of random.h on the vector `out`, with the generator's next key."""
-    tensor = pack_torch(out)
-    counter = 0
-    if out.is_cuda:
-        capturing = torch.cuda.is_current_stream_capturing()
+def fill(
+    function: Any, arguments: tuple[int, ...], generator: AnyGenerator, out: torch.Tensor
+) -> None:
+    """Call a function of random.h on a dense tensor, with the generator's next key."""
+    tensor = pack_dense(out)
+    where, counter = None, 0
+    if not out.is_cuda:
+        seed, stream = next_key(generator)
+    else:
+        capturing = False
+        if cuda_stream := current_stream(out):  # the default stream cannot be captured
+            where, capturing = pack_exec(cuda_stream), torch.cuda.is_current_stream_capturing()
         if isinstance(generator, Generator):
-            counter = generator._counter_for(out, capturing)
+            seed, stream, counter = generator._next_gpu_key(out.get_device(), capturing)
         elif capturing:
             raise InputError(
                 "a torch generator cannot be captured in a CUDA graph, as each replay would repeat "
                 "the draw: pass generator=isokern.torch.Generator(seed).to(device)"
             )
         elif generator is None:
-            generator = torch.cuda.default_generators[out.get_device()]
-    if counter and isinstance(generator, Generator):
-        seed, stream = generator._seed, generator._stream
-    else:
-        seed, stream = next_key(generator)
-    where = pack_exec(current_stream(out))
-    status = function(where, pack_key(seed, stream, counter), *arguments, tensor)
-    if status and not counter and isinstance(generator, Generator):
-        with _lock:  # a refused call does not count, unless another thread has drawn since
-            if generator._read() == (seed, stream + 1):
-                generator._write(seed, stream)
-    check(status)
+            seed, stream = _next_cuda_key(torch.cuda.default_generators[out.get_device()])
+        else:
+            seed, stream = next_key(generator)
+    if status := function(where, pack_key(seed, stream, counter), *arguments, tensor):
+        if isinstance(generator, Generator) and not counter:
+            generator._give_back(seed, stream)
+        check(status)

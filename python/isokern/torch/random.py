@@ -42,10 +42,10 @@ def _drawn(
         return eager(function, arguments, shape, generator, device, dtype)
     if device is None and isinstance(generator, torch.Generator):
         device = generator.device
-    out = torch.empty(shape, dtype=dtype, device=device)
+    out = torch.empty(size=shape, dtype=dtype, device=device)
     if out.is_cpu and out.nbytes >= _HUGE_PAGES_FROM_BYTES:
         _ask_for_huge_pages(out)
-    fill(function, generator, out if len(shape) == 1 else out.view(-1), *arguments)
+    fill(function, arguments, generator, out)
     return out
 
 
@@ -56,7 +56,7 @@ def _significand_values(dtype: torch.dtype) -> int:
 
 def _integer_dtype(dtype: torch.dtype | None, least: int, most: int) -> torch.dtype:
     """The dtype to draw in: `dtype` itself, or one that converts to it with no loss."""
-    if dtype is None:
+    if dtype is torch.int64 or dtype is None:
         return torch.int64
     if dtype == torch.bool:
         exact, carrier = least >= 0 and most <= 1, torch.uint8
