@@ -2,13 +2,13 @@
  * instruction set. The Python tests compare the values with the definition. */
 #include "checking/checking.h"
 #include "core/tensor.h"
-
-#include <isokern/random.h>
+#include "random/kernels.h"
 
 #include <math.h>
 #include <stdlib.h>
 
 static const ik_random_key key = {.seed = 42};
+static const char *const instruction_sets[IK_ISA_COUNT] = {"portable", "avx2", "avx512"};
 static const int64_t ten_shuffled[] = {4, 0, 7, 1, 3, 5, 9, 8, 6, 2};
 
 static ik_status permutation(const ik_exec *exec, const ik_random_key *with, uint64_t offset,
@@ -45,6 +45,38 @@ static const struct operation {
 
 enum { OPERATIONS = sizeof operations / sizeof *operations };
 
+/* The known answers of Philox's authors. No public call draws from blocks this high. */
+static void philox_gives_the_known_answers(void **state) {
+    (void)state;
+    const struct {
+        ik_random_key key;
+        uint64_t block;
+        uint32_t words[4];
+    } answers[] = {
+        {{UINT64_MAX, UINT64_MAX, NULL},
+         UINT64_MAX,
+         {0x408f276d, 0x41c83b0e, 0xa20bc7c6, 0x6d5451fd}},
+        {{0x299f31d0a4093822, 0x0370734413198a2e, NULL},
+         0x85a308d3243f6a88,
+         {0xd16cfe09, 0x94fdcceb, 0x5001e420, 0x24126ea1}},
+    };
+    for (int isa = 0; isa < IK_ISA_COUNT; isa++)
+        for (int i = 0; i < 2; i++) {
+            uint32_t words[4] = {0};
+            ik_draw_plan plan = {.key = answers[i].key,
+                                 .kind = IK_DRAW_BITS,
+                                 .first_block = answers[i].block,
+                                 .blocks = 1,
+                                 .count = 4,
+                                 .out = {words, 1, sizeof *words}};
+            ik_queue queue;
+            assert_ok(ik_set_max_isa(instruction_sets[isa]));
+            assert_ok(ik_queue_open(IK_HOST, NULL, &queue));
+            assert_ok(ik_random_kernels_for(&queue)->draw(&queue, &plan));
+            assert_memory_equal(words, answers[i].words, sizeof words);
+        }
+}
+
 static void assert_same_backwards_on_each_isa(struct operation operation, int64_t length) {
     size_t size = ik_dtype_size(operation.dtype);
     char *expected = malloc(length * size), *reversed = malloc(length * size);
@@ -53,8 +85,7 @@ static void assert_same_backwards_on_each_isa(struct operation operation, int64_
         ik_vector(reversed + (length - 1) * size, IK_HOST, operation.dtype, length);
     backwards.strides[0] = -1;
     assert_ok(operation.fill(NULL, &key, length % 4, &forwards));
-    const char *const instruction_sets[] = {"portable", "avx2", "avx512"};
-    for (int isa = 0; isa < 3; isa++) {
+    for (int isa = 0; isa < IK_ISA_COUNT; isa++) {
         memset(reversed, 0x5a, length * size);
         assert_ok(ik_set_max_isa(instruction_sets[isa]));
         assert_ok(operation.fill(NULL, &key, length % 4, &backwards));
@@ -171,6 +202,7 @@ static void split_sizes_always_sum_to_n(void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test(philox_gives_the_known_answers),
         cmocka_unit_test(outputs_of_exact_size_are_filled_in_any_direction),
         cmocka_unit_test(work_stays_on_its_device_and_a_counter_steps_the_stream),
         cmocka_unit_test(a_bad_index_spoils_only_its_own_element),

@@ -91,7 +91,7 @@ def test_the_published_vectors(backend):
     for case in vectors["philox"]:
         assert reference.philox(case["counter"], case["key"]) == case["out"]
         c0, c1, c2, c3 = case["counter"]
-        if c1 < 2**31:  # an element of 2^63 integers is the top 63 bits of its block
+        if c1 < 2**31:  # an integer of full range is the top half of its block
             seed = case["key"][0] + (case["key"][1] << 32)
             top = drawn(
                 backend, f"integers {-(2**63)} {2**63}", 1, c0 + (c1 << 32), seed, c2 + (c3 << 32)
@@ -333,6 +333,13 @@ def test_an_index_out_of_range_is_an_index_error_too(index):
 def test_bad_input_is_named(call, words):
     with pytest.raises(ik.InputError, match=words):
         call()
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("dtype", ["int32", "int64"])
+def test_a_permutation_that_fills_the_gpu(dtype):
+    p = Permutation(50_000_001, SEED)
+    assert np.array_equal(sliced("cuda", p, dtype=dtype), p[:])
 
 
 @pytest.mark.gpu

@@ -73,7 +73,7 @@ static void draw_task(void *context, int64_t task, int thread) {
     int64_t per_block = ik_draws_per_block(plan->kind);
     int64_t end = ik_min((task + 1) * TASK, plan->blocks);
     ik_block_tile tile;
-    value_tile values;
+    value_tile values = {0};
     for (int64_t block = task * TASK; block < end; block += TILE) {
         int blocks = (int)ik_min(TILE, end - block);
         IK_ISA_NAME(ik_random_blocks)(key, plan->first_block + (uint64_t)block, blocks, &tile);

@@ -8,7 +8,7 @@
 
 constexpr int THREADS = 256;
 
-/* A block for each tile, as far as a grid reaches; kernels loop over any that are left. */
+/* A block for each tile. A grid reaches 2^42 elements or more, past any GPU's memory. */
 inline unsigned ik_blocks_for(int64_t count, int tile) {
     return (unsigned)ik_min(ik_ceil_div(count, tile), INT32_MAX);
 }

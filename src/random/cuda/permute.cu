@@ -1,8 +1,7 @@
-/* Permutations on the GPU. Each block derives the keys itself, since a key's counter is on the
- * card.
+/* Permutations on the GPU. Each block derives its own keys, since a counter is on the card.
  *
- * Floor: writing the output. At 8 rounds an element also takes about 60 integer instructions,
- * which an H100 issues in nearly the time that it takes to write 8 bytes.
+ * Floor: writing the output. At 8 rounds an element also takes about 75 integer instructions, and
+ * on an H200 those are the limit: an int32 output takes as long as an int64 one.
  */
 #include "random/cuda/kernels.cuh"
 #include "random/shuffle.h"
@@ -116,8 +115,12 @@ static __global__ void __launch_bounds__(THREADS)
     }
 }
 
-/* Tiles for each block of a large slice, to repay the derivation of the keys. */
-constexpr int TILES_PER_BLOCK = 4;
+/* A block takes several tiles, to repay the derivation of its keys, once the slice is so long that
+ * each multiprocessor still gets many blocks. */
+static int tiles_per_block(const ik_queue *queue, int64_t count) {
+    constexpr int SEVERAL = 4, MANY = 32;
+    return count / (SEVERAL * TILE) >= MANY * queue->gpu->multiprocessors ? SEVERAL : 1;
+}
 
 /* A slice into a dense vector: the common case, with little but the rounds left to do. */
 template <typename Index, typename Value>
@@ -133,7 +136,7 @@ static __global__ void __launch_bounds__(THREADS)
         Index indices[BATCH];
         for (int j = 0; j < BATCH; j++, index += step)
             indices[j] = index;
-        if (left <= TILE - THREADS)
+        if (left <= TILE - THREADS) /* the last tile: keep the spare places inside the range */
             for (int j = 1; j < BATCH; j++)
                 indices[j] = j * THREADS < left ? indices[j] : indices[0];
         permute_batch<false>(grid, keys, (Index)(plan.n - 1), indices);
@@ -156,9 +159,7 @@ ik_status ik_random_permute_cuda(const ik_queue *queue, const ik_permute_plan *p
     auto kernel = plan->out.element_bytes == 4  ? slice_kernel<uint32_t, uint32_t>
                   : plan->n <= (int64_t)1 << 32 ? slice_kernel<uint32_t, uint64_t>
                                                 : slice_kernel<uint64_t, uint64_t>;
-    int tiles = plan->count >= (int64_t)queue->gpu->multiprocessors * 32 * TILES_PER_BLOCK * TILE
-                    ? TILES_PER_BLOCK
-                    : 1;
+    int tiles = tiles_per_block(queue, plan->count);
     return ik_cuda_launch(queue, doing, kernel, ik_blocks_for(plan->count, tiles * TILE), THREADS,
                           0, *plan, grid, tiles);
 }
