@@ -33,12 +33,9 @@ _split_sizes = declare(
 
 def pack_dense(tensor: Any) -> bytes:
     """A dense torch tensor of any shape as a vector. A small draw has no time to make a view."""
-    if tensor.is_cuda:
-        kind, index = CUDA, tensor.get_device()
-    elif tensor.is_cpu:
-        kind, index = CPU, 0
-    else:
+    if not (tensor.is_cuda or tensor.is_cpu):
         return pack_torch(tensor)  # which refuses the device by name
+    kind, index = (CPU, 0) if tensor.is_cpu else (CUDA, tensor.get_device())
     code = _dtype_code(tensor.dtype)
     return _LAYOUTS[1].pack(tensor.data_ptr(), kind, index, code, 1, tensor.numel(), 1)
 
