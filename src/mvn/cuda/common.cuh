@@ -1,0 +1,182 @@
+/* What the CUDA kernels share: their launches, and reading vectors at any stride. */
+#ifndef IK_MVN_CUDA_COMMON_CUH
+#define IK_MVN_CUDA_COMMON_CUH
+
+#include "core/cuda/launch.cuh"
+#include "mvn/entries.h"
+
+constexpr int WARP = 32;
+constexpr unsigned WHOLE_WARP = 0xffffffffU;
+
+/* The largest d whose factor a thread holds in registers. */
+constexpr int mvn_register_limit(int dtype) {
+    return dtype == IK_FLOAT32 ? 16 : 8;
+}
+
+ik_status mvn_solve_in_registers(const ik_queue *queue, const mvn_solve *job);
+ik_status mvn_solve_in_tiles(const ik_queue *queue, const mvn_solve *job);
+ik_status mvn_solve_by_warps(const ik_queue *queue, const mvn_solve *job);
+ik_status mvn_cuda_pack(const ik_queue *queue, const mvn_pack *job);
+ik_status mvn_cuda_sum(const ik_queue *queue, const mvn_sum *job);
+ik_status mvn_cuda_fold(const ik_queue *queue, const mvn_fold *job);
+ik_status mvn_cuda_cholesky(const ik_queue *queue, const mvn_cholesky *job);
+ik_status mvn_cuda_map(const ik_queue *queue, const mvn_map *job);
+ik_status mvn_cuda_log_softmax(const ik_queue *queue, const mvn_logits *job);
+ik_status mvn_cuda_log_softmax_backward(const ik_queue *queue, const mvn_logits *job);
+ik_status mvn_cuda_shares(const ik_queue *queue, const mvn_shares *job);
+
+/* Launches enough blocks for `units` of work, of which a block takes `per_block`. */
+template <typename Kernel, typename... Arguments>
+ik_status launch_over(const ik_queue *queue, const char *doing, Kernel kernel, int64_t units,
+                      int64_t per_block, dim3 block, size_t shared_bytes, Arguments... arguments) {
+    int64_t blocks = ik_ceil_div(units, per_block);
+    if (blocks > INT32_MAX)
+        return IK_FAIL(IK_ERR_SHAPE, "the batch is too large for one launch while %s", doing);
+    return ik_cuda_launch(queue, doing, kernel, dim3((unsigned)blocks), block, shared_bytes,
+                          arguments...);
+}
+
+/* The least power of two that is at least `count`, up to `limit`. */
+inline int team_size(int64_t count, int limit) {
+    int size = 1;
+    while (size < count && size < limit)
+        size *= 2;
+    return size;
+}
+
+__device__ inline int64_t thread_in_grid() {
+    return (int64_t)blockIdx.x * blockDim.x + threadIdx.x;
+}
+
+template <typename T>
+__device__ T *item_at(const mvn_batch &batch, const mvn_view &view, int64_t outer, int64_t row) {
+    return (T *)view.data + mvn_offset(&batch, &view, outer, row);
+}
+
+/* ---- Vectors ---- */
+
+/* The entries of one 16-byte access. */
+template <typename T> struct alignas(16) piece {
+    static constexpr int SIZE = 16 / sizeof(T);
+    T entry[SIZE];
+};
+
+/* How the entries of a view's vectors can be reached. */
+enum access : char { BY_ENTRY, BY_PIECE, BY_PIECE_REVERSED };
+
+/* For vectors of d entries along j. `step` is any further offset that the kernel adds. */
+template <typename T> access access_of(const mvn_view &view, int d, int64_t step = 0) {
+    constexpr int SIZE = piece<T>::SIZE;
+    int64_t all = d | view.row | step;
+    for (int64_t stride : view.stride)
+        all |= stride;
+    all |= (int64_t)((uintptr_t)view.data / sizeof(T)) + view.start + (view.j == -1);
+    if (all % SIZE != 0 || (view.j != 1 && view.j != -1))
+        return BY_ENTRY;
+    return view.j == 1 ? BY_PIECE : BY_PIECE_REVERSED;
+}
+
+/* The first `count` entries from memory, and zeros after them. */
+template <typename T, int N>
+__device__ __forceinline__ void load_entries(T (&to)[N], const T *from, int64_t stride, int count,
+                                             access way) {
+    constexpr int SIZE = piece<T>::SIZE;
+    if (N % SIZE == 0 && way == BY_PIECE) {
+#pragma unroll
+        for (int first = 0; first + SIZE <= N; first += SIZE) {
+            piece<T> loaded = first < count ? *(const piece<T> *)(from + first) : piece<T>{};
+#pragma unroll
+            for (int e = 0; e < SIZE; e++)
+                to[first + e] = loaded.entry[e];
+        }
+    } else if (N % SIZE == 0 && way == BY_PIECE_REVERSED) {
+#pragma unroll
+        for (int first = 0; first + SIZE <= N; first += SIZE) {
+            piece<T> loaded =
+                first < count ? *(const piece<T> *)(from - first - (SIZE - 1)) : piece<T>{};
+#pragma unroll
+            for (int e = 0; e < SIZE; e++)
+                to[first + e] = loaded.entry[SIZE - 1 - e];
+        }
+    } else {
+#pragma unroll
+        for (int e = 0; e < N; e++, from += stride)
+            to[e] = e < count ? *from : 0;
+    }
+}
+
+template <typename T, int N>
+__device__ __forceinline__ void store_entries(T *to, int64_t stride, int count, access way,
+                                              const T (&from)[N], T scale) {
+    constexpr int SIZE = piece<T>::SIZE;
+    if (N % SIZE == 0 && way != BY_ENTRY) {
+        bool forward = way == BY_PIECE;
+#pragma unroll
+        for (int first = 0; first + SIZE <= N; first += SIZE) {
+            piece<T> stored;
+#pragma unroll
+            for (int e = 0; e < SIZE; e++)
+                stored.entry[e] = (forward ? from[first + e] : from[first + SIZE - 1 - e]) * scale;
+            if (first < count)
+                *(piece<T> *)(forward ? to + first : to - first - (SIZE - 1)) = stored;
+        }
+    } else {
+#pragma unroll
+        for (int e = 0; e < N; e++, to += stride)
+            if (e < count)
+                *to = from[e] * scale;
+    }
+}
+
+/* ---- Pieces of the recurrence ---- */
+
+/* NaN if x cannot be on a factor's diagonal. */
+template <typename T> __device__ T checked_diagonal(T x) {
+    constexpr T LEAST = sizeof(T) == 4 ? FLT_MIN : DBL_MIN;
+    return x >= LEAST && isfinite(x) ? x : (T)NAN;
+}
+
+template <typename T> __device__ T normaliser_of(T logs, int d) {
+    return fma((T)d, (T)-MVN_HALF_LOG_TWO_PI, -logs);
+}
+
+/* The sum of log L_ii in the recurrence's order, by a whole warp. */
+template <typename T> __device__ T sum_logs_by_warp(const T *factor, int64_t step, int d) {
+    int lane = threadIdx.x % WARP;
+    T total = 0;
+    for (int first = 0; first < d; first += WARP) {
+        T own = first + lane < d ? log(checked_diagonal(factor[(first + lane) * step])) : 0;
+#pragma unroll
+        for (int start = 0; start < WARP; start += MVN_RUN) {
+            T run = 0;
+#pragma unroll
+            for (int k = start; k < start + MVN_RUN; k++)
+                run += __shfl_sync(WHOLE_WARP, own, k);
+            total += run;
+        }
+    }
+    return total;
+}
+
+template <typename T> __device__ T scale_of(const mvn_solve &job, int64_t outer, int64_t row) {
+    T scale = (T)job.scale;
+    return job.weight.data ? scale * *item_at<T>(job.batch, job.weight, outer, row) : scale;
+}
+
+__device__ inline void report_item(const mvn_solve &job, int64_t outer, int64_t row,
+                                   int64_t *bad_index) {
+    if (job.reports)
+        ik_cuda_report_bad_index(bad_index, mvn_offset(&job.batch, &job.index, outer, row));
+}
+
+/* The density of an item whose recurrence did not end finite. Reports it if that is NaN. */
+static __device__ __noinline__ float settle_extreme(const mvn_solve &job, int64_t outer,
+                                                    int64_t row, int64_t component,
+                                                    int64_t *bad_index) {
+    float density = (float)mvn_extreme_density(&job, outer, row, component);
+    if (isnan(density))
+        report_item(job, outer, row, bad_index);
+    return density;
+}
+
+#endif

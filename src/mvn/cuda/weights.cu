@@ -1,0 +1,77 @@
+/* A mixture's weights, and each component's share of a row. A team of lanes takes a vector: each
+ * lane takes every team-th term, ascending, and a butterfly joins them. */
+#include "mvn/cuda/common.cuh"
+
+namespace {
+
+constexpr int THREADS = 128;
+
+template <typename T> __device__ T team_sum(T own, int team) {
+    for (int distance = team / 2; distance > 0; distance /= 2)
+        own += __shfl_xor_sync(WHOLE_WARP, own, distance);
+    return own;
+}
+
+/* The greatest of `count` terms, and the sum of their exponentials relative to it. */
+template <typename T, typename Term>
+__device__ void find_softmax(int64_t count, int team, Term term, T &most, T &total) {
+    most = -INFINITY;
+    total = 0;
+    for (int64_t k = threadIdx.x % team; k < count; k += team)
+        most = fmax(most, term(k));
+    for (int distance = team / 2; distance > 0; distance /= 2)
+        most = fmax(most, __shfl_xor_sync(WHOLE_WARP, most, distance));
+    for (int64_t k = threadIdx.x % team; k < count; k += team)
+        total += exp(term(k) - most);
+    total = team_sum(total, team);
+}
+
+__global__ void log_softmax(const __grid_constant__ mvn_logits job, bool backward) {
+    auto entry = [&](int64_t k) { return mvn_read(job.dtype, job.vector.data, k * job.vector.j); };
+    double most, total = 0;
+    if (!backward) {
+        find_softmax(job.components, WARP, entry, most, total);
+        for (int64_t k = threadIdx.x; k < job.components; k += WARP)
+            mvn_write(job.dtype, job.log_weights, k, entry(k) - most - log(total));
+        return;
+    }
+    for (int64_t k = threadIdx.x; k < job.components; k += WARP)
+        total += entry(k);
+    total = team_sum(total, WARP);
+    for (int64_t k = threadIdx.x; k < job.components; k += WARP)
+        mvn_write(job.dtype, job.vector.data, k * job.vector.j,
+                  entry(k) - exp(mvn_read(job.dtype, job.log_weights, k)) * total);
+}
+
+template <typename T>
+__global__ void shares(const __grid_constant__ mvn_shares job, int64_t rows, int team) {
+    const int64_t row = (int64_t)blockIdx.x * (THREADS / team) + threadIdx.x / team;
+    const int64_t count = row < rows ? job.components : 0; /* idle lanes stay for the shuffles */
+    T *table = (T *)job.table + row * count, most, total;
+    auto term = [&](int64_t k) { return table[k] + ((const T *)job.log_weights)[k]; };
+    find_softmax(count, team, term, most, total);
+    if (count == 0)
+        return;
+    T scale = *item_at<T>(job.batch, job.upstream, row, 0) / total;
+    for (int64_t k = threadIdx.x % team; k < count; k += team)
+        table[k] = exp(term(k) - most) * scale;
+}
+
+} // namespace
+
+ik_status mvn_cuda_log_softmax(const ik_queue *queue, const mvn_logits *job) {
+    return ik_cuda_launch(queue, "normalising logits", log_softmax, 1, WARP, 0, *job, false);
+}
+
+ik_status mvn_cuda_log_softmax_backward(const ik_queue *queue, const mvn_logits *job) {
+    return ik_cuda_launch(queue, "finishing the logits' gradient", log_softmax, 1, WARP, 0, *job,
+                          true);
+}
+
+ik_status mvn_cuda_shares(const ik_queue *queue, const mvn_shares *job) {
+    int team = team_size(ik_ceil_div(job->components, 4), WARP);
+    int64_t rows = mvn_outers(&job->batch);
+    return launch_over(queue, "sharing rows among components",
+                       job->dtype == IK_FLOAT32 ? shares<float> : shares<double>, rows,
+                       THREADS / team, THREADS, 0, *job, rows, team);
+}

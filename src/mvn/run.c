@@ -1,0 +1,100 @@
+#include "mvn/run.h"
+
+#include "core/tensor.h"
+
+IK_DECLARE_PER_ISA(const mvn_kernels, mvn_kernels_f32);
+IK_DECLARE_PER_ISA(const mvn_kernels, mvn_kernels_f64);
+
+const mvn_kernels *mvn_cpu_kernels(ik_isa isa, int dtype) {
+    static const mvn_kernels *const narrow[] = IK_PER_ISA(mvn_kernels_f32);
+    static const mvn_kernels *const wide[] = IK_PER_ISA(mvn_kernels_f64);
+    return (dtype == IK_FLOAT32 ? narrow : wide)[isa];
+}
+
+typedef struct measured_call {
+    const mvn_call *call;
+    mvn_run run;
+} measured_call;
+
+static ik_status launch(const ik_queue *queue, void *plan) {
+    measured_call *measured = plan;
+    measured->run.queue = queue;
+    measured->run.used = 0;
+    return measured->call->algorithm(&measured->run, measured->call);
+}
+
+ik_status mvn_serve(mvn_request request, const mvn_call *call) {
+    if (request.measures && !request.bytes)
+        return IK_FAIL(IK_ERR_ARGUMENT, "bytes is NULL");
+    const ik_tensor *first = call->operands[0].tensor;
+    IK_TRY(ik_device_check(first->device));
+    bool on_gpu = ik_is_gpu(first->device);
+    mvn_run run = {
+        .kernels = on_gpu ? mvn_gpu_kernels() : mvn_cpu_kernels(ik_active_isa(), first->dtype),
+        .on_gpu = on_gpu,
+        .dtype = first->dtype,
+        .d = (int)first->shape[first->ndim - 1],
+        .threads = ik_get_num_threads(),
+    };
+    IK_TRY(call->algorithm(&run, call));
+    size_t bytes = ik_workspace_bytes(run.peak);
+    if (request.measures) {
+        *request.bytes = bytes;
+        return IK_OK;
+    }
+    measured_call measured = {call, run};
+    return ik_launch(request.exec, call->operands, call->count, bytes, launch, &measured);
+}
+
+void *mvn_scratch(mvn_run *run, int64_t count, int dtype) {
+    size_t offset = ik_workspace_take(&run->used, (size_t)count * ik_dtype_size(dtype));
+    if (run->used > run->peak)
+        run->peak = run->used;
+    return run->queue ? run->queue->workspace + offset : mvn_placeholder();
+}
+
+mvn_view mvn_scratch_view(mvn_run *run, const mvn_batch *batch, int64_t height, int64_t width) {
+    void *data = mvn_scratch(run, mvn_outers(batch) * height * width, run->dtype);
+    return mvn_dense_view(data, batch, height, width);
+}
+
+void mvn_solve_take_rows(mvn_solve *job, mvn_axis_kind kind) {
+    int axis = mvn_longest_axis(&job->batch, kind, &job->factor);
+    mvn_take_rows(&job->batch, MVN_SOLVE_VIEWS(job), axis);
+}
+
+/* Packs each distinct factor once. */
+static ik_status pack_factors(mvn_run *run, mvn_solve *job) {
+    mvn_pack pack = {.batch = mvn_distinct(&job->batch, &job->factor),
+                     .dtype = job->dtype,
+                     .d = job->d,
+                     .block = job->block,
+                     .factor = job->factor};
+    if (job->log_weights) {
+        pack.batch = (mvn_batch){.axes = 1, .length = {job->components}, .rows = 1};
+        pack.factor.stride[0] = job->factor_step;
+    }
+    pack.packed = mvn_scratch_view(run, &pack.batch, 1, mvn_packed_size(job->block, job->d));
+    job->packed = job->log_weights ? (mvn_view){.data = pack.packed.data} : pack.packed;
+    return MVN_LAUNCH(run, pack, &pack);
+}
+
+ik_status mvn_run_solve(mvn_run *run, mvn_solve job) {
+    size_t used = run->used;
+    job.dtype = run->dtype;
+    job.threads = run->threads;
+    mvn_merge_axes(&job.batch, MVN_SOLVE_VIEWS(&job));
+    run->kernels->plan_solve(&job);
+    if (job.work_bytes)
+        job.work = mvn_scratch(run, (int64_t)job.work_bytes * job.threads, IK_UINT8);
+    if (job.block)
+        IK_TRY(pack_factors(run, &job));
+    run->used = used;
+    return MVN_LAUNCH(run, solve, &job);
+}
+
+ik_status mvn_run_map(mvn_run *run, mvn_map job) {
+    job.dtype = run->dtype;
+    mvn_merge_axes(&job.batch, MVN_VIEWS(&job.in, &job.out));
+    return MVN_LAUNCH(run, map, &job);
+}

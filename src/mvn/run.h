@@ -1,0 +1,56 @@
+/* Running an operator's algorithm: once with no queue to measure its workspace, then for real.
+ * So the query and the launch cannot disagree. */
+#ifndef IK_MVN_RUN_H
+#define IK_MVN_RUN_H
+
+#include "mvn/kernels.h"
+
+#include <isokern/mvn.h>
+
+typedef struct mvn_run {
+    const ik_queue *queue; /* NULL while measuring */
+    const mvn_kernels *kernels;
+    bool on_gpu;
+    int dtype, d, threads;
+    size_t used, peak; /* of the workspace, which is a stack: restore `used` to give memory back */
+} mvn_run;
+
+/* An operator's checked arguments. The first operand sets the dtype, d and the device. */
+typedef struct mvn_call {
+    ik_status (*algorithm)(mvn_run *run, const struct mvn_call *call);
+    const ik_operand *operands;
+    int count;
+    ik_mvn_form form;
+} mvn_call;
+
+/* What the caller of a public function wants: the work done, or its workspace measured. */
+typedef struct mvn_request {
+    const ik_exec *exec;
+    bool measures;
+    size_t *bytes;
+} mvn_request;
+
+static inline mvn_request mvn_to_run(const ik_exec *exec) {
+    return (mvn_request){.exec = exec};
+}
+
+static inline mvn_request mvn_to_measure(size_t *bytes) {
+    return (mvn_request){.measures = true, .bytes = bytes};
+}
+
+ik_status mvn_serve(mvn_request request, const mvn_call *call);
+
+void *mvn_scratch(mvn_run *run, int64_t count, int dtype);
+
+/* Dense items of height x width in the workspace. */
+mvn_view mvn_scratch_view(mvn_run *run, const mvn_batch *batch, int64_t height, int64_t width);
+
+#define MVN_LAUNCH(run, kernel, job) \
+    ((run)->queue ? (run)->kernels->kernel((run)->queue, job) : IK_OK)
+
+/* Plans a solve, packs its factors if the back end wants that, and launches it. */
+ik_status mvn_run_solve(mvn_run *run, mvn_solve job);
+
+ik_status mvn_run_map(mvn_run *run, mvn_map job);
+
+#endif
