@@ -11,7 +11,7 @@ from ._settings import version as _version
 from .errors import ConvergenceWarning, DeviceError, InputError
 
 if TYPE_CHECKING:
-    from . import gp, random
+    from . import gp, mvn, random
 
 __version__ = _version()
 __all__ = [
@@ -22,6 +22,7 @@ __all__ = [
     "devices",
     "get_num_threads",
     "gp",
+    "mvn",
     "random",
     "set_max_isa",
     "set_num_threads",

@@ -2,6 +2,7 @@
 
 from .data import DataLoader, random_split
 from .generator import Generator
+from .mvn import MultivariateNormal, mixture_log_prob
 from .random import rand, randint, randn, randperm
 from .samplers import DistributedSampler, RandomSampler
 
@@ -9,7 +10,9 @@ __all__ = [
     "DataLoader",
     "DistributedSampler",
     "Generator",
+    "MultivariateNormal",
     "RandomSampler",
+    "mixture_log_prob",
     "rand",
     "randint",
     "randn",

@@ -1,0 +1,158 @@
+"""The C functions of mvn.h as torch operators, without gradients. See `_mvn_autograd`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .. import _mvn
+from .._native import NO_BAD_INDEX, check
+from .._tensors import current_stream, pack_exec, pack_torch
+from ..errors import InputError
+
+_library: Any = torch.library.Library("isokern", "FRAGMENT")  # type: ignore[no-untyped-call]
+
+
+def can_wait_for(tensor: Tensor) -> bool:
+    """Whether a value on this tensor's device may be read now."""
+    return not (tensor.is_cuda and torch.cuda.is_current_stream_capturing())
+
+
+def _run(
+    operator: _mvn.Operator,
+    tensors: Sequence[Tensor | None],
+    form: int | None = None,
+    validate: bool = False,
+) -> int:
+    """Run an operator. With `validate`, wait for it and return its status word."""
+    first = tensors[0]
+    assert first is not None
+    packed: list[Any] = [None if tensor is None else pack_torch(tensor) for tensor in tensors]
+    if form is not None:
+        packed.insert(0, form)
+    size = operator.workspace_bytes(packed)
+    workspace = first.new_empty(size, dtype=torch.uint8) if size else None
+    status = first.new_empty((), dtype=torch.int64) if validate and can_wait_for(first) else None
+    where = pack_exec(
+        current_stream(first),
+        0 if workspace is None else workspace.data_ptr(),
+        size,
+        0 if status is None else status.data_ptr(),
+    )
+    check(operator.run(where, *packed))
+    return NO_BAD_INDEX if status is None else int(status)
+
+
+def _define(schema: str, allocate: Callable[..., Any]) -> Callable[[Callable[..., Any]], Any]:
+    """Register a function as an operator. `allocate` gives its outputs, for tracing."""
+
+    def register(function: Callable[..., Any]) -> Any:
+        name = _library.define(schema)
+        _library.impl(name, function, "CompositeExplicitAutograd")
+        torch.library.register_fake(f"isokern::{name}", allocate, lib=_library)
+        return getattr(torch.ops.isokern, name).default
+
+    return register
+
+
+def check_scale_tril(scale_tril: Tensor) -> None:
+    bad_index = _run(_mvn.CHECK_SCALE_TRIL, [scale_tril], validate=True)
+    if bad_index != NO_BAD_INDEX:
+        raise _mvn.bad_matrix("scale_tril", bad_index, scale_tril.shape)
+
+
+def _new_matrix(matrix: Tensor, *_: Any) -> Tensor:
+    return matrix.new_empty(matrix.shape)
+
+
+@_define("mvn_cholesky(Tensor matrix, bool is_precision, bool validate) -> Tensor", _new_matrix)
+def cholesky(matrix: Tensor, is_precision: bool, validate: bool) -> Tensor:
+    name = "precision_matrix" if is_precision else "covariance_matrix"
+    factor = _new_matrix(matrix)
+    bad_index = _run(_mvn.CHOLESKY, [matrix, factor], _mvn.FORMS[name], validate)
+    if bad_index != NO_BAD_INDEX:
+        raise _mvn.bad_matrix(name, bad_index, matrix.shape)
+    return factor
+
+
+@_define(
+    "mvn_cholesky_backward(Tensor scale_tril, Tensor grad, bool is_precision) -> Tensor",
+    _new_matrix,
+)
+def cholesky_backward(scale_tril: Tensor, grad: Tensor, is_precision: bool) -> Tensor:
+    result = _new_matrix(scale_tril)
+    form = _mvn.PRECISION if is_precision else _mvn.COVARIANCE
+    _run(_mvn.CHOLESKY_BACKWARD, [scale_tril, grad, result], form)
+    return result
+
+
+def _new_density(value: Tensor, loc: Tensor, scale_tril: Tensor, *_: Any) -> Tensor:
+    return value.new_empty(
+        _mvn.broadcast_shape(value.shape[:-1], loc.shape[:-1], scale_tril.shape[:-2])
+    )
+
+
+@_define(
+    "mvn_log_prob(Tensor value, Tensor loc, Tensor scale_tril, bool validate) -> Tensor",
+    _new_density,
+)
+def log_prob(value: Tensor, loc: Tensor, scale_tril: Tensor, validate: bool) -> Tensor:
+    out = _new_density(value, loc, scale_tril)
+    bad_index = _run(_mvn.LOG_PROB, (value, loc, scale_tril, out), None, validate)
+    if bad_index != NO_BAD_INDEX:
+        check_scale_tril(scale_tril.tril())
+        cause = "value" if value.isnan().any() else "value - loc"
+        raise InputError(f"{cause} has NaN in the row{_mvn.at_index(bad_index, out.shape)}")
+    return out
+
+
+def _new_mixture_density(value: Tensor, *_: Any) -> Tensor:
+    return value.new_empty(value.shape[:-1])
+
+
+@_define(
+    "mvn_mixture_log_prob(Tensor value, Tensor logits, Tensor loc, Tensor scale_tril, "
+    "bool validate) -> Tensor",
+    _new_mixture_density,
+)
+def mixture_log_prob(
+    value: Tensor, logits: Tensor, loc: Tensor, scale_tril: Tensor, validate: bool
+) -> Tensor:
+    out = _new_mixture_density(value)
+    if _run(_mvn.MIXTURE, (value, logits, loc, scale_tril, out), None, validate) != NO_BAD_INDEX:
+        # Bad parameters are errors. NaN in a row of `value` only makes that row NaN.
+        check_scale_tril(scale_tril.tril())
+        if not logits.max().isfinite():
+            raise InputError("logits must have a finite entry, and no NaN or +infinity")
+        if loc.isnan().any():
+            raise InputError(f"loc has NaN at index {int(loc.isnan().nonzero()[0, 0])}")
+    return out
+
+
+def _new_gradients(inputs: list[Tensor], _: Tensor, wanted: list[bool]) -> list[Tensor]:
+    return [one.new_empty(one.shape) for one, wants in zip(inputs, wanted, strict=True) if wants]
+
+
+def _define_backward(name: str, operator: _mvn.Operator) -> Any:
+    """An operator that returns only the gradients that are wanted."""
+
+    @_define(f"{name}(Tensor[] inputs, Tensor grad, bool[] wanted) -> Tensor[]", _new_gradients)
+    def backward(inputs: list[Tensor], grad: Tensor, wanted: list[bool]) -> list[Tensor]:
+        gradients = _new_gradients(inputs, grad, wanted)
+        _run(operator, [*inputs, grad, *spread(gradients, wanted)])
+        return gradients
+
+    return backward
+
+
+def spread(gradients: Sequence[Tensor], wanted: Sequence[bool]) -> list[Tensor | None]:
+    """The gradients, with None wherever one is not wanted."""
+    remaining = list(gradients)
+    return [remaining.pop(0) if wants else None for wants in wanted]
+
+
+log_prob_backward = _define_backward("mvn_log_prob_backward", _mvn.LOG_PROB_BACKWARD)
+mixture_log_prob_backward = _define_backward("mvn_mixture_log_prob_backward", _mvn.MIXTURE_BACKWARD)
