@@ -218,12 +218,13 @@ template <typename T> struct log_sum {
     __device__ T result() const { return most + log(total); }
 };
 
-template <typename T, int B, int ROWS>
-__global__ void __launch_bounds__(MAX_THREADS)
+/* HOLDS_FACTOR puts the one factor before the tile, where a warp can read it faster. */
+template <typename T, int B, int ROWS, bool HOLDS_FACTOR>
+__global__ void __launch_bounds__(MAX_THREADS, B * sizeof(T) > 64 ? 2 : 4)
     solve_in_tiles(const __grid_constant__ mvn_solve job, const __grid_constant__ tiling plan) {
     extern __shared__ piece<char> shared[];
     const int packed_size = mvn_packed_size(B, job.d);
-    T *tile = (T *)shared;
+    T *tile = (T *)shared + (HOLDS_FACTOR ? packed_size : 0);
     T *squares = tile + plan.rows * plan.pitch;
     const mvn_batch &batch = job.batch;
     /* Outer indices come first, so that a value which they share is still in cache. */
@@ -232,10 +233,17 @@ __global__ void __launch_bounds__(MAX_THREADS)
     const int rows = (int)ik_min(plan.rows, batch.rows - first_row);
     const T *packed = item_at<T>(batch, job.packed, outer, 0);
     const T *loc = item_at<T>(batch, job.loc, outer, 0);
+    if (HOLDS_FACTOR) {
+        for_places(packed_size / piece<T>::SIZE, 1, [&](int at, int) {
+            __pipeline_memcpy_async(shared + at, (const piece<T> *)packed + at, sizeof *shared);
+        });
+        packed = (const T *)shared;
+    }
 
+    const bool mixes = !HOLDS_FACTOR && job.log_weights;
     T density[ROWS];
     log_sum<T> mixture[ROWS];
-    for (int64_t k = 0; k < ik_max(1, job.components); k++) {
+    for (int64_t k = 0; k < (mixes ? job.components : 1); k++) {
         bool stages = k == 0 || plan.panels > 1;
         if (stages && k > 0)
             __syncthreads();
@@ -250,7 +258,7 @@ __global__ void __launch_bounds__(MAX_THREADS)
             density[r] = fma((T)-0.5, squares[row], packed[packed_size - MVN_PACKED_TAIL]);
             if (!isfinite(density[r]))
                 density[r] = settle_extreme(job, outer, first_row + row, k, plan.bad_index);
-            if (job.log_weights)
+            if (mixes)
                 mixture[r].add(density[r] + ((const T *)job.log_weights)[k]);
         }
         packed += packed_size;
@@ -261,7 +269,7 @@ __global__ void __launch_bounds__(MAX_THREADS)
         int row = threadIdx.x + r * blockDim.x;
         if (threadIdx.y > 0 || row >= rows || !job.density.data)
             continue;
-        T result = job.log_weights ? mixture[r].result() : density[r];
+        T result = mixes ? mixture[r].result() : density[r];
         if (isnan(result))
             report_item(job, outer, first_row + row, plan.bad_index);
         *item_at<T>(batch, job.density, outer, first_row + row) = result;
@@ -293,9 +301,15 @@ ik_status launch(const ik_queue *queue, const mvn_solve &job) {
     int threads = plan.panels > 8 ? MAX_THREADS : MAX_THREADS / 2;
     int teams = (int)ik_max(1, ik_min(plan.panels, threads / team));
     plan.rows = team * ROWS;
-    size_t bytes = plan.rows * row_bytes;
-    return launch_over(queue, "solving with shared factors", solve_in_tiles<T, B, ROWS>, tiles(), 1,
-                       dim3(team, teams), bytes, job, plan);
+    size_t bytes = plan.rows * row_bytes, factor_bytes = mvn_packed_size(B, job.d) * sizeof(T);
+    auto kernel = solve_in_tiles<T, B, ROWS, false>;
+    if constexpr (B == MVN_RUN)
+        if (!job.log_weights && 2 * factor_bytes <= bytes) {
+            kernel = solve_in_tiles<T, B, ROWS, true>;
+            bytes += factor_bytes;
+        }
+    return launch_over(queue, "solving with shared factors", kernel, tiles(), 1, dim3(team, teams),
+                       bytes, job, plan);
 }
 
 template <typename T> ik_status launch_for_block(const ik_queue *queue, const mvn_solve &job) {
