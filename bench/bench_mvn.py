@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import functools
 import math
+import sys
 import time
 from collections.abc import Callable
 from typing import Any
@@ -172,7 +173,9 @@ def sampling() -> None:
     _, loc, tril = problem("cuda", (), (200_000, 8), (8,), 4)
     kinds = ikt.MultivariateNormal, distributions.MultivariateNormal
     ours, peer = (kind(loc, scale_tril=tril, validate_args=False).rsample for kind in kinds)
-    check(*(draw() for draw in (ours, peer) if torch.manual_seed(0)))
+    with torch.random.fork_rng(devices=[0]):
+        expected = peer()
+    check(ours(), expected)
     work = "gpu rsample, 200,000 x 8 x 4 with 8 matrices"
     harness.report(work, harness.gpu_seconds(ours), "torch", harness.gpu_seconds(peer))
 
@@ -214,16 +217,14 @@ ROWS: dict[str, Callable[[], None]] = {
     "gpu-states": lambda: gpu_row("1e6 x 16, 32 states", (MILLION, 1), (32,), (32,), 16),
     "gpu-own": lambda: gpu_row("2e6 x 8, a matrix per row", *PER_ROW, 8),
     "gpu-own-columns": lambda: gpu_row("the same, column-major", *PER_ROW, 8, by_columns=True),
-    "gpu-training": lambda: training("cuda", MILLION),
     "gpu-sampling": sampling,
     "gpu-cholesky-small": lambda: factoring((2 * MILLION,), 8),
     "gpu-cholesky-large": lambda: factoring((), 1024),
     "gpu-tiny": lambda: tiny_call("cuda"),
+    "gpu-training": lambda: training("cuda", MILLION),
 }
 
 if __name__ == "__main__":
-    import sys
-
     if "slow" in sys.argv:
         ROWS["slow"] = lambda: gpu_from_python(distributions.MultivariateNormal, 0)
     harness.main(ROWS)

@@ -42,7 +42,7 @@ def _common_dtype(**tensors: Tensor) -> torch.dtype:
 
 def _compact(tensor: Tensor, item_dims: int) -> Tensor:
     """The tensor without its repeats, unless each of them is owed its own gradient."""
-    if tensor.requires_grad and torch.is_grad_enabled():
+    if (tensor.requires_grad and torch.is_grad_enabled()) or autograd.is_transformed():
         return tensor
     compact: Tensor = _mvn.distinct(tensor, tensor.stride(), item_dims)
     return compact
