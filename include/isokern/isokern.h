@@ -3,6 +3,7 @@
 #define ISOKERN_ISOKERN_H
 
 #include <isokern/core.h>
+#include <isokern/gp.h>
 #include <isokern/random.h>
 
 #endif

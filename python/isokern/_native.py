@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 import threading
 from collections.abc import Callable
-from ctypes import c_char_p, c_int, c_int32, c_size_t, c_void_p
+from ctypes import c_char_p, c_int, c_int32, c_size_t
 from typing import Any
 
 from ._paths import native_file
@@ -59,23 +59,23 @@ def check(status: int) -> None:
         raise _EXCEPTIONS[status](_last_error().decode(errors="replace"))
 
 
-def call_interruptibly(call: Callable[[c_void_p], int]) -> None:
-    """Run `call(address of a cancel flag)` so that Ctrl-C stops it.
+def call_interruptibly(request: Sized, function: Callable[..., int], *arguments: Any) -> None:
+    """Call a C function so that Ctrl-C stops it, through the `cancel` field of `request`.
 
     Python handles signals on the main thread alone, and not while that is inside C. So the call
     runs on another thread, and the main one waits and raises the flag.
     """
     flag = c_int(0)
-    address = c_void_p(ctypes.addressof(flag))
+    request.cancel = ctypes.addressof(flag)
     if threading.current_thread() is not threading.main_thread():
-        check(call(address))
+        check(function(*arguments))
         return
     failures: list[BaseException] = []
     finished = threading.Event()
 
     def work() -> None:
         try:
-            check(call(address))
+            check(function(*arguments))
         except BaseException as failure:
             failures.append(failure)
         finally:

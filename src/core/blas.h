@@ -20,8 +20,6 @@ typedef struct ik_blas {
                   const int *m, const int *n, const double *alpha, const double *a, const int *lda,
                   double *b, const int *ldb, size_t, size_t, size_t, size_t);
     void (*dpotrf)(const char *uplo, const int *n, double *a, const int *lda, int *info, size_t);
-    void (*dsyev)(const char *jobz, const char *uplo, const int *n, double *a, const int *lda,
-                  double *w, double *work, const int *lwork, int *info, size_t, size_t);
 } ik_blas;
 
 /* Loads it if need be: ISOKERN_OPENBLAS, else the bundled copy, else the system's. */

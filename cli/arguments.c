@@ -1,0 +1,152 @@
+#include "command.h"
+
+#include <ctype.h>
+#include <errno.h>
+#include <getopt.h>
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { MOST_ARGUMENTS = 30, FIRST_LONG_CODE = 256 };
+
+static bool is_flag(const argument *entry) {
+    return entry->name[0] == '-';
+}
+
+static void print_help(const invocation *call, const argument *arguments) {
+    printf("Usage: isokern %s", call->name);
+    for (const argument *entry = arguments; entry->name; entry++)
+        if (!is_flag(entry))
+            printf(" %s", entry->name);
+    printf(" [OPTIONS]\n\n%s.\n\n", call->summary);
+    for (const argument *entry = arguments; entry->name; entry++) {
+        int width = printf("  ");
+        if (entry->letter)
+            width += printf("-%c, ", entry->letter);
+        width += printf("%s %s", entry->name, entry->value ? entry->value : "");
+        printf("%*s%s\n", width < 24 ? 24 - width : 1, "", entry->help);
+    }
+}
+
+/* In the tables for getopt, a flag's code is its letter, or else its place past FIRST_LONG_CODE. */
+static void describe_flags(const argument *arguments, struct option *flags, char *letters) {
+    letters = stpcpy(letters, "-:h");
+    *flags++ = (struct option){"help", no_argument, NULL, 'h'};
+    for (const argument *entry = arguments; entry->name; entry++) {
+        if (!is_flag(entry))
+            continue;
+        *flags++ = (struct option){
+            entry->name + 2, entry->value ? required_argument : no_argument, NULL,
+            entry->letter ? entry->letter : FIRST_LONG_CODE + (int)(entry - arguments)};
+        if (entry->letter)
+            letters += sprintf(letters, entry->value ? "%c:" : "%c", entry->letter);
+    }
+}
+
+static int take_positional(const invocation *call, const argument *arguments, const char *word) {
+    for (const argument *entry = arguments; entry->name; entry++)
+        if (!is_flag(entry) && !*entry->result) {
+            *entry->result = word;
+            return EXIT_OK;
+        }
+    return BAD_INPUT("unexpected argument '%s'; see isokern %s --help", word, call->name);
+}
+
+static int take_flag(const argument *arguments, int code) {
+    for (const argument *entry = arguments; entry->name; entry++) {
+        if (code != entry->letter && code != FIRST_LONG_CODE + entry - arguments)
+            continue;
+        if (entry->value && *entry->result)
+            return BAD_INPUT("%s is given twice", entry->name);
+        *entry->result = entry->value ? optarg : entry->name;
+    }
+    return EXIT_OK;
+}
+
+int parse_arguments(const invocation *call, const argument *arguments) {
+    struct option flags[MOST_ARGUMENTS + 2] = {{0}};
+    char letters[2 * MOST_ARGUMENTS + 4], **words = call->words - 1; /* getopt skips the first */
+    describe_flags(arguments, flags, letters);
+    for (int code; (code = getopt_long(call->count + 1, words, letters, flags, NULL)) != -1;) {
+        if (code == 'h') {
+            print_help(call, arguments);
+            exit(EXIT_OK);
+        }
+        if (code == ':')
+            return BAD_INPUT("%s needs a value", words[optind - 1]);
+        if (code == '?' && optopt > 0 && optopt < FIRST_LONG_CODE)
+            return BAD_INPUT("unknown option '-%c'; see isokern %s --help", optopt, call->name);
+        if (code == '?')
+            return BAD_INPUT("unknown option '%s'; see isokern %s --help", words[optind - 1],
+                             call->name);
+        TRY(code == 1 ? take_positional(call, arguments, optarg) : take_flag(arguments, code));
+    }
+    for (; optind <= call->count; optind++)
+        TRY(take_positional(call, arguments, words[optind]));
+    for (const argument *entry = arguments; entry->name; entry++)
+        if (!is_flag(entry) && !*entry->result)
+            return BAD_INPUT("%s is missing; see isokern %s --help", entry->name, call->name);
+    return EXIT_OK;
+}
+
+int parse_seed(const char *text, uint64_t *seed) {
+    char *end = NULL;
+    errno = 0;
+    *seed = text ? strtoull(text, &end, 10) : 0;
+    if (text && (!isdigit((unsigned char)*text) || *end || errno))
+        return BAD_INPUT("--seed is '%s', but must be a whole number from 0 to 2^64 - 1", text);
+    return EXIT_OK;
+}
+
+int parse_number(const char *flag, const char *text, double *number) {
+    char *end = NULL;
+    *number = strtod(text, &end);
+    if (end == text || *end || !isfinite(*number))
+        return BAD_INPUT("%s has '%s', which is not a number", flag, text);
+    return EXIT_OK;
+}
+
+int split_list(const char *text, char ***items, int64_t *count) {
+    *items = NULL;
+    *count = text != NULL;
+    if (!text)
+        return EXIT_OK;
+    for (const char *c = text; *c; c++)
+        *count += *c == ',';
+    size_t length = strlen(text) + 1;
+    TRY(resize(items, (size_t)*count * sizeof(char *) + length, 1));
+    char *rest = memcpy(*items + *count, text, length);
+    for (int64_t i = 0; i < *count; i++)
+        (*items)[i] = strsep(&rest, ",");
+    return EXIT_OK;
+}
+
+static int parse_device_names(char **names, int64_t count, ik_device *devices) {
+    for (int64_t i = 0; i < count; i++)
+        if (ik_device_parse(names[i], &devices[i]) != IK_OK)
+            return BAD_INPUT("%s", ik_last_error());
+    return EXIT_OK;
+}
+
+int parse_devices(const char *text, ik_device **devices, int64_t *count) {
+    bool all = text && strcmp(text, "all") == 0;
+    *devices = NULL;
+    if (!text || (all && ik_gpu_count() > 0)) {
+        *count = all ? ik_gpu_count() : 1;
+        TRY(resize(devices, (size_t)*count, sizeof **devices));
+        for (int index = 0; index < *count; index++)
+            (*devices)[index] = (ik_device){IK_DEVICE_CUDA, index};
+        const char *warning = all ? NULL : ik_gp_default_device(*devices);
+        if (warning)
+            WARN("%s", warning);
+        return EXIT_OK;
+    }
+    char **names = NULL;
+    TRY(split_list(all ? "cuda:0" : text, &names, count)); /* which says why there is no GPU */
+    int status = resize(devices, (size_t)*count, sizeof **devices);
+    if (status == EXIT_OK)
+        status = parse_device_names(names, *count, *devices);
+    free(names);
+    return status;
+}

@@ -1,0 +1,86 @@
+/* What every command shares: its arguments, its messages and its exit status. */
+#ifndef CLI_COMMAND_H
+#define CLI_COMMAND_H
+
+#include <isokern/isokern.h>
+
+#include <inttypes.h>
+#include <jansson.h>
+#include <signal.h>
+#include <stdbool.h>
+
+/* Functions here and in the commands return one of these, having printed any message. */
+enum { EXIT_OK = 0, EXIT_FAILED = 1, EXIT_BAD_INPUT = 2 };
+
+#define TRY(call)             \
+    do {                      \
+        int tried = (call);   \
+        if (tried != EXIT_OK) \
+            return tried;     \
+    } while (0)
+
+/* One line on standard error. Control characters in it are replaced. */
+void say(const char *label, const char *format, ...) __attribute__((format(printf, 2, 3)));
+
+#define BAD_INPUT(...) (say("error", __VA_ARGS__), EXIT_BAD_INPUT)
+#define FAILED(...) (say("error", __VA_ARGS__), EXIT_FAILED)
+#define WARN(...) say("warning", __VA_ARGS__)
+
+/* Reports a failed library call. */
+int check(ik_status status);
+
+/* The signal that asked us to stop, or 0. It serves as the library's cancel flag. After clean-up,
+ * main ends the process with that signal. */
+extern volatile sig_atomic_t stop_signal;
+
+/* realloc that reports its failure. `pointer` is the address of the pointer, kept on failure. */
+int resize(void *pointer, size_t count, size_t size);
+
+/* Prints and drops a JSON value. */
+int print_json(json_t *value);
+
+/* Prints a user's text to standard output, padded to `width` characters, without control codes. */
+void print_text(const char *text, int width);
+int text_width(const char *text);
+
+/* ---- Arguments ---- */
+
+/* Tables of these end with an empty entry. One whose name has no dash is a required positional. */
+typedef struct argument {
+    const char *name;  /* "--output" or "DATA" */
+    const char *value; /* the value's name in the help, or NULL for a switch or a positional */
+    const char *help;
+    const char **result; /* the text given; for a switch, its name */
+    char letter;         /* the short form, or 0 */
+} argument;
+
+typedef struct invocation {
+    const char *name, *summary; /* of the command */
+    int count;
+    char **words; /* after the command's name */
+} invocation;
+
+/* With --help, prints the help and exits. */
+int parse_arguments(const invocation *call, const argument *arguments);
+
+/* NULL gives 0. */
+int parse_seed(const char *text, uint64_t *seed);
+
+/* A finite number. */
+int parse_number(const char *flag, const char *text, double *number);
+
+/* The items of a comma-separated list, in one block that the caller frees. NULL gives none. */
+int split_list(const char *text, char ***items, int64_t *count);
+
+/* "all" or a list, into an array that the caller frees. NULL gives the GP's default device, with
+ * its warning. */
+int parse_devices(const char *text, ik_device **devices, int64_t *count);
+
+/* ---- The commands ---- */
+
+int command_gp_fit(const invocation *call);
+int command_gp_predict(const invocation *call);
+int command_gp_show(const invocation *call);
+int command_devices(const invocation *call);
+
+#endif

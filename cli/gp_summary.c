@@ -1,0 +1,62 @@
+#include "gp_summary.h"
+
+#include <math.h>
+#include <stdio.h>
+
+/* Past this many deviations, an input hardly changes a prediction. */
+static const double negligible_lengthscale = 100;
+
+static void print_inputs(const ik_gp_summary *summary) {
+    int width = text_width("input");
+    for (int64_t k = 0; k < summary->inputs; k++)
+        if (text_width(summary->input_names[k]) > width)
+            width = text_width(summary->input_names[k]);
+    printf("\n  %-*s  %12s%s\n", width, "input", "length scale",
+           summary->normalized ? "  in its units" : "");
+    for (int64_t k = 0; k < summary->inputs; k++) {
+        printf("  ");
+        print_text(summary->input_names[k], width);
+        printf("  %12.3g", summary->lengthscale[k]);
+        if (summary->normalized)
+            printf("  %12.3g%s", summary->lengthscale[k] * summary->input_scale[k],
+                   summary->lengthscale[k] > negligible_lengthscale ? "  (little effect)" : "");
+        putchar('\n');
+    }
+}
+
+void print_summary(const ik_gp_summary *summary) {
+    printf("Gaussian process for '");
+    print_text(summary->target_name, 0);
+    printf("': %" PRId64 " rows, %s kernel, %s solver\n", summary->rows, summary->kernel,
+           summary->solver);
+    print_inputs(summary);
+    printf("\n  outputscale  %-10.3g (deviation %.3g in the target's units)\n",
+           summary->outputscale, sqrt(summary->outputscale) * summary->target_scale);
+    printf("  noise        %-10.3g (deviation %.3g)\n", summary->noise,
+           sqrt(summary->noise) * summary->target_scale);
+    printf("  log marginal likelihood  %.2f", summary->log_marginal_likelihood);
+    if (summary->standard_error > 0)
+        printf(" +- %.2g", summary->standard_error);
+    printf("%s\n", summary->converged ? "" : "  (not converged)");
+}
+
+json_t *summary_json(const ik_gp_summary *summary) {
+    json_t *inputs = json_array(), *lengthscale = json_array(), *warnings = json_array();
+    int failed = 0;
+    for (int64_t k = 0; k < summary->inputs; k++)
+        failed |= json_array_append_new(inputs, json_string(summary->input_names[k])) |
+                  json_array_append_new(lengthscale, json_real(summary->lengthscale[k]));
+    for (int64_t i = 0; i < summary->warning_count; i++)
+        failed |= json_array_append_new(warnings, json_string(summary->warnings[i]));
+    json_t *result = json_pack(
+        "{s:I, s:o, s:s, s:s, s:s, s:b, s:o, s:f, s:f, s:f, s:f, s:b, s:o}", "rows",
+        (json_int_t)summary->rows, "inputs", inputs, "target", summary->target_name, "kernel",
+        summary->kernel, "solver", summary->solver, "normalized", summary->normalized,
+        "lengthscale", lengthscale, "outputscale", summary->outputscale, "noise", summary->noise,
+        "log_marginal_likelihood", summary->log_marginal_likelihood, "stderr",
+        summary->standard_error, "converged", summary->converged, "warnings", warnings);
+    if (!failed)
+        return result;
+    json_decref(result);
+    return NULL;
+}

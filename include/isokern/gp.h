@@ -1,0 +1,192 @@
+/* Exact Gaussian-process regression. docs/gp.md explains the kernels, solvers and limits.
+ *
+ * A kernel is named by a string: "rbf", "matern12", "matern32" or "matern52" (NULL).
+ * Tensors are float32 or float64, with any strides. Except for ik_gp_kernel_matmul, these functions
+ * allocate, work in float64 and return when they are done.
+ */
+#ifndef ISOKERN_GP_H
+#define ISOKERN_GP_H
+
+#include <isokern/core.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* The largest training set. The kernel product has no such limits. */
+enum { IK_GP_MAX_ROWS = 100000000, IK_GP_MAX_INPUTS = 4096 };
+
+/* ---- The kernel product ---- */
+
+/* out = outputscale * K(x1, x2) v, without storing K.
+ *
+ * Shapes: x1[m, d], x2[n, d], v[n, c], out[m, c]; lengthscale[d] or [1], positive. All five share
+ *   one dtype and one device. m, n and c may be 0.
+ * Errors, with out untouched: IK_ERR_SHAPE, IK_ERR_DTYPE, IK_ERR_DEVICE, IK_ERR_ARGUMENT.
+ * A value that is not finite makes the results that depend on it NaN. exec->bad_index gets the
+ *   first such row, counting through x1, then x2, then v.
+ * Queues its work on exec->stream, with scratch from exec->workspace, and never waits.
+ * A row's bits do not depend on the other rows of x1 or on the thread count.
+ */
+IK_API ik_status ik_gp_kernel_matmul(const ik_exec *exec, const char *kernel, const ik_tensor *x1,
+                                     const ik_tensor *x2, const ik_tensor *v,
+                                     const ik_tensor *lengthscale, double outputscale,
+                                     const ik_tensor *out);
+
+/* The workspace that the call above needs. Reads shapes, dtypes and devices, not data. */
+IK_API ik_status ik_gp_kernel_matmul_workspace(const ik_tensor *x1, const ik_tensor *x2,
+                                               const ik_tensor *v, size_t *bytes);
+
+/* ---- Options ---- */
+
+typedef struct ik_gp_progress {
+    size_t size;
+    double fraction;     /* an estimate that rises from 0 to 1 */
+    int64_t rows;        /* in use now: the optimiser starts on subsets */
+    int32_t evaluations; /* of the likelihood, finished so far */
+    int32_t iterations;  /* of conjugate gradients, in the evaluation under way */
+} ik_gp_progress;
+
+/* Zeros are the defaults, and a NULL pointer to options means all of them. */
+typedef struct ik_gp_options {
+    size_t size;
+
+    /* Where to run. Each entry owns a share of the rows, and a device may repeat. With none: the
+     * tensors' GPU, or for host tensors ik_gp_default_device. */
+    const ik_device *devices;
+    int64_t device_count;
+    void *stream;               /* the stream that GPU tensors are read and written on */
+    const volatile int *cancel; /* set it from a signal handler or a thread to stop the call */
+
+    const char *kernel;
+    const char *solver; /* "auto", "cholesky" or "cg" */
+    double tol;         /* the relative residual of iterative solves; 0 means 1e-3 */
+    uint64_t seed;
+
+    /* Hyperparameters, on the host. A fit starts from those given, and chooses the others. Where
+     * they are final, those not given are 1, 1 and 0.1. The last two are variances. */
+    const double *lengthscale;
+    int64_t lengthscale_count; /* 1, or one per input */
+    const double *outputscale;
+    const double *noise;
+    double mean; /* the prior mean, where the target is not z-scored */
+
+    /* For ik_gp_fit alone. */
+    int32_t fixed;                  /* keep the hyperparameters as given */
+    int32_t raw_units;              /* do not z-score the inputs and the target */
+    const char *const *input_names; /* UTF-8, one per input, or NULL for x0, x1, ... */
+    const char *target_name;        /* or NULL for y */
+    void (*progress)(void *user, const ik_gp_progress *progress); /* on the calling thread */
+    void *user;
+} ik_gp_options;
+
+/* The first GPU, or else the CPU. Returns NULL, or a warning with the cure if the machine has a
+ * GPU that cannot be used, which is valid until the thread's next call. */
+IK_API const char *ik_gp_default_device(ik_device *device);
+
+/* The kernel product shared between options->devices, with the tensors wherever they are. It
+ * copies and waits, and refuses values that are not finite. The kernel and its hyperparameters come
+ * from the options. Like devices give the bits of ik_gp_kernel_matmul on one of them. */
+IK_API ik_status ik_gp_kernel_matmul_shared(const ik_gp_options *options, const ik_tensor *x1,
+                                            const ik_tensor *x2, const ik_tensor *v,
+                                            const ik_tensor *out);
+
+/* ---- The likelihood ---- */
+
+typedef struct ik_gp_likelihood {
+    size_t size;
+    const char *solver; /* "cholesky" or "cg" */
+    double value;
+    double standard_error; /* this and the next two are 0 for Cholesky */
+    double residual;       /* the largest true relative residual */
+    int32_t iterations;
+    int32_t converged;
+} ik_gp_likelihood;
+
+/* The log marginal likelihood of y[n] at x[n, d], in their own units.
+ *
+ * `gradient` is NULL, or host memory for the derivatives by the logarithms of each length scale
+ * given (one if none is), the outputscale and the noise, in that order.
+ * A solve that falls short still returns IK_OK: look at result->converged.
+ * Errors: IK_ERR_VALUE names a row that is not finite; IK_ERR_NUMERIC, a matrix that is singular.
+ */
+IK_API ik_status ik_gp_log_marginal_likelihood(const ik_gp_options *options, const ik_tensor *x,
+                                               const ik_tensor *y, ik_gp_likelihood *result,
+                                               double *gradient);
+
+/* ---- Models ---- */
+
+/* Holds its training rows. Threads may share one; their predictions take turns. */
+typedef struct ik_gp_model ik_gp_model;
+
+/* Fits y[n] at x[n, d]. noise_variance[n] is optional known variance in y's units, added to the
+ * noise. On failure *model is NULL. A fit that falls short returns IK_OK with warnings. */
+IK_API ik_status ik_gp_fit(const ik_gp_options *options, const ik_tensor *x, const ik_tensor *y,
+                           const ik_tensor *noise_variance, ik_gp_model **model);
+
+/* Accepts NULL. */
+IK_API void ik_gp_free(ik_gp_model *model);
+
+/* Pointers stay valid as long as the model. Hyperparameters and the likelihood are in z-scored
+ * units if `normalized`. */
+typedef struct ik_gp_summary {
+    size_t size;
+    int64_t rows, inputs;
+    const char *const *input_names;
+    const char *target_name;
+    const char *kernel;
+    const char *solver; /* the one used: "cholesky" or "cg" */
+    const double *lengthscale;
+    double outputscale, noise;
+    const double *input_scale; /* one z-scored unit, in each input's own units */
+    double target_scale;
+    double log_marginal_likelihood, standard_error;
+    double tol;
+    int32_t normalized, converged;
+    const char *const *warnings;
+    int64_t warning_count;
+    const ik_device *devices; /* where it predicts */
+    int64_t device_count;
+} ik_gp_summary;
+
+IK_API ik_status ik_gp_describe(const ik_gp_model *model, ik_gp_summary *summary);
+
+typedef struct ik_gp_prediction {
+    size_t size;
+    const char *variance; /* "auto" (NULL), "exact" or "bound" */
+    int32_t include_noise;
+    void *stream;
+    const volatile int *cancel;
+
+    /* Results, each optional, on the device of x and in the target's units. */
+    const ik_tensor *mean;       /* [m] */
+    const ik_tensor *deviation;  /* [m] */
+    const ik_tensor *covariance; /* [m, m], always exact */
+
+    /* Set by the call. */
+    const char *variance_used; /* "exact", "bound" or "none" */
+    int32_t converged;         /* if 0, exact variances are only upper bounds */
+} ik_gp_prediction;
+
+/* Predicts at x[m, d]. No result depends on the other rows of x, beyond rounding and `tol`. */
+IK_API ik_status ik_gp_predict(ik_gp_model *model, const ik_tensor *x,
+                               ik_gp_prediction *prediction);
+
+/* ---- Model files; docs/model-file.md has the format ---- */
+
+/* Replaces `path` only once the whole file is on disk. */
+IK_API ik_status ik_gp_save(const ik_gp_model *model, const char *path);
+
+/* Sets *bytes to the file's size, and writes the file into `buffer` unless that is NULL. */
+IK_API ik_status ik_gp_save_memory(const ik_gp_model *model, void *buffer, size_t capacity,
+                                   size_t *bytes);
+
+/* Only the devices are taken from the options. A damaged file gives IK_ERR_FILE. */
+IK_API ik_status ik_gp_load(const ik_gp_options *options, const char *path, ik_gp_model **model);
+IK_API ik_status ik_gp_load_memory(const ik_gp_options *options, const void *buffer, size_t bytes,
+                                   ik_gp_model **model);
+
+#ifdef __cplusplus
+}
+#endif
+#endif

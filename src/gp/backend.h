@@ -1,0 +1,79 @@
+/* What the Gaussian process needs from a device: four passes over pairs of points. */
+#ifndef IK_GP_BACKEND_H
+#define IK_GP_BACKEND_H
+
+#include "core/queue.h"
+#include "gp/kernel.h"
+
+IK_BEGIN_C
+
+/* A strided matrix of the job's dtype. */
+typedef struct ik_gp_view {
+    void *data;
+    int64_t rows, columns, row_stride, column_stride;
+} ik_gp_view;
+
+IK_INLINE ik_gp_view ik_gp_row_major(const void *data, int64_t rows, int64_t columns) {
+    ik_gp_view view = {(void *)data, rows, columns, columns, 1};
+    return view;
+}
+
+IK_INLINE int64_t ik_gp_offset(ik_gp_view view, int64_t row, int64_t column) {
+    return row * view.row_stride + column * view.column_stride;
+}
+
+enum {
+    IK_GP_BATCH = 16,          /* right-hand sides that share one pass */
+    IK_GP_MAX_NEIGHBOURS = 511 /* with the point itself, one GPU block's threads */
+};
+
+/* Conditioning adds this share of the outputscale to the noise, which keeps the small factors
+ * finite and a variance bound a bound. */
+#define IK_GP_LOCAL_JITTER 1e-12
+
+/* K is the kernel between the m rows of x1 and the n rows of x2. All memory is the device's. */
+typedef struct ik_gp_job {
+    ik_gp_kind kind;
+    ik_dtype dtype; /* float64, except that `product` also takes float32 */
+    ik_gp_view x1, x2;
+    ik_gp_view lengthscale; /* one row */
+    double outputscale;
+    ik_gp_view out;
+
+    ik_gp_view v;       /* product, derivative */
+    bool assume_narrow; /* product: the caller checks the float32 result by other means */
+    ik_gp_view u, w;    /* derivative */
+    bool lower;         /* fill */
+
+    /* condition */
+    const double *noise; /* per row of x2 */
+    int neighbour_count;
+    bool earlier_only; /* row i of x1 sees only rows of x2 below first_row + i */
+    int64_t first_row;
+    int32_t *neighbours; /* optional [m, neighbour_count], padded with -1 */
+    double *weights;     /* with neighbours: their weights in the conditional mean */
+} ik_gp_job;
+
+/* With `used`, an operation only adds its workspace's layout to *used. Without, it runs. */
+typedef ik_status (*ik_gp_operation)(const ik_queue *queue, const ik_gp_job *job, size_t *used);
+
+typedef struct ik_gp_backend {
+    /* out = K v. A row's bits depend on that row of x1, on x2 and on v alone. Reports the first
+     * non-finite row among those of x1, x2 and v, counted in that order. */
+    ik_gp_operation product;
+    /* out = K, for a column-major `out`. With `lower`, what lies above the diagonal may be left. */
+    ik_gp_operation fill;
+    /* out[i, k] = the sum over j of W[i, j] dK[i, j] / dlog(lengthscale[k]). W is the column-major
+     * `w` if that has data, and else u v^T, of at most IK_GP_BATCH columns. */
+    ik_gp_operation derivative;
+    /* out[i, 0] = the variance at row i given noisy values at its nearest rows of x2. Ties in
+     * distance go to the lower row. */
+    ik_gp_operation condition;
+} ik_gp_backend;
+
+extern const ik_gp_backend ik_gp_gpu;
+
+ik_gp_backend ik_gp_backend_for(const ik_queue *queue, ik_dtype dtype);
+
+IK_END_C
+#endif

@@ -1,0 +1,169 @@
+/* The fused kernel product K(x1, x2) v on the CPU.
+ *
+ * Floor per vector of pairs: d + columns FMAs, and about 10 more for the root and the power.
+ * Summation order: each output takes one FMA per point, ascending, over runs of TILE_POINTS
+ * points, and adds the runs in ascending order in float64. Lanes and threads split rows only.
+ */
+#include "gp/cpu/tile.h"
+
+/* Wider right-hand sides evaluate the kernel once per PASS_COLUMNS. */
+enum { PASS_COLUMNS = 128, COLUMN_STEP = IK_VECTOR_REGISTERS / 4 };
+
+typedef struct product_plan {
+    const ik_queue *queue;
+    const ik_gp_job *job;
+    bool narrow;
+    real *scales;
+    double *centre;
+    lane_rows *rows; /* x1, a tile of rows after another */
+    real *points, *v;
+} product_plan;
+
+static real finite_or_nan(const product_plan *plan, real value, int64_t index) {
+    if (isfinite(value))
+        return value;
+    ik_report_bad_index(plan->queue, index);
+    return NAN;
+}
+
+static real pack_coordinate(const product_plan *plan, real value, int64_t k, int64_t index) {
+    value = finite_or_nan(plan, value, index);
+    if (!plan->narrow)
+        return value;
+    double scaled = (value - plan->centre[k]) * plan->scales[k];
+    return (real)(fabs(scaled) > IK_GP_FAR_AWAY ? IK_GP_FAR_AWAY : scaled);
+}
+
+static bool find_centre(product_plan *plan) {
+    const ik_gp_job *job = plan->job;
+    bool narrow = IK_REAL_BITS == 32;
+    for (int64_t k = 0; narrow && k < job->x2.columns; k++) {
+        real low = INFINITY, high = -INFINITY;
+        for (int64_t j = 0; !job->assume_narrow && j < job->x2.rows; j++) {
+            real value = *element(job->x2, j, k);
+            low = value < low ? value : low;
+            high = value > high ? value : high;
+        }
+        plan->centre[k] = low <= high ? ((double)low + high) / 2 : 0;
+        narrow = ((double)high - low) / 2 * plan->scales[k] <= IK_GP_NARROW_RADIUS;
+    }
+    return narrow;
+}
+
+static void pack_points(void *context, int64_t task, int thread) {
+    (void)thread;
+    const product_plan *plan = context;
+    const ik_gp_job *job = plan->job;
+    int64_t m = job->x1.rows, n = job->x2.rows, dims = job->x2.columns, columns = job->v.columns;
+    for (int64_t j = task * TILE_POINTS; j < ik_min((task + 1) * TILE_POINTS, n); j++) {
+        for (int64_t k = 0; k < dims; k++)
+            plan->points[j * dims + k] = pack_coordinate(plan, *element(job->x2, j, k), k, m + j);
+        for (int64_t c = 0; c < columns; c++)
+            plan->v[j * columns + c] = finite_or_nan(plan, *element(job->v, j, c), m + n + j);
+    }
+}
+
+IK_INLINE void add_columns(int width, const lane_rows *tile, int count, const real *v,
+                           int64_t v_stride, double (*totals)[TILE_ROWS]) {
+    lane_rows sums[COLUMN_STEP] = {0};
+    for (int j = 0; j < count; j++) {
+        IK_UNROLL
+        for (int c = 0; c < width; c++) {
+            IK_UNROLL
+            for (int r = 0; r < ROW_VECTORS; r++)
+                sums[c].part[r] =
+                    vfma(tile[j].part[r], vsplat(v[j * v_stride + c]), sums[c].part[r]);
+        }
+    }
+    typedef double vdouble __attribute__((vector_size(LANES * sizeof(double)), aligned(8)));
+    IK_UNROLL
+    for (int c = 0; c < width; c++) {
+        IK_UNROLL
+        for (int r = 0; r < ROW_VECTORS; r++)
+            *(vdouble *)&totals[c][r * LANES] += __builtin_convertvector(sums[c].part[r], vdouble);
+    }
+}
+
+static void add_tile(const lane_rows *tile, int count, const real *v, int64_t v_stride, int columns,
+                     double (*totals)[TILE_ROWS]) {
+    int c = 0;
+    for (; c + COLUMN_STEP <= columns; c += COLUMN_STEP)
+        add_columns(COLUMN_STEP, tile, count, v + c, v_stride, totals + c);
+    for (; c + 3 <= columns; c += 3)
+        add_columns(3, tile, count, v + c, v_stride, totals + c);
+    if (columns - c == 2)
+        add_columns(2, tile, count, v + c, v_stride, totals + c);
+    else if (columns - c == 1)
+        add_columns(1, tile, count, v + c, v_stride, totals + c);
+}
+
+static void multiply_pass(const product_plan *plan, const lane_rows *rows, int64_t first_column,
+                          int columns, double (*totals)[TILE_ROWS]) {
+    const ik_gp_job *job = plan->job;
+    int64_t dims = job->x2.columns, v_stride = job->v.columns;
+    const real *scales = plan->scales;
+    lane_rows tile[TILE_POINTS];
+    memset(totals, 0, (size_t)columns * sizeof *totals);
+    for (int64_t j = 0; j < job->x2.rows; j += TILE_POINTS) {
+        int count = (int)ik_min(TILE_POINTS, job->x2.rows - j);
+        if (plan->narrow || !scales)
+            tile_distances(rows, plan->points + j * dims, count, dims, NULL, tile);
+        else
+            tile_distances(rows, plan->points + j * dims, count, dims, scales, tile);
+        tile_map(job->kind, false, count, tile);
+        add_tile(tile, count, plan->v + j * v_stride + first_column, v_stride, columns, totals);
+    }
+}
+
+static void multiply_rows(void *context, int64_t task, int thread) {
+    (void)thread;
+    const product_plan *plan = context;
+    const ik_gp_job *job = plan->job;
+    int64_t first = task * TILE_ROWS, dims = job->x1.columns;
+    int live = (int)ik_min(TILE_ROWS, job->x1.rows - first);
+    lane_rows *rows = plan->rows + task * dims;
+    load_lanes(job->x1, first, rows);
+    for (int64_t k = 0; k < dims; k++)
+        for (int lane = 0; lane < live; lane++)
+            lanes_of(&rows[k])[lane] =
+                pack_coordinate(plan, lanes_of(&rows[k])[lane], k, first + lane);
+
+    double totals[PASS_COLUMNS][TILE_ROWS];
+    for (int64_t column = 0; column < job->v.columns; column += PASS_COLUMNS) {
+        int columns = (int)ik_min(PASS_COLUMNS, job->v.columns - column);
+        multiply_pass(plan, rows, column, columns, totals);
+        for (int lane = 0; lane < live; lane++)
+            for (int c = 0; c < columns; c++)
+                *element(job->out, first + lane, column + c) =
+                    (real)(job->outputscale * totals[c][lane]);
+    }
+}
+
+ik_status IK_REAL_NAME(ik_gp_product)(const ik_queue *queue, const ik_gp_job *job, size_t *used) {
+    size_t dims = (size_t)job->x1.columns, n = (size_t)job->x2.rows, end = 0;
+    int64_t tiles = ik_ceil_div(job->x1.rows, TILE_ROWS);
+    size_t scales = ik_workspace_take(&end, dims * sizeof(real));
+    size_t centre = ik_workspace_take(&end, dims * sizeof(double));
+    /* Room for the widest tiles, so that the size does not depend on the instruction set. */
+    size_t rows =
+        ik_workspace_take(&end, (size_t)ik_round_up(job->x1.rows, 32) * dims * sizeof(real));
+    size_t points = ik_workspace_take(&end, n * dims * sizeof(real));
+    size_t v = ik_workspace_take(&end, n * (size_t)job->v.columns * sizeof(real));
+    if (used) {
+        *used += end;
+        return IK_OK;
+    }
+    char *base = queue->workspace;
+    product_plan plan = {.queue = queue,
+                         .job = job,
+                         .scales = (real *)(base + scales),
+                         .centre = (double *)(base + centre),
+                         .rows = (lane_rows *)(base + rows),
+                         .points = (real *)(base + points),
+                         .v = (real *)(base + v)};
+    compute_scales(job, plan.scales);
+    plan.narrow = find_centre(&plan);
+    IK_TRY(ik_parallel_for(queue->threads, queue->cancel, ik_ceil_div(job->x2.rows, TILE_POINTS),
+                           pack_points, &plan));
+    return ik_parallel_for(queue->threads, queue->cancel, tiles, multiply_rows, &plan);
+}

@@ -1,0 +1,83 @@
+/* The frame of the float64 operations that the solvers use: a task per tile of x1's rows, with
+ * scratch per thread. x2 is dense and row-major. */
+#ifndef IK_GP_CPU_SOLVER_PASS_H
+#define IK_GP_CPU_SOLVER_PASS_H
+
+#define IK_REAL_BITS 64
+#include "gp/cpu/tile.h"
+
+typedef struct row_tile {
+    const ik_gp_job *job;
+    const double *scales;
+    int64_t first;
+    int live; /* rows that exist */
+    const lane_rows *rows;
+    char *scratch;
+} row_tile;
+
+typedef struct solver_pass {
+    const ik_gp_job *job;
+    void (*run)(const row_tile *rows);
+    int threads;
+    size_t scratch_bytes; /* per thread */
+
+    const double *scales;
+    char *thread_memory;
+    size_t thread_bytes, scratch_offset;
+} solver_pass;
+
+static inline void run_row_tile(void *context, int64_t task, int thread) {
+    const solver_pass *pass = context;
+    char *memory = pass->thread_memory + (size_t)thread * pass->thread_bytes;
+    int64_t first = task * TILE_ROWS;
+    load_lanes(pass->job->x1, first, (lane_rows *)memory);
+    pass->run(&(row_tile){pass->job, pass->scales, first,
+                          (int)ik_min(TILE_ROWS, pass->job->x1.rows - first), (lane_rows *)memory,
+                          memory + pass->scratch_offset});
+}
+
+static inline ik_status run_solver_pass(const ik_queue *queue, solver_pass pass, size_t *used) {
+    size_t dims = (size_t)pass.job->x1.columns, end = 0;
+    ik_workspace_take(&pass.thread_bytes, dims * sizeof(lane_rows));
+    pass.scratch_offset = ik_workspace_take(&pass.thread_bytes, pass.scratch_bytes);
+    ik_workspace_take(&end, dims * sizeof(double));
+    size_t thread_memory = ik_workspace_take(&end, (size_t)pass.threads * pass.thread_bytes);
+    if (used) {
+        *used += end;
+        return IK_OK;
+    }
+    compute_scales(pass.job, (double *)queue->workspace);
+    pass.scales = (double *)queue->workspace;
+    pass.thread_memory = queue->workspace + thread_memory;
+    return ik_parallel_for(pass.threads, queue->cancel, ik_ceil_div(pass.job->x1.rows, TILE_ROWS),
+                           run_row_tile, &pass);
+}
+
+/* Squared distances from the tile's rows to `count` rows of x2. */
+static inline __attribute__((nonnull)) void distances_to(const lane_rows *rows,
+                                                         const double *scales, ik_gp_view x2,
+                                                         int64_t first, int count,
+                                                         lane_rows *tile) {
+    tile_distances(rows, element(x2, first, 0), count, x2.columns, scales, tile);
+}
+
+/* Writes the first `columns` kernel values of each row into a column-major `out`. */
+static inline void fill_rows(const row_tile *rows, ik_gp_view x2, int64_t columns, ik_gp_view out) {
+    lane_rows tile[TILE_POINTS];
+    for (int64_t j = 0; j < columns; j += TILE_POINTS) {
+        int count = (int)ik_min(TILE_POINTS, columns - j);
+        distances_to(rows->rows, rows->scales, x2, j, count, tile);
+        tile_map(rows->job->kind, false, count, tile);
+        for (int p = 0; p < count; p++) {
+            for (int r = 0; r < ROW_VECTORS; r++)
+                tile[p].part[r] *= rows->job->outputscale;
+            double *column = element(out, rows->first, j + p);
+            if (rows->live == TILE_ROWS)
+                memcpy(column, &tile[p], sizeof tile[p]);
+            else
+                memcpy(column, &tile[p], (size_t)rows->live * sizeof(double));
+        }
+    }
+}
+
+#endif

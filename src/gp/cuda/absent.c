@@ -1,0 +1,3 @@
+#include "gp/backend.h"
+
+const ik_gp_backend ik_gp_gpu = {0};

@@ -1,0 +1,222 @@
+/* Conditioning each point on its nearest rows: a warp finds them, then a block factors their
+ * kernel matrix, with the point itself as the last row. */
+#include "gp/cuda/tile.cuh"
+
+namespace {
+
+constexpr int SEARCH_WARPS = 4, PANEL = 8, MAX_ORDER = IK_GP_MAX_NEIGHBOURS + 1;
+constexpr int64_t FACTOR_SCRATCH_BYTES = 256 << 20, MOST_FACTORS = 2048;
+
+/* The best candidates so far, in a warp's shared memory. The capacity is a power of two. */
+struct Shortlist {
+    double *distances;
+    int32_t *rows;
+    int capacity, count;
+
+    /* A bitonic sort by distance and then row, which keeps the first `keep`. */
+    __device__ void prune(int keep) {
+        int lane = threadIdx.x % WARP;
+        for (int i = count + lane; i < capacity; i += WARP) {
+            distances[i] = INFINITY;
+            rows[i] = -1;
+        }
+        __syncwarp();
+        for (int run = 2; run <= capacity; run *= 2)
+            for (int gap = run / 2; gap > 0; gap /= 2) {
+                for (int pair = lane; pair < capacity / 2; pair += WARP) {
+                    int a = 2 * pair - (pair & (gap - 1)), b = a + gap;
+                    double first = distances[a], second = distances[b];
+                    int32_t first_row = rows[a], second_row = rows[b];
+                    bool farther = first > second || (first == second && first_row > second_row);
+                    if (farther == !(a & run)) {
+                        distances[a] = second, distances[b] = first;
+                        rows[a] = second_row, rows[b] = first_row;
+                    }
+                }
+                __syncwarp();
+            }
+        count = min(count, keep);
+    }
+};
+
+__global__ void __launch_bounds__(SEARCH_WARPS *WARP)
+    find_nearest(Pairs<double> pairs, ik_gp_job job, int capacity, int32_t *neighbours) {
+    extern __shared__ double lists[];
+    int warp = threadIdx.x / WARP, lane = threadIdx.x % WARP, keep = job.neighbour_count;
+    int64_t row = (int64_t)blockIdx.x * SEARCH_WARPS + warp;
+    if (row >= job.x1.rows)
+        return;
+    Shortlist list = {lists + warp * capacity,
+                      (int32_t *)(lists + SEARCH_WARPS * capacity) + warp * capacity, capacity, 0};
+    const double *query = packed_at(pairs.rows, pairs.dims, row);
+    int64_t visible = job.earlier_only ? job.first_row + row : job.x2.rows;
+    double limit = INFINITY;
+    for (int64_t first = 0; first < visible; first += BLOCK) {
+        const double *points = pairs.points + first * pairs.dims + lane;
+        double t[BLOCK / WARP] = {};
+#pragma unroll 4
+        for (int64_t k = 0; k < pairs.dims; k++)
+#pragma unroll
+            for (int i = 0; i < BLOCK / WARP; i++) {
+                double difference =
+                    (query[k * BLOCK] - points[k * BLOCK + i * WARP]) * pairs.frame.scales[k];
+                t[i] = fma(difference, difference, t[i]);
+            }
+#pragma unroll
+        for (int i = 0; i < BLOCK / WARP; i++) {
+            int64_t point = first + i * WARP + lane;
+            bool closer = t[i] < limit && point < visible;
+            unsigned takers = __ballot_sync(~0U, closer);
+            if (closer) {
+                int slot = list.count + __popc(takers & ((1U << lane) - 1));
+                list.distances[slot] = t[i];
+                list.rows[slot] = (int32_t)point;
+            }
+            list.count += __popc(takers);
+        }
+        if (list.count > capacity - BLOCK) {
+            list.prune(keep);
+            limit = list.distances[keep - 1];
+        }
+    }
+    list.prune(keep);
+    for (int i = lane; i < keep; i += WARP)
+        neighbours[row * keep + i] = list.rows[i];
+}
+
+/* One point's system. Thread i owns row i; row `count` is the point itself. */
+struct LocalFactor {
+    double *matrix; /* column-major, blockDim.x apart */
+    const int32_t *nearest;
+    int count;
+
+    __device__ double &at(int row, int column) const { return matrix[column * blockDim.x + row]; }
+
+    __device__ void kernel_row(const ik_gp_job &job, const double *scales, const double *own,
+                               int first, double (&a)[PANEL]) const {
+        const double *others[PANEL];
+#pragma unroll
+        for (int q = 0; q < PANEL; q++) {
+            others[q] = &element<double>(job.x2, nearest[min(first + q, count - 1)], 0);
+            a[q] = 0;
+        }
+        for (int64_t k = 0; k < job.x2.columns; k++)
+#pragma unroll
+            for (int q = 0; q < PANEL; q++) {
+                double difference = (own[k] - others[q][k]) * scales[k];
+                a[q] = fma(difference, difference, a[q]);
+            }
+        map_distances<false, PANEL>(job.kind, a);
+#pragma unroll
+        for (int q = 0; q < PANEL; q++) {
+            a[q] *= job.outputscale;
+            if (threadIdx.x == first + q && threadIdx.x < count)
+                a[q] += job.noise[nearest[threadIdx.x]] + IK_GP_LOCAL_JITTER * job.outputscale;
+        }
+    }
+
+    /* Left-looking, PANEL columns at a time. Returns the sum of squares of this thread's row. */
+    __device__ double factor(const ik_gp_job &job, const double *scales, const double *own,
+                             double *shared) const {
+        double(*pivots)[PANEL] = (double(*)[PANEL])shared, (*panel)[PANEL] = pivots + PANEL;
+        int i = threadIdx.x;
+        double squares = 0;
+        for (int first = 0; first < count; first += PANEL) {
+            for (int index = i; index < first * PANEL; index += blockDim.x)
+                panel[index / PANEL][index % PANEL] =
+                    at(min(first + index % PANEL, count), index / PANEL);
+            __syncthreads();
+            double a[PANEL] = {};
+            bool active = i >= first && i <= count;
+            if (active) {
+                kernel_row(job, scales, own, first, a);
+#pragma unroll 4
+                for (int p = 0; p < first; p++) {
+                    double l = at(i, p);
+#pragma unroll
+                    for (int q = 0; q < PANEL; q++)
+                        a[q] = fma(-l, panel[p][q], a[q]);
+                }
+            }
+#pragma unroll
+            for (int q = 0; q < PANEL; q++) {
+                if (i >= first && i < first + PANEL)
+                    pivots[q][i - first] = a[q];
+                __syncthreads();
+                if (first + q >= count || !active || i < first + q)
+                    continue;
+                double inverse = rsqrt(pivots[q][q]), l = a[q] * inverse;
+                at(i, first + q) = l;
+                squares = fma(l, l, squares);
+#pragma unroll
+                for (int r = q + 1; r < PANEL; r++)
+                    a[r] = fma(-l * inverse, pivots[q][r], a[r]);
+            }
+            __syncthreads();
+        }
+        return squares;
+    }
+
+    /* This thread's entry of L^-T times the last row. */
+    __device__ double weight(double *solved) const {
+        int i = threadIdx.x;
+        double rest = i < count ? at(count, i) : 0;
+        for (int p = count - 1; p >= 0; p--) {
+            if (i == p)
+                solved[p] = rest /= at(p, p);
+            __syncthreads();
+            if (i < p)
+                rest = fma(-at(p, i), solved[p], rest);
+        }
+        return rest;
+    }
+};
+
+__global__ void __launch_bounds__(MAX_ORDER)
+    condition_on(ik_gp_job job, const double *scales, const int32_t *neighbours, double *scratch) {
+    extern __shared__ double shared[];
+    int i = threadIdx.x, size = job.neighbour_count;
+    for (int64_t row = blockIdx.x; row < job.x1.rows; row += gridDim.x) {
+        const int32_t *nearest = neighbours + row * size;
+        LocalFactor local = {scratch + (int64_t)blockIdx.x * blockDim.x * blockDim.x, nearest,
+                             __syncthreads_count(i < size && nearest[i] >= 0)};
+        const double *own = i < local.count ? &element<double>(job.x2, nearest[i], 0)
+                                            : &element<double>(job.x1, row, 0);
+        double squares = local.factor(job, scales, own, shared);
+        /* After a breakdown the prior variance is still an upper bound. */
+        bool broken = __syncthreads_or(!isfinite(squares));
+        if (i == local.count)
+            element<double>(job.out, row, 0) = fmax(job.outputscale - (broken ? 0 : squares), 0.0);
+        if (job.weights) {
+            double weight = local.weight(shared);
+            if (i < size)
+                job.weights[row * size + i] = broken ? 0 : weight;
+        }
+    }
+}
+
+} // namespace
+
+ik_status ik_gp_condition_cuda(const ik_queue *queue, const ik_gp_job *job, size_t *used) {
+    int64_t m = job->x1.rows, order = ik_round_up(job->neighbour_count + 1, WARP);
+    int64_t factors = ik_min(ik_min(m, MOST_FACTORS), FACTOR_SCRATCH_BYTES / (order * order * 8));
+    Workspace workspace(queue);
+    Pairs<double> pairs = lay_out_pairs<double>(workspace, job);
+    double *scratch = workspace.take<double>(factors * order * order);
+    int32_t *neighbours =
+        job->neighbours ? job->neighbours : workspace.take<int32_t>(m * job->neighbour_count);
+    if (workspace.answers(used))
+        return IK_OK;
+
+    int capacity = 4 * BLOCK;
+    while (capacity < 2 * job->neighbour_count)
+        capacity *= 2;
+    IK_TRY(pack_pairs(queue, job, pairs));
+    IK_TRY(ik_cuda_launch(queue, "finding the nearest rows", find_nearest,
+                          ik_ceil_div(m, SEARCH_WARPS), SEARCH_WARPS * WARP,
+                          SEARCH_WARPS * capacity * (sizeof(double) + sizeof(int32_t)), pairs, *job,
+                          capacity, neighbours));
+    return ik_cuda_launch(queue, "conditioning on the nearest rows", condition_on, factors, order,
+                          (PANEL + order) * PANEL * sizeof(double), *job, pairs.frame.scales,
+                          neighbours, scratch);
+}

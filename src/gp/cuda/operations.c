@@ -1,0 +1,4 @@
+#include "gp/cuda/operations.h"
+
+const ik_gp_backend ik_gp_gpu = {ik_gp_product_cuda, ik_gp_fill_cuda, ik_gp_derivative_cuda,
+                                 ik_gp_condition_cuda};

@@ -1,0 +1,101 @@
+#include "gp/model.h"
+
+#include <jansson.h>
+#include <string.h>
+
+static const char *const warning_texts[IK_GP_WARNINGS] = {
+    [IK_GP_SOLVE_FELL_SHORT] = "conjugate gradients did not converge, so the results are inexact: "
+                               "use the cholesky solver, more noise or a larger tol",
+    [IK_GP_OPTIMIZER_STOPPED] = "the optimiser did not converge within its limit of evaluations",
+    [IK_GP_NOISE_AT_FLOOR] = "the noise stopped at its floor, 1e-6 of the target's variance: rows "
+                             "repeat or the target has no noise, and intervals may be too narrow",
+};
+
+ik_status ik_gp_model_new(ik_gp_model **model) {
+    ik_pool pool = {0};
+    ik_gp_model *fresh;
+    IK_TRY(ik_pool_allocate(&pool, IK_HOST, 1, sizeof *fresh, &fresh));
+    *fresh = (ik_gp_model){.pool = pool, .lock = PTHREAD_MUTEX_INITIALIZER};
+    *model = fresh;
+    return IK_OK;
+}
+
+void ik_gp_free(ik_gp_model *model) {
+    if (!model)
+        return;
+    ik_gp_system_close(&model->system, IK_OK);
+    ik_gp_team_close(&model->team, IK_OK);
+    ik_pool pool = model->pool; /* which holds the model itself */
+    ik_pool_release(&pool, IK_OK);
+}
+
+ik_status ik_gp_model_deliver(ik_gp_model *built, ik_status status, ik_gp_model **model) {
+    if (status != IK_OK)
+        ik_gp_free(built);
+    *model = status == IK_OK ? built : NULL;
+    return status;
+}
+
+ik_status ik_gp_model_keep_name(ik_gp_model *model, const char *name, const char **kept) {
+    size_t length = name ? strlen(name) : 0;
+    json_t *checked = length <= IK_GP_LONGEST_NAME ? json_string(name) : NULL;
+    json_decref(checked);
+    if (!name || !checked)
+        return IK_FAIL(IK_ERR_VALUE, "a column's name must be UTF-8 text of at most %d bytes",
+                       IK_GP_LONGEST_NAME);
+    char *copy;
+    IK_TRY(IK_NEW(&model->pool, copy, (int64_t)length + 1));
+    *kept = memcpy(copy, name, length + 1);
+    return IK_OK;
+}
+
+ik_status ik_gp_model_finish(ik_gp_model *model) {
+    ik_gp_team *team = &model->team;
+    ik_gp_problem *problem = &model->problem;
+    ik_gp_team_begin(team, NULL);
+    ik_gp_team_trim(team);
+    IK_TRY(IK_NEW(&model->pool, model->devices, team->count));
+    for (int i = 0; i < team->count; i++)
+        model->devices[i] = team->workers[i].queue.device;
+    for (int warning = 0; warning < IK_GP_WARNINGS; warning++)
+        if (model->warned[warning])
+            model->warning_texts[model->warning_count++] = warning_texts[warning];
+
+    /* A fixed shuffle, so that a fitted model and its loaded copy predict the same bits. */
+    *problem = (ik_gp_problem){team, .solver = model->solver_asked, .tol = model->tol};
+    IK_TRY(ik_gp_problem_load(&model->pool, &model->data, problem));
+    IK_TRY(IK_NEW(&model->pool, model->shuffled_alpha, model->data.rows));
+    for (int64_t i = 0; i < model->data.rows; i++)
+        model->shuffled_alpha[i] = model->alpha[problem->original_row[i]];
+    return ik_gp_row_noise(&model->pool, &problem->data, model->hyper.noise,
+                           &model->shuffled_noise);
+}
+
+ik_status ik_gp_describe(const ik_gp_model *model, ik_gp_summary *summary) {
+    if (!model)
+        return IK_FAIL(IK_ERR_ARGUMENT, "model is NULL");
+    ik_gp_summary found = {
+        .rows = model->data.rows,
+        .inputs = model->data.dims,
+        .input_names = model->input_names,
+        .target_name = model->target_name,
+        .kernel = ik_gp_kind_name(model->hyper.kernel.kind),
+        .solver = ik_gp_solver_name(model->solver_used),
+        .lengthscale = model->hyper.lengthscale,
+        .outputscale = model->hyper.kernel.outputscale,
+        .noise = model->hyper.noise,
+        .input_scale = model->input_scale,
+        .target_scale = model->target_scale,
+        .log_marginal_likelihood = model->log_marginal_likelihood,
+        .standard_error = model->standard_error,
+        .tol = model->tol,
+        .normalized = model->normalized,
+        .converged =
+            !model->warned[IK_GP_SOLVE_FELL_SHORT] && !model->warned[IK_GP_OPTIMIZER_STOPPED],
+        .warnings = model->warning_texts,
+        .warning_count = model->warning_count,
+        .devices = model->devices,
+        .device_count = model->team.count,
+    };
+    return ik_write_sized("summary", summary, &found, sizeof found);
+}

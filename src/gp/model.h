@@ -1,0 +1,55 @@
+/* A fitted model. */
+#ifndef IK_GP_MODEL_H
+#define IK_GP_MODEL_H
+
+#include "gp/system.h"
+
+#include <pthread.h>
+
+typedef enum ik_gp_warning {
+    IK_GP_SOLVE_FELL_SHORT,
+    IK_GP_OPTIMIZER_STOPPED,
+    IK_GP_NOISE_AT_FLOOR,
+    IK_GP_WARNINGS
+} ik_gp_warning;
+
+enum { IK_GP_LONGEST_NAME = 4096 };
+
+struct ik_gp_model {
+    ik_pool pool;
+
+    /* What the file holds. The data are z-scored if `normalized`, and in the caller's order. */
+    ik_gp_data data;
+    double *alpha; /* A^-1 y */
+    ik_gp_hyper hyper;
+    double *input_mean, *input_scale;
+    double target_mean, target_scale;
+    bool normalized;
+    const char **input_names, *target_name;
+    ik_gp_solver solver_asked, solver_used;
+    double tol, log_marginal_likelihood, standard_error;
+    bool warned[IK_GP_WARNINGS];
+
+    /* What predicting needs. */
+    ik_gp_team team;
+    ik_device *devices;
+    const char *warning_texts[IK_GP_WARNINGS];
+    int warning_count;
+    pthread_mutex_t lock; /* guards the team and all below */
+    ik_gp_problem problem;
+    double *shuffled_alpha, *shuffled_noise;
+    ik_gp_system system; /* kept from the last exact variance; no method if there is none */
+};
+
+ik_status ik_gp_model_new(ik_gp_model **model);
+
+/* Copies a name into the model, or refuses one that is too long or not UTF-8. */
+ik_status ik_gp_model_keep_name(ik_gp_model *model, const char *name, const char **kept);
+
+/* Once the stored fields are set and the team is open: readies the model to predict. */
+ik_status ik_gp_model_finish(ik_gp_model *model);
+
+/* Hands a built model to the caller, or frees it after a failure. Returns `status`. */
+ik_status ik_gp_model_deliver(ik_gp_model *built, ik_status status, ik_gp_model **model);
+
+#endif

@@ -1,0 +1,52 @@
+/* Training rows, ready for the solvers. */
+#ifndef IK_GP_PROBLEM_H
+#define IK_GP_PROBLEM_H
+
+#include "gp/options.h"
+
+/* Larger data would overflow when squared and summed. */
+#define IK_GP_LARGEST_VALUE 1e100
+
+/* Dense host arrays, in the caller's order. */
+typedef struct ik_gp_data {
+    int64_t rows, dims;
+    double *x, *y;
+    double *known_noise; /* may be NULL */
+} ik_gp_data;
+
+/* Checks and copies the tensors, and says where they were. `noise_variance` may be NULL. */
+ik_status ik_gp_read_data(ik_pool *pool, const ik_tensor *x, const ik_tensor *y,
+                          const ik_tensor *noise_variance, void *stream, ik_gp_data *data,
+                          ik_device *home);
+
+/* The rows are shuffled by the seed, so that any leading part is a fair sample: a copy with fewer
+ * `rows` is a subset, and pivots and neighbours are drawn in this order. */
+typedef struct ik_gp_problem {
+    ik_gp_team *team;
+    ik_gp_data data;
+    int64_t *original_row;
+    uint64_t seed;
+    ik_gp_solver solver; /* as asked for */
+    double tol;
+    void (*heartbeat)(void *context); /* optional: called at each iteration of a solve */
+    void *heartbeat_context;
+} ik_gp_problem;
+
+/* Fills in `data` and `original_row`, and copies the inputs to the team's devices. */
+ik_status ik_gp_problem_load(ik_pool *pool, const ik_gp_data *data, ik_gp_problem *problem);
+
+/* Cholesky or CG, from the size and the first device's properties. */
+ik_gp_solver ik_gp_choose_solver(const ik_gp_problem *problem);
+
+/* Whether a Cholesky factor would take at most half of the first device's memory. */
+bool ik_gp_factor_fits(const ik_gp_problem *problem);
+
+/* Bit c of words[i] is the sign of row i in probe c of this batch. */
+ik_status ik_gp_probe_signs(const ik_gp_problem *problem, int batch, int64_t count,
+                            uint32_t *words);
+
+static inline double ik_gp_sign(uint32_t word, int probe) {
+    return word >> probe & 1 ? -1.0 : 1.0;
+}
+
+#endif

@@ -1,0 +1,243 @@
+#include "gp/team.h"
+
+#include "core/tensor.h"
+#include "core/threads.h"
+
+#include <string.h>
+
+/* A multiprocessor does about this many CPU threads' worth of kernel products. Shares come from
+ * such properties and never from timing, so that a rerun repeats. */
+enum { MULTIPROCESSOR_SPEED = 4 };
+
+static ik_status open_worker(ik_gp_worker *worker, ik_device device) {
+    IK_TRY(ik_queue_open(device, NULL, &worker->queue));
+    ik_queue *queue = &worker->queue;
+    worker->dense.queue = queue;
+    worker->speed =
+        queue->gpu ? MULTIPROCESSOR_SPEED * queue->gpu->multiprocessors : queue->threads;
+    if (!queue->gpu)
+        return IK_OK;
+    ik_gpu_visit visit;
+    IK_TRY(ik_queue_enter(queue, &visit));
+    return ik_queue_leave(queue, &visit, ik_gpu.create_stream(&queue->stream));
+}
+
+ik_status ik_gp_team_open(ik_gp_team *team, const ik_device *devices, int64_t count) {
+    if (count < 1 || count > IK_GP_MAX_DEVICES || !devices)
+        return IK_FAIL(IK_ERR_ARGUMENT, "%" PRId64 " devices: name 1 to %d", count,
+                       IK_GP_MAX_DEVICES);
+    IK_TRY(IK_NEW(&team->pool, team->workers, count + 1));
+    memset(team->workers, 0, (size_t)(count + 1) * sizeof *team->workers);
+    team->count = (int)count;
+    team->host = &team->workers[count];
+    ik_gp_worker *next = team->workers;
+    for (int gpus = 1; gpus >= 0; gpus--)
+        for (int64_t i = 0; i < count; i++) {
+            if (ik_is_gpu(devices[i]) != gpus)
+                continue;
+            IK_TRY(open_worker(next, devices[i]));
+            next->speed_before = team->total_speed;
+            team->total_speed += next++->speed;
+        }
+    return open_worker(team->host, IK_HOST);
+}
+
+static void release_buffer(ik_gp_buffer *buffer) {
+    ik_pool_release(&buffer->pool, IK_OK);
+    *buffer = (ik_gp_buffer){0};
+}
+
+void ik_gp_team_trim(ik_gp_team *team) {
+    for (int i = 0; team->workers && i <= team->count; i++) {
+        ik_gp_worker *worker = &team->workers[i];
+        release_buffer(&worker->workspace);
+        release_buffer(&worker->residents[IK_GP_INPUTS_F32]);
+        for (int slot = 0; slot < IK_GP_SLOTS; slot++)
+            release_buffer(&worker->slots[slot]);
+        worker->slots_used = 0;
+    }
+}
+
+ik_status ik_gp_team_close(ik_gp_team *team, ik_status status) {
+    ik_gp_team_trim(team);
+    for (int i = 0; team->workers && i < team->count; i++) {
+        ik_gp_worker *worker = &team->workers[i];
+        ik_gpu_visit visit;
+        release_buffer(&worker->residents[IK_GP_INPUTS]);
+        ik_dense_close(&worker->dense);
+        if (worker->queue.stream && ik_queue_enter(&worker->queue, &visit) == IK_OK) {
+            ik_gpu.destroy_stream(worker->queue.stream);
+            ik_queue_leave(&worker->queue, &visit, IK_OK);
+        }
+    }
+    ik_pool_release(&team->pool, status);
+    *team = (ik_gp_team){0};
+    return status;
+}
+
+void ik_gp_team_begin(ik_gp_team *team, const volatile int *cancel) {
+    for (int i = 0; i <= team->count; i++) {
+        ik_gp_worker *worker = &team->workers[i];
+        worker->queue.cancel = cancel;
+        worker->queue.threads = ik_get_num_threads();
+        worker->queue.isa = ik_active_isa();
+        worker->slots_used = 0; /* a failed call may have left results waiting */
+    }
+}
+
+static ik_status reserve(ik_gp_worker *worker, ik_gp_buffer *buffer, size_t bytes) {
+    if (bytes <= buffer->capacity)
+        return IK_OK;
+    release_buffer(buffer);
+    IK_TRY(IK_NEW_ON(&buffer->pool, worker->queue.device, buffer->data, (int64_t)bytes));
+    buffer->capacity = bytes;
+    return IK_OK;
+}
+
+static ik_status fill_buffer(ik_gp_worker *worker, ik_gp_buffer *buffer, ik_gp_flow flow,
+                             const void *host, size_t bytes) {
+    buffer->used = 0;
+    IK_TRY(reserve(worker, buffer, bytes));
+    if (flow & IK_GP_IN)
+        IK_TRY(ik_queue_copy(&worker->queue, buffer->data, host, bytes, IK_TO_DEVICE));
+    buffer->host = (char *)host;
+    buffer->used = bytes;
+    buffer->fetch = flow & IK_GP_OUT;
+    return IK_OK;
+}
+
+ik_status ik_gp_team_keep(ik_gp_team *team, ik_gp_resident which, const void *host, size_t bytes) {
+    for (ik_gp_worker *worker = team->workers; worker < team->host && worker->queue.gpu; worker++)
+        IK_TRY(fill_buffer(worker, &worker->residents[which], IK_GP_IN, host, bytes));
+    return IK_OK;
+}
+
+/* `pointer` is the address of a pointer to `bytes` on the host, or to NULL. */
+static ik_status mirror(ik_gp_worker *worker, ik_gp_flow flow, void *pointer, size_t bytes) {
+    char *host;
+    memcpy(&host, pointer, sizeof host);
+    if (!worker->queue.gpu || !host)
+        return IK_OK;
+    for (int which = 0; flow == IK_GP_IN && which < IK_GP_RESIDENTS; which++) {
+        const ik_gp_buffer *kept = &worker->residents[which];
+        size_t offset = (uintptr_t)host - (uintptr_t)kept->host;
+        if (offset < kept->used && bytes <= kept->used - offset) {
+            memcpy(pointer, &(char *){kept->data + offset}, sizeof host);
+            return IK_OK;
+        }
+    }
+    if (worker->slots_used == IK_GP_SLOTS)
+        return IK_FAIL(IK_ERR_MEMORY, "too many arrays are in flight on one device");
+    ik_gp_buffer *slot = &worker->slots[worker->slots_used++];
+    IK_TRY(fill_buffer(worker, slot, flow, host, bytes));
+    memcpy(pointer, &slot->data, sizeof host);
+    return IK_OK;
+}
+
+ik_status ik_gp_mirror(ik_gp_worker *worker, ik_gp_flow flow, ik_dense *matrix) {
+    return mirror(worker, flow, &matrix->data,
+                  (size_t)(matrix->rows * matrix->columns) * sizeof(double));
+}
+
+ik_status ik_gp_collect(ik_gp_worker *worker) {
+    int used = worker->slots_used;
+    worker->slots_used = 0;
+    for (const ik_gp_buffer *slot = worker->slots; slot < worker->slots + used; slot++)
+        if (slot->fetch)
+            IK_TRY(ik_queue_copy(&worker->queue, slot->host, slot->data, slot->used, IK_TO_HOST));
+    return ik_check_cancel(worker->queue.cancel);
+}
+
+static ik_status mirror_job(ik_gp_worker *worker, ik_gp_step step, ik_gp_job *job) {
+    size_t size = ik_dtype_size(job->dtype);
+    ik_gp_view *views[] = {&job->x1, &job->x2, &job->lengthscale, &job->v, &job->u, &job->out};
+    for (size_t i = 0; i < sizeof views / sizeof(ik_gp_view *) - (step == IK_GP_FILL); i++)
+        IK_TRY(mirror(worker, views[i] == &job->out ? IK_GP_OUT : IK_GP_IN, &views[i]->data,
+                      (size_t)(views[i]->rows * views[i]->columns) * size));
+    size_t links = (size_t)(job->x1.rows * job->neighbour_count);
+    IK_TRY(mirror(worker, IK_GP_IN, &job->noise, (size_t)job->x2.rows * sizeof(double)));
+    IK_TRY(mirror(worker, IK_GP_OUT, &job->neighbours, links * sizeof(int32_t)));
+    return mirror(worker, IK_GP_OUT, &job->weights, links * sizeof(double));
+}
+
+ik_status ik_gp_start(ik_gp_worker *worker, ik_gp_step step, ik_gp_job job) {
+    ik_queue *queue = &worker->queue;
+    ik_gp_backend backend = ik_gp_backend_for(queue, job.dtype);
+    ik_gp_operation operation = (ik_gp_operation[]){backend.product, backend.fill,
+                                                    backend.derivative, backend.condition}[step];
+    size_t bytes = 0;
+    IK_TRY(ik_check_cancel(queue->cancel));
+    IK_TRY(mirror_job(worker, step, &job));
+    IK_TRY(operation(queue, &job, &bytes));
+    IK_TRY(reserve(worker, &worker->workspace, bytes));
+    queue->workspace = worker->workspace.data;
+    ik_gpu_visit visit;
+    IK_TRY(ik_queue_enter(queue, &visit));
+    return ik_queue_leave(queue, &visit, operation(queue, &job, NULL));
+}
+
+ik_status ik_gp_team_share(ik_gp_team *team, int64_t rows,
+                           ik_status (*start)(const ik_gp_share *share, void *context),
+                           void *context) {
+    for (int i = 0; i < team->count; i++) {
+        ik_gp_worker *worker = &team->workers[i];
+        int64_t first = rows * worker->speed_before / team->total_speed;
+        int64_t end = rows * (worker->speed_before + worker->speed) / team->total_speed;
+        if (end > first)
+            IK_TRY(start(&(ik_gp_share){worker, i, first, end - first}, context));
+    }
+    for (int i = 0; i < team->count; i++)
+        IK_TRY(ik_gp_collect(&team->workers[i]));
+    return IK_OK;
+}
+
+typedef struct shared_job {
+    ik_gp_step step;
+    const ik_gp_job *job;
+    int64_t first_row;
+} shared_job;
+
+static ik_status start_rows(const ik_gp_share *share, void *context) {
+    const shared_job *whole = context;
+    ik_gp_job job = *whole->job;
+    int64_t first = whole->first_row + share->first;
+    ik_gp_view *by_row[] = {&job.x1, &job.out, &job.u};
+    for (int i = 0; i < (job.u.data ? 3 : 2); i++) {
+        by_row[i]->data = (char *)by_row[i]->data +
+                          (size_t)(first * by_row[i]->columns) * ik_dtype_size(job.dtype);
+        by_row[i]->rows = share->count;
+    }
+    job.first_row += first;
+    if (job.neighbours) {
+        job.neighbours += first * job.neighbour_count;
+        job.weights += first * job.neighbour_count;
+    }
+    return ik_gp_start(share->worker, whole->step, job);
+}
+
+ik_status ik_gp_team_run(ik_gp_team *team, ik_gp_step step, const ik_gp_job *job) {
+    /* A GPU cannot be stopped inside a launch, so no launch takes much over a second. */
+    int64_t rows_at_once = ik_max(((int64_t)1 << 37) / ik_max(job->x2.rows, 1), 1024) * team->count;
+    for (int64_t first = 0; first < job->x1.rows; first += rows_at_once)
+        IK_TRY(ik_gp_team_share(team, ik_min(rows_at_once, job->x1.rows - first), start_rows,
+                                &(shared_job){step, job, first}));
+    return IK_OK;
+}
+
+ik_gp_job ik_gp_job_between(const ik_gp_kernel *kernel, const double *x1, int64_t m,
+                            const double *x2, int64_t n) {
+    return (ik_gp_job){.kind = kernel->kind,
+                       .dtype = IK_FLOAT64,
+                       .x1 = ik_gp_row_major(x1, m, kernel->dims),
+                       .x2 = ik_gp_row_major(x2, n, kernel->dims),
+                       .lengthscale = ik_gp_row_major(kernel->lengthscale, 1, kernel->dims),
+                       .outputscale = kernel->outputscale};
+}
+
+ik_status ik_gp_start_fill(ik_gp_worker *worker, const ik_gp_kernel *kernel, const double *x1,
+                           const double *x2, bool lower, ik_dense out) {
+    ik_gp_job job = ik_gp_job_between(kernel, x1, out.rows, x2, out.columns);
+    job.out = ik_gp_view_of(out);
+    job.lower = lower;
+    return ik_gp_start(worker, IK_GP_FILL, job);
+}

@@ -1,0 +1,98 @@
+/* The devices that share one problem. Each worker owns a range of rows.
+ *
+ * The solvers keep their vectors on the host and hand jobs on host memory to the team. A GPU worker
+ * copies in what it lacks and copies results back; a CPU worker uses the memory where it is.
+ */
+#ifndef IK_GP_TEAM_H
+#define IK_GP_TEAM_H
+
+#include "core/pool.h"
+#include "gp/backend.h"
+#include "primitives/dense.h"
+
+typedef enum ik_gp_step { IK_GP_PRODUCT, IK_GP_FILL, IK_GP_DERIVATIVE, IK_GP_CONDITION } ik_gp_step;
+
+/* Arrays that stay on every device, so that only vectors travel. */
+typedef enum ik_gp_resident { IK_GP_INPUTS, IK_GP_INPUTS_F32, IK_GP_RESIDENTS } ik_gp_resident;
+
+enum { IK_GP_MAX_DEVICES = 1024, IK_GP_SLOTS = 10 };
+
+/* Device memory that only grows, mirroring `used` bytes at `host`. */
+typedef struct ik_gp_buffer {
+    ik_pool pool;
+    char *data;
+    size_t capacity;
+    char *host;
+    size_t used;
+    bool fetch;
+} ik_gp_buffer;
+
+typedef struct ik_gp_worker {
+    ik_queue queue;
+    ik_dense_engine dense;
+    int64_t speed_before, speed; /* its place among the team's total */
+    ik_gp_buffer workspace, residents[IK_GP_RESIDENTS], slots[IK_GP_SLOTS];
+    int slots_used;
+} ik_gp_worker;
+
+typedef struct ik_gp_team {
+    ik_pool pool;
+    ik_gp_worker *workers; /* GPUs first: they start their shares while a CPU blocks on its own */
+    int count;
+    int64_t total_speed;
+    ik_gp_worker *host; /* for the small dense steps, whichever devices were named */
+} ik_gp_team;
+
+/* The team starts as zeros, and is closed even after a failure. Closing returns `status`. */
+ik_status ik_gp_team_open(ik_gp_team *team, const ik_device *devices, int64_t count);
+ik_status ik_gp_team_close(ik_gp_team *team, ik_status status);
+
+/* Starts a public call: takes the current thread settings and the call's cancel flag. */
+void ik_gp_team_begin(ik_gp_team *team, const volatile int *cancel);
+
+/* Frees the scratch that earlier work left on the devices. */
+void ik_gp_team_trim(ik_gp_team *team);
+
+/* Copies an array to every device. It must stay unchanged until it is replaced, or dropped by
+ * keeping 0 bytes. */
+ik_status ik_gp_team_keep(ik_gp_team *team, ik_gp_resident which, const void *host, size_t bytes);
+
+typedef struct ik_gp_share {
+    ik_gp_worker *worker;
+    int index;
+    int64_t first, count;
+} ik_gp_share;
+
+/* Calls `start` for each share of `rows` that is not empty, then collects all results. */
+ik_status ik_gp_team_share(ik_gp_team *team, int64_t rows,
+                           ik_status (*start)(const ik_gp_share *share, void *context),
+                           void *context);
+
+/* Shares a job on dense row-major host arrays by the rows of x1. */
+ik_status ik_gp_team_run(ik_gp_team *team, ik_gp_step step, const ik_gp_job *job);
+
+/* ---- One worker. Results reach the host at ik_gp_collect. ---- */
+
+typedef enum ik_gp_flow { IK_GP_IN = 1, IK_GP_OUT = 2, IK_GP_IN_OUT = 3 } ik_gp_flow;
+
+/* Points a packed host matrix at the worker's copy. */
+ik_status ik_gp_mirror(ik_gp_worker *worker, ik_gp_flow flow, ik_dense *matrix);
+
+/* The job's arrays are on the host, except `w` and a fill's `out`, which are the device's. */
+ik_status ik_gp_start(ik_gp_worker *worker, ik_gp_step step, ik_gp_job job);
+
+ik_status ik_gp_collect(ik_gp_worker *worker);
+
+/* A float64 job between two dense sets of points, with the rest to be filled in. */
+ik_gp_job ik_gp_job_between(const ik_gp_kernel *kernel, const double *x1, int64_t m,
+                            const double *x2, int64_t n);
+
+/* Starts out = K(x1, x2), where `out` is on the worker's device and gives both counts. */
+ik_status ik_gp_start_fill(ik_gp_worker *worker, const ik_gp_kernel *kernel, const double *x1,
+                           const double *x2, bool lower, ik_dense out);
+
+static inline ik_gp_view ik_gp_view_of(ik_dense matrix) {
+    return (ik_gp_view){matrix.data, matrix.rows, matrix.columns, 1, matrix.stride};
+}
+
+#endif
