@@ -81,6 +81,7 @@ int parse_devices(const char *text, ik_device **devices, int64_t *count);
 int command_gp_fit(const invocation *call);
 int command_gp_predict(const invocation *call);
 int command_gp_show(const invocation *call);
+int command_split(const invocation *call);
 int command_devices(const invocation *call);
 
 #endif

@@ -12,6 +12,7 @@ static const struct command {
     {"gp fit", "Fit an exact Gaussian process to a table", command_gp_fit},
     {"gp predict", "Add a model's means and intervals to a table", command_gp_predict},
     {"gp show", "Describe a saved model", command_gp_show},
+    {"split", "Split a table's rows at random into several files", command_split},
     {"devices", "List the devices and what was built", command_devices},
 };
 
