@@ -164,6 +164,8 @@ def test_vmap_over_a_distribution_built_outside(device):
     result = torch.vmap(ours.log_prob)(value)
     assert (result[0] == -math.inf).all()
     assert_close(result[1], theirs.log_prob(value[1]))
+    draws = torch.vmap(lambda _: ours.rsample(), randomness="different")(value)
+    assert (draws[0] != draws[1]).all()
 
 
 @every_function

@@ -10,7 +10,6 @@ from typing import Any
 
 import torch
 from torch import Tensor, distributions
-from torch.distributions.utils import _standard_normal
 
 from .. import _mvn
 from ..errors import DeviceError, InputError
@@ -134,7 +133,7 @@ class MultivariateNormal(distributions.MultivariateNormal):
     def rsample(self, sample_shape: Sequence[int] = ()) -> Tensor:
         factor = self._unbroadcasted_scale_tril
         shape = self._extended_shape(torch.Size(sample_shape))
-        noise = _standard_normal(shape, dtype=factor.dtype, device=factor.device)
+        noise = torch.randn(shape, dtype=factor.dtype, device=factor.device)
         return (self.loc + composite.multiply(factor, noise)).contiguous()
 
 
