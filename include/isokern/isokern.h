@@ -4,6 +4,7 @@
 
 #include <isokern/core.h>
 #include <isokern/gp.h>
+#include <isokern/mvn.h>
 #include <isokern/random.h>
 
 #endif
