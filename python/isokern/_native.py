@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import ctypes
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from ctypes import c_char_p, c_int, c_int32, c_size_t
-from typing import Any
+from typing import Any, ClassVar
 
 from ._paths import native_file
 from .errors import DeviceError, InputError
@@ -36,7 +36,7 @@ class Device(ctypes.Structure):
 class Sized(ctypes.Structure):
     """A struct that starts with its own size."""
 
-    _fields_ = (("size", c_size_t),)
+    _fields_: ClassVar[Sequence[Any]] = (("size", c_size_t),)
 
     def __init__(self, **fields: Any) -> None:
         super().__init__(size=ctypes.sizeof(self), **fields)

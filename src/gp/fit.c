@@ -77,6 +77,7 @@ static ik_status solve(ik_pool *scratch, ik_gp_model *model, const ik_gp_options
     ik_gp_optimum optimum = {.converged = true};
     ik_gp_evaluation *found = &optimum.evaluation;
     IK_TRY(ik_gp_problem_load(scratch, &model->data, &problem));
+    IK_TRY(ik_gp_check_factor_fits(&problem));
     IK_TRY(IK_NEW(scratch, found->alpha, model->data.rows));
     IK_TRY(IK_NEW(&model->pool, model->alpha, model->data.rows));
     IK_TRY(options->fixed ? ik_gp_evaluate(&problem, &model->hyper, IK_GP_NO_TRACES, found)

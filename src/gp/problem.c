@@ -82,6 +82,18 @@ bool ik_gp_factor_fits(const ik_gp_problem *problem) {
            ik_device_memory(problem->team->workers->queue.device) / 2;
 }
 
+ik_status ik_gp_check_factor_fits(const ik_gp_problem *problem) {
+    ik_device device = problem->team->workers->queue.device;
+    int64_t n = problem->data.rows;
+    double needed = (double)(n * n) * sizeof(double), memory = (double)ik_device_memory(device);
+    if (problem->solver != IK_GP_CHOLESKY || needed <= memory)
+        return IK_OK;
+    return IK_FAIL(IK_ERR_MEMORY,
+                   "the Cholesky factor of %" PRId64
+                   " rows needs %.1f GiB of memory, and %s has %.1f: use the cg solver",
+                   n, needed / (1 << 30), ik_device_name(device).text, memory / (1 << 30));
+}
+
 ik_gp_solver ik_gp_choose_solver(const ik_gp_problem *problem) {
     if (problem->solver != IK_GP_AUTO)
         return problem->solver;

@@ -41,6 +41,10 @@ ik_gp_solver ik_gp_choose_solver(const ik_gp_problem *problem);
 /* Whether a Cholesky factor would take at most half of the first device's memory. */
 bool ik_gp_factor_fits(const ik_gp_problem *problem);
 
+/* Refuses at once a Cholesky factor that was asked for and that the first device could never hold,
+ * rather than after the optimiser's subsets. */
+ik_status ik_gp_check_factor_fits(const ik_gp_problem *problem);
+
 /* Bit c of words[i] is the sign of row i in probe c of this batch. */
 ik_status ik_gp_probe_signs(const ik_gp_problem *problem, int batch, int64_t count,
                             uint32_t *words);
