@@ -1,13 +1,8 @@
 find_package(Threads REQUIRED)
 find_package(OpenMP REQUIRED COMPONENTS C)
 
-# A wheel must not depend on the system's Jansson, so it takes the static one where there is one.
 find_path(JANSSON_INCLUDE_DIR jansson.h)
-if(SKBUILD)
-  find_library(JANSSON_LIBRARY NAMES libjansson.a jansson)
-else()
-  find_library(JANSSON_LIBRARY NAMES jansson)
-endif()
+find_library(JANSSON_LIBRARY jansson)
 if(NOT JANSSON_INCLUDE_DIR OR NOT JANSSON_LIBRARY)
   message(FATAL_ERROR "isokern needs Jansson. On Debian or Ubuntu: apt-get install libjansson-dev")
 endif()

@@ -1,6 +1,10 @@
 if(SKBUILD)
-  # The wheel keeps the command, the library and OpenBLAS together inside the package.
-  set_target_properties(isokern_cli PROPERTIES INSTALL_RPATH "$ORIGIN")
+  # The wheel keeps the command, the library, Jansson and OpenBLAS together inside the package.
+  set_target_properties(isokern isokern_cli PROPERTIES INSTALL_RPATH "$ORIGIN")
+  file(REAL_PATH ${JANSSON_LIBRARY} jansson_file)
+  if(jansson_file MATCHES "libjansson\\.so\\.[0-9]+")
+    install(FILES ${jansson_file} DESTINATION isokern/native RENAME ${CMAKE_MATCH_0})
+  endif()
   install(TARGETS isokern isokern_cli DESTINATION isokern/native)
   install(FILES ${ISOKERN_OPENBLAS_FILES} DESTINATION isokern/native/isokern.libs)
   return()

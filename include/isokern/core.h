@@ -97,10 +97,18 @@ typedef struct ik_tensor {
     int64_t strides[IK_MAX_DIMS];
 } ik_tensor;
 
+/* Tells GCC that a view of memory yet to be filled is no mistake. */
+#if __GNUC__ >= 11 && !defined(__clang__)
+#define IK_DATA_NOT_READ __attribute__((access(none, 1)))
+#else
+#define IK_DATA_NOT_READ
+#endif
+
 /* Dense views: a vector, and a row-major matrix. */
-IK_API ik_tensor ik_vector(const void *data, ik_device device, ik_dtype dtype, int64_t length);
-IK_API ik_tensor ik_matrix(const void *data, ik_device device, ik_dtype dtype, int64_t rows,
-                           int64_t columns);
+IK_API IK_DATA_NOT_READ ik_tensor ik_vector(const void *data, ik_device device, ik_dtype dtype,
+                                            int64_t length);
+IK_API IK_DATA_NOT_READ ik_tensor ik_matrix(const void *data, ik_device device, ik_dtype dtype,
+                                            int64_t rows, int64_t columns);
 
 /* ---- Running an operator ---- */
 

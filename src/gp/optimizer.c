@@ -124,7 +124,7 @@ static ik_status try_step(search *s, double promised, double *ratio) {
         s->trial.at[i] = s->best.at[i] + s->step[i];
     clamp(s, s->trial.at);
     /* Over a short step the curvature barely changes, and the updates have improved on it. */
-    bool refresh = promised > 0.005 * (double)s->problem.data.rows;
+    bool refresh = promised > 0.01 * (double)s->problem.data.rows;
     ik_status status = evaluate(s, &s->trial, IK_GP_SAMPLED_TRACES, refresh);
     *ratio = -1;
     if (status == IK_ERR_NUMERIC || (status == IK_OK && s->trial.evaluation.accuracy.fell_short &&

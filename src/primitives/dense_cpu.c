@@ -8,9 +8,20 @@
 #include <xmmintrin.h>
 #endif
 
-/* OpenBLAS's own triangular kernels run at a fraction of its product's speed, so recursion leaves
- * them only small triangles. */
-enum { LEAF = 64, LEAF_STRIP = 128, SMALLEST_TILE = 64, LARGEST_TILE = 1024, MAP_STRIP = 1 << 15 };
+enum {
+    /* OpenBLAS's triangular kernels run at a fraction of its product's speed, so recursion leaves
+     * them only small triangles. */
+    LEAF = 32,
+    /* Up to this triangle, a thread takes a strip of right-hand sides through the whole solve,
+     * which saves the many meetings of a shared recursion. */
+    STRIP_TRIANGLE = 1024,
+    NARROWEST_STRIP = 48,
+    MOST_STRIPS = 64,
+    SMALLEST_TILE = 64,
+    LARGEST_TILE = 1024,
+    SMALL_PRODUCT = 1 << 19, /* multiply-adds that are not worth waking a thread for */
+    MAP_STRIP = 1 << 15
+};
 
 static const double one = 1;
 
@@ -45,18 +56,18 @@ static ik_status run_tasks(const ik_queue *queue, int64_t count, blas_tasks task
 
 typedef struct tiled_product {
     const ik_dense_product *product;
-    int64_t tile_rows, tile_columns, tiles_down;
+    int64_t edge, tiles_down;
 } tiled_product;
 
 static void multiply_tile(const ik_blas *blas, const void *job, int64_t task) {
     const tiled_product *tiled = job;
     const ik_dense_product *p = tiled->product;
-    int64_t row = task % tiled->tiles_down * tiled->tile_rows;
-    int64_t column = task / tiled->tiles_down * tiled->tile_columns;
+    int64_t row = task % tiled->tiles_down * tiled->edge;
+    int64_t column = task / tiled->tiles_down * tiled->edge;
     if (p->lower && row < column)
         return;
-    int m = (int)ik_min(tiled->tile_rows, p->c.rows - row);
-    int n = (int)ik_min(tiled->tile_columns, p->c.columns - column);
+    int m = (int)ik_min(tiled->edge, p->c.rows - row);
+    int n = (int)ik_min(tiled->edge, p->c.columns - column);
     int k = (int)(p->transpose_a ? p->a.rows : p->a.columns);
     int lda = (int)p->a.stride, ldb = (int)p->b.stride, ldc = (int)p->c.stride;
     const double *a = p->a.data + (p->transpose_a ? row * lda : row);
@@ -83,36 +94,62 @@ static ik_status multiply(ik_dense_engine *engine, const ik_dense_product *produ
     int64_t depth = product->transpose_a ? product->a.rows : product->a.columns;
     if (depth > 8 * LARGEST_TILE)
         edge = ik_min(edge, LARGEST_TILE / 2);
-    tiled_product tiled = {product, edge, edge, ik_ceil_div(c.rows, edge)};
+    if (c.rows * c.columns * depth <= SMALL_PRODUCT)
+        edge = ik_max(c.rows, c.columns);
+    tiled_product tiled = {product, edge, ik_ceil_div(c.rows, edge)};
     return run_tasks(engine->queue, tiled.tiles_down * ik_ceil_div(c.columns, edge),
                      (blas_tasks){.run = multiply_tile, .job = &tiled});
 }
 
-static ik_status subtract(ik_dense_engine *engine, ik_dense_product product) {
+/* Where a recursion runs: on the engine's threads, or with `blas` inside one task. */
+typedef struct runner {
+    ik_dense_engine *engine;
+    const ik_blas *blas;
+} runner;
+
+static ik_status subtract(runner on, ik_dense_product product) {
     product.alpha = -1;
     product.beta = 1;
-    return multiply(engine, &product);
+    if (!on.blas)
+        return multiply(on.engine, &product);
+    multiply_tile(on.blas, &(tiled_product){&product, ik_max(product.c.rows, product.c.columns), 1},
+                  0);
+    return IK_OK;
 }
 
 /* ---- Triangular solves ---- */
 
 typedef enum solve_form { LEFT, LEFT_TRANSPOSED, RIGHT_TRANSPOSED } solve_form;
 
-typedef struct leaf_solve {
+static ik_status solve_form_of(runner on, ik_dense factor, solve_form form, ik_dense b);
+
+typedef struct strip_solve {
     ik_dense factor, b;
     solve_form form;
-} leaf_solve;
+    int64_t width;
+} strip_solve;
 
 static void solve_strip(const ik_blas *blas, const void *job, int64_t task) {
-    const leaf_solve *leaf = job;
-    ik_dense b = leaf->b;
-    int64_t first = task * LEAF_STRIP;
-    bool right = leaf->form == RIGHT_TRANSPOSED;
-    b = right ? ik_dense_part(b, first, 0, ik_min(LEAF_STRIP, b.rows - first), b.columns)
-              : ik_dense_part(b, 0, first, b.rows, ik_min(LEAF_STRIP, b.columns - first));
-    int m = (int)b.rows, n = (int)b.columns, lda = (int)leaf->factor.stride, ldb = (int)b.stride;
-    blas->dtrsm(right ? "R" : "L", "L", leaf->form == LEFT ? "N" : "T", "N", &m, &n, &one,
-                leaf->factor.data, &lda, b.data, &ldb, 1, 1, 1, 1);
+    const strip_solve *whole = job;
+    ik_dense b = whole->b;
+    int64_t first = task * whole->width;
+    solve_form_of(
+        (runner){.blas = blas}, whole->factor, whole->form,
+        whole->form == RIGHT_TRANSPOSED
+            ? ik_dense_part(b, first, 0, ik_min(whole->width, b.rows - first), b.columns)
+            : ik_dense_part(b, 0, first, b.rows, ik_min(whole->width, b.columns - first)));
+}
+
+static ik_status solve_in_strips(const ik_queue *queue, ik_dense factor, solve_form form,
+                                 ik_dense b) {
+    int64_t sides = form == RIGHT_TRANSPOSED ? b.rows : b.columns;
+    /* An even count, and wide strips where there are enough of them. */
+    int64_t pairs = ik_min(ik_ceil_div(sides, 4 * NARROWEST_STRIP), MOST_STRIPS / 2);
+    int64_t width = ik_max(ik_round_up(ik_ceil_div(sides, 2 * pairs), 16), NARROWEST_STRIP);
+    width = ik_min(width, LARGEST_TILE);
+    return run_tasks(
+        queue, ik_ceil_div(sides, width),
+        (blas_tasks){.run = solve_strip, .job = &(strip_solve){factor, b, form, width}});
 }
 
 typedef struct halves {
@@ -126,36 +163,40 @@ static halves split_triangle(ik_dense triangle) {
                     ik_dense_part(triangle, first, first, second, second)};
 }
 
-static ik_status solve_form_of(ik_dense_engine *engine, ik_dense factor, solve_form form,
-                               ik_dense b) {
+static ik_status solve_form_of(runner on, ik_dense factor, solve_form form, ik_dense b) {
     bool right = form == RIGHT_TRANSPOSED;
-    if (factor.rows <= LEAF)
-        return run_tasks(engine->queue, ik_ceil_div(right ? b.rows : b.columns, LEAF_STRIP),
-                         (blas_tasks){.run = solve_strip, .job = &(leaf_solve){factor, b, form}});
+    if (!on.blas && factor.rows <= STRIP_TRIANGLE)
+        return solve_in_strips(on.engine->queue, factor, form, b);
+    if (on.blas && factor.rows <= LEAF) {
+        int m = (int)b.rows, n = (int)b.columns, lda = (int)factor.stride, ldb = (int)b.stride;
+        on.blas->dtrsm(right ? "R" : "L", "L", form == LEFT ? "N" : "T", "N", &m, &n, &one,
+                       factor.data, &lda, b.data, &ldb, 1, 1, 1, 1);
+        return IK_OK;
+    }
     halves l = split_triangle(factor);
     int64_t split = l.first.rows, rest = l.second.rows;
     ik_dense early = ik_dense_part(b, 0, 0, right ? b.rows : split, right ? split : b.columns);
     ik_dense late = right ? ik_dense_part(b, 0, split, b.rows, rest)
                           : ik_dense_part(b, split, 0, rest, b.columns);
     if (form == LEFT_TRANSPOSED) {
-        IK_TRY(solve_form_of(engine, l.second, form, late));
-        IK_TRY(subtract(engine, (ik_dense_product){l.between, late, early, .transpose_a = true}));
-        return solve_form_of(engine, l.first, form, early);
+        IK_TRY(solve_form_of(on, l.second, form, late));
+        IK_TRY(subtract(on, (ik_dense_product){l.between, late, early, .transpose_a = true}));
+        return solve_form_of(on, l.first, form, early);
     }
-    IK_TRY(solve_form_of(engine, l.first, form, early));
-    IK_TRY(subtract(engine, right ? (ik_dense_product){early, l.between, late, .transpose_b = true}
-                                  : (ik_dense_product){l.between, early, .c = late}));
-    return solve_form_of(engine, l.second, form, late);
+    IK_TRY(solve_form_of(on, l.first, form, early));
+    IK_TRY(subtract(on, right ? (ik_dense_product){early, l.between, late, .transpose_b = true}
+                              : (ik_dense_product){l.between, early, .c = late}));
+    return solve_form_of(on, l.second, form, late);
 }
 
 static ik_status solve(ik_dense_engine *engine, ik_dense factor, bool transpose, ik_dense b) {
-    return solve_form_of(engine, factor, transpose ? LEFT_TRANSPOSED : LEFT, b);
+    return solve_form_of((runner){.engine = engine}, factor, transpose ? LEFT_TRANSPOSED : LEFT, b);
 }
 
 /* ---- The Cholesky factor ---- */
 
 static ik_status factor(ik_dense_engine *engine, ik_dense a, bool *positive) {
-    if (a.rows <= LEAF) {
+    if (a.rows <= 2 * LEAF) {
         const ik_blas *blas = NULL;
         int n = (int)a.rows, lda = (int)a.stride, info = 0;
         IK_TRY(ik_blas_load(&blas));
@@ -167,9 +208,10 @@ static ik_status factor(ik_dense_engine *engine, ik_dense a, bool *positive) {
     IK_TRY(factor(engine, l.first, positive));
     if (!*positive)
         return IK_OK;
-    IK_TRY(solve_form_of(engine, l.first, RIGHT_TRANSPOSED, l.between));
-    IK_TRY(subtract(engine, (ik_dense_product){l.between, l.between, l.second, .transpose_b = true,
-                                               .lower = true}));
+    IK_TRY(solve_form_of((runner){.engine = engine}, l.first, RIGHT_TRANSPOSED, l.between));
+    IK_TRY(subtract(
+        (runner){.engine = engine},
+        (ik_dense_product){l.between, l.between, l.second, .transpose_b = true, .lower = true}));
     return factor(engine, l.second, positive);
 }
 

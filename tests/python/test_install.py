@@ -60,17 +60,11 @@ target_link_libraries(user isokern::isokern m)""")
 
 
 def test_the_build_says_why_it_has_no_cuda(tmp_path):
-    hide_nvcc = (
-        f"-DCMAKE_IGNORE_PATH=/usr/local/cuda/bin;{Path(shutil.which('nvcc') or '/x/x').parent}"
-    )
-    tools = [
-        f"-DCMAKE_C_COMPILER={shutil.which('cc')}",
-        f"-DCMAKE_MAKE_PROGRAM={shutil.which('make')}",
-    ]
-    command = ["cmake", "-S", ROOT, "-B", tmp_path, hide_nvcc, *tools]
-    options = {"env": {k: v for k, v in os.environ.items() if not k.startswith("CUDA")}}
-    assert "without CUDA, because nvcc is not" in run(*command, **options)
-    done = subprocess.run(
-        [*command, "-DISOKERN_CUDA=ON"], capture_output=True, text=True, **options
-    )
+    # Makes CMake look for programs under an empty root, as on a machine with no nvcc.
+    hide = [f"-DCMAKE_FIND_ROOT_PATH={tmp_path}", "-DCMAKE_FIND_ROOT_PATH_MODE_PROGRAM=ONLY"]
+    tools = {"C_COMPILER": "cc", "MAKE_PROGRAM": "make"}
+    known = [f"-DCMAKE_{name}={shutil.which(tool)}" for name, tool in tools.items()]
+    command = ["cmake", "-S", ROOT, "-B", tmp_path, *hide, *known]
+    assert "without CUDA, because nvcc is not" in run(*command)
+    done = subprocess.run([*command, "-DISOKERN_CUDA=ON"], capture_output=True, text=True)
     assert done.returncode != 0 and "CUDA was asked for, but nvcc" in done.stderr
