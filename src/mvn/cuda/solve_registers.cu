@@ -175,7 +175,7 @@ ik_status launch(const ik_queue *queue, const mvn_solve &job) {
     /* Enough rows for each thread to repay loading its factor, unless the card would idle. */
     int64_t rows = job.batch.rows;
     int64_t filling = (int64_t)queue->gpu->multiprocessors * (D > 8 ? 256 : 1024);
-    int64_t rows_each = ik_min(8 * D, ik_ceil_div(rows * plan.outers, filling));
+    int64_t rows_each = ik_min(2 * D * D, ik_ceil_div(rows * plan.outers, filling));
     plan.slots = ik_ceil_div(rows, rows_each);
     if (!plan.outers_first && plan.slots > WARP)
         plan.slots = ik_min(rows, ik_round_up(plan.slots, WARP));
