@@ -304,7 +304,8 @@ ik_status launch(const ik_queue *queue, const mvn_solve &job) {
     size_t bytes = plan.rows * row_bytes, factor_bytes = mvn_packed_size(B, job.d) * sizeof(T);
     auto kernel = solve_in_tiles<T, B, ROWS, false>;
     if constexpr (B == MVN_RUN)
-        if (!job.log_weights && 2 * factor_bytes <= bytes) {
+        if (!job.log_weights && 4 * factor_bytes <= 5 * bytes &&
+            bytes + factor_bytes <= (size_t)queue->gpu->max_shared_bytes) {
             kernel = solve_in_tiles<T, B, ROWS, true>;
             bytes += factor_bytes;
         }
