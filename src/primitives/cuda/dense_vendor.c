@@ -26,6 +26,8 @@ static struct {
     __typeof__(cusolverDnCreate) *create;
     __typeof__(cusolverDnDestroy) *destroy;
     __typeof__(cusolverDnSetStream) *set_stream;
+    __typeof__(cusolverDnCreateParams) *create_params;
+    __typeof__(cusolverDnDestroyParams) *destroy_params;
     __typeof__(cusolverDnXpotrf_bufferSize) *potrf_bytes;
     __typeof__(cusolverDnXpotrf) *potrf;
 } cusolver;
@@ -62,9 +64,13 @@ static void load_libraries(void) {
         {"Dsyrk_v2", &cublas.syrk},           {"Dtrsm_v2", &cublas.trsm},
     };
     const ik_symbol solver[] = {
-        {"Create", &cusolver.create},        {"Destroy", &cusolver.destroy},
-        {"SetStream", &cusolver.set_stream}, {"Xpotrf_bufferSize", &cusolver.potrf_bytes},
+        {"Create", &cusolver.create},
+        {"Destroy", &cusolver.destroy},
+        {"SetStream", &cusolver.set_stream},
+        {"Xpotrf_bufferSize", &cusolver.potrf_bytes},
         {"Xpotrf", &cusolver.potrf},
+        {"CreateParams", &cusolver.create_params},
+        {"DestroyParams", &cusolver.destroy_params},
     };
     if (bind("libcublas.so." TEXT(CUBLAS_VER_MAJOR), "cublas", blas, sizeof blas / sizeof *blas))
         bind("libcusolver.so." TEXT(CUSOLVER_VER_MAJOR), "cusolverDn", solver,
@@ -142,18 +148,18 @@ static ik_status solve(ik_dense_engine *engine, ik_dense factor, bool transpose,
                                    (int)b.stride));
 }
 
-static ik_status factor_with(ik_pool *pool, ik_dense_engine *engine, ik_dense a, bool *positive) {
+static ik_status factor_with(ik_pool *pool, ik_dense_engine *engine, cusolverDnParams_t params,
+                             ik_dense a, bool *positive) {
     size_t device_bytes = 0, host_bytes = 0;
     char *device_scratch, *host_scratch;
     int *device_info, info = 0;
-    IK_TRY(open_solver(engine));
-    IK_TRY(solver_status(cusolver.potrf_bytes(engine->solver, NULL, CUBLAS_FILL_MODE_LOWER, a.rows,
-                                              CUDA_R_64F, a.data, a.stride, CUDA_R_64F,
+    IK_TRY(solver_status(cusolver.potrf_bytes(engine->solver, params, CUBLAS_FILL_MODE_LOWER,
+                                              a.rows, CUDA_R_64F, a.data, a.stride, CUDA_R_64F,
                                               &device_bytes, &host_bytes)));
     IK_TRY(IK_NEW_ON(pool, engine->queue->device, device_scratch, (int64_t)device_bytes));
     IK_TRY(IK_NEW_ON(pool, engine->queue->device, device_info, 1));
     IK_TRY(IK_NEW(pool, host_scratch, (int64_t)host_bytes));
-    IK_TRY(solver_status(cusolver.potrf(engine->solver, NULL, CUBLAS_FILL_MODE_LOWER, a.rows,
+    IK_TRY(solver_status(cusolver.potrf(engine->solver, params, CUBLAS_FILL_MODE_LOWER, a.rows,
                                         CUDA_R_64F, a.data, a.stride, CUDA_R_64F, device_scratch,
                                         device_bytes, host_scratch, host_bytes, device_info)));
     IK_TRY(ik_queue_copy(engine->queue, &info, device_info, sizeof info, IK_TO_HOST));
@@ -163,7 +169,12 @@ static ik_status factor_with(ik_pool *pool, ik_dense_engine *engine, ik_dense a,
 
 static ik_status factor(ik_dense_engine *engine, ik_dense a, bool *positive) {
     ik_pool pool = {0};
-    return ik_pool_release(&pool, factor_with(&pool, engine, a, positive));
+    cusolverDnParams_t params = NULL;
+    IK_TRY(open_solver(engine));
+    IK_TRY(solver_status(cusolver.create_params(&params)));
+    ik_status status = factor_with(&pool, engine, params, a, positive);
+    cusolver.destroy_params(params);
+    return ik_pool_release(&pool, status);
 }
 
 const ik_dense_backend ik_dense_gpu = {multiply,          solve,        factor,
