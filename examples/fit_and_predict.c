@@ -11,7 +11,7 @@ enum { ROWS = 200, POINTS = 3 };
 
 static ik_status predict_sine(const double *points, double *means, double *deviations) {
     const ik_device host = {IK_DEVICE_CPU, 0};
-    double inputs[ROWS], targets[ROWS];
+    double inputs[ROWS], targets[ROWS] = {0};
     ik_tensor x = ik_matrix(inputs, host, IK_FLOAT64, ROWS, 1);
     ik_tensor y = ik_vector(targets, host, IK_FLOAT64, ROWS);
     ik_status status = ik_random_normal(NULL, &(ik_random_key){.seed = 1}, 0, &y);

@@ -63,7 +63,7 @@ static ik_status compute_terms(ik_gp_system *system, ik_gp_traces traces, ik_gp_
     const ik_gp_preconditioner *preconditioner = &system->cg->preconditioner;
     int64_t n = system->rows, sign_count = n + preconditioner->low_rank.rank;
     int batches = (int)ik_min(ik_ceil_div(ROWS_TIMES_PROBES, n * IK_GP_BATCH), MOST_BATCHES);
-    double *b, forms[MOST_BATCHES * IK_GP_BATCH], bias = 0;
+    double *b, forms[MOST_BATCHES * IK_GP_BATCH] = {0}, bias = 0;
     uint32_t *signs;
     ik_gp_solve solve;
     IK_TRY(new_solve(system, IK_GP_BATCH, &solve, &b));

@@ -51,7 +51,8 @@ static void *open_nvidia_library(const char *file) {
     return library;
 }
 
-static bool bind(const char *file, const char *prefix, const ik_symbol *symbols, size_t count) {
+static bool load_symbols(const char *file, const char *prefix, const ik_symbol *symbols,
+                         size_t count) {
     bool bound = ik_bind_symbols(open_nvidia_library(file), prefix, symbols, count);
     missing_library = bound ? NULL : file;
     return bound;
@@ -72,9 +73,10 @@ static void load_libraries(void) {
         {"CreateParams", &cusolver.create_params},
         {"DestroyParams", &cusolver.destroy_params},
     };
-    if (bind("libcublas.so." TEXT(CUBLAS_VER_MAJOR), "cublas", blas, sizeof blas / sizeof *blas))
-        bind("libcusolver.so." TEXT(CUSOLVER_VER_MAJOR), "cusolverDn", solver,
-             sizeof solver / sizeof *solver);
+    if (load_symbols("libcublas.so." TEXT(CUBLAS_VER_MAJOR), "cublas", blas,
+                     sizeof blas / sizeof *blas))
+        load_symbols("libcusolver.so." TEXT(CUSOLVER_VER_MAJOR), "cusolverDn", solver,
+                     sizeof solver / sizeof *solver);
 }
 
 static ik_status load(void) {
