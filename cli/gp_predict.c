@@ -23,7 +23,8 @@ typedef struct predict_job {
     double means[BATCH_ROWS], deviations[BATCH_ROWS];
 } predict_job;
 
-/* Appends the current record as comma-separated text, whatever its own separator. */
+/* Appends the current record as comma-separated text, whatever its own separator. Spaces are kept
+ * and any separator is quoted, so that no spreadsheet finds a formula where the input had text. */
 static int keep_cells(predict_job *job) {
     const records *in = &job->data;
     size_t most = job->text_used + 2 * in->raw_length + 3 * (size_t)in->columns + 1;
@@ -33,7 +34,7 @@ static int keep_cells(predict_job *job) {
     }
     char *next = job->text + job->text_used;
     for (int64_t column = 0; column < in->columns; column++) {
-        bool quoted = strpbrk(in->fields[column], ",\"\r\n");
+        bool quoted = strpbrk(in->fields[column], ",;\t\"\r\n");
         next = stpcpy(next, quoted ? "\"" : "");
         for (const char *c = in->fields[column]; *c; c++) {
             if (*c == '"')

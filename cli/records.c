@@ -111,13 +111,6 @@ static int read_filled(records *in) {
 
 /* ---- Fields ---- */
 
-static char *end_field(const char *start, char *end) {
-    while (end > start && end[-1] == ' ')
-        end--;
-    *end = '\0';
-    return end + 1;
-}
-
 /* Returns the number of fields, and stores the first in->columns of them. */
 static int64_t split_fields(records *in) {
     int64_t count = 0;
@@ -129,12 +122,12 @@ static int64_t split_fields(records *in) {
             if (count < in->columns)
                 in->fields[count] = start;
             count++;
-            start = next = end_field(start, next);
+            *next++ = '\0';
+            start = next;
             if (last)
                 return count;
         } else if (*c != '"' || at == UNQUOTED || at == AFTER_QUOTE) {
-            if (*c != ' ' || next > start)
-                *next++ = *c;
+            *next++ = *c;
         }
         at = advance(in, at, *c);
     }
@@ -178,7 +171,10 @@ int records_open(records *in, const char *path) {
     char *next = in->header_text;
     for (int64_t i = 0; i < columns; i++) {
         in->header[i] = next;
-        next = stpcpy(next, in->fields[i]) + 1;
+        next = stpcpy(next, in->fields[i] + strspn(in->fields[i], " "));
+        while (next > in->header[i] && next[-1] == ' ')
+            next--;
+        *next++ = '\0';
     }
     return EXIT_OK;
 }

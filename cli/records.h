@@ -18,12 +18,12 @@ typedef struct records {
     const char *name; /* for messages */
     char separator;
     int64_t columns;
-    char **header; /* the columns' names */
+    char **header; /* the columns' names, without surrounding spaces */
 
     /* The current record: after opening, the header. */
     char *raw;         /* its bytes as in the file, with its line end if it has one */
     size_t raw_length; /* the header's includes a byte-order mark */
-    char **fields;     /* unquoted, without surrounding spaces */
+    char **fields;     /* unquoted */
     int64_t row;       /* 1 for the first after the header */
     int64_t line;      /* where it starts in the file */
 

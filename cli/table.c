@@ -40,7 +40,7 @@ int table_choose(table *numbers, const records *in, const char *name) {
 bool parse_cell(const char *cell, double *value) {
     char *end = NULL;
     *value = strtod(cell, &end); /* the program never leaves the C locale */
-    return end != cell && !*end && isfinite(*value) && !strpbrk(cell, "xX");
+    return end != cell && !end[strspn(end, " ")] && isfinite(*value) && !strpbrk(cell, "xX");
 }
 
 int table_add_row(table *numbers, const records *in) {
@@ -53,7 +53,7 @@ int table_add_row(table *numbers, const records *in) {
     for (int64_t k = 0; k < numbers->columns; k++) {
         int64_t source = numbers->sources[k];
         const char *cell = in->fields[source];
-        if (!*cell)
+        if (!cell[strspn(cell, " ")])
             return records_refuse(in, source, "the cell is empty");
         if (!parse_cell(cell, &row[k]))
             return records_refuse(in, source, "'%.60s' is not a finite number", cell);

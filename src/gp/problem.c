@@ -10,8 +10,8 @@
 /* Streams of the user's seed, away from the low ones that splits and epochs take. */
 static const uint64_t shuffle_stream = 0x6770000000000000, first_probe_stream = 0x6770000000000001;
 
-/* Where an evaluation by CG overtakes one by Cholesky, on a CPU or a card with slow float64, and
- * on a card with fast float64. */
+/* About where an evaluation by CG overtakes one by Cholesky, on a CPU or a card with slow float64,
+ * and on a card with fast float64. */
 enum { CHOLESKY_ROWS = 10000, FAST_GPU_CHOLESKY_ROWS = 40000, FAST_FLOAT64_SLOWDOWN = 4 };
 
 static ik_status read_column(ik_pool *pool, ik_operand column, int64_t rows, void *stream,

@@ -5,7 +5,7 @@
 #include <math.h>
 #include <string.h>
 
-/* Twice as many would halve the iterations again, at eight times the cost of the small factors. */
+/* More take fewer iterations, but the small factors cost their cube. */
 enum { NEIGHBOURS = 60 };
 
 typedef struct sweep {

@@ -102,6 +102,12 @@ def test_predict_matches_names_and_keeps_the_other_columns(tmp_path, device):
     assert (tmp_path / "o").read_text().endswith(",,,\n")
 
 
+def test_predict_makes_no_formula_out_of_text():
+    text = 'a,b,temperature_c,light_hours,water_litres,bench\n =1+1,"x;=2",1,2,3,4\n'
+    row = succeed("gp", "predict", MODEL, "-", input=text).splitlines()[1]
+    assert row.startswith(' =1+1,"x;=2",1,2,3,4,')
+
+
 @pytest.mark.parametrize(
     ("text", "flags", "words"),
     [
