@@ -13,6 +13,10 @@
 
 enum { GROWTH = 4, FEWEST_SUBSET_ROWS = 400, MOST_EVALUATIONS = 200, START_GUESSES = 3 };
 
+/* Up to here a factor takes 32 MB, and its exact gradients cross flat stretches where sampled ones
+ * would stall. So CG, even when asked for, only makes the last solve. */
+enum { SMALL_ROWS = 2000 };
+
 /* Bounds, in units of an input's deviation and of the target's mean square. */
 static const double shortest_lengthscale = 1e-5, longest_lengthscale = 1e5;
 static const double least_outputscale = 1e-6, most_variance = 1e5;
@@ -239,8 +243,10 @@ static ik_status run_stages(search *s, bool *converged) {
     while (!warm && n / (divisor * GROWTH) >= FEWEST_SUBSET_ROWS)
         divisor *= GROWTH;
     double cap = first_lengthscale_cap;
+    ik_gp_solver asked = s->problem.solver;
     for (bool first = true; divisor; divisor /= GROWTH, cap *= GROWTH, first = false) {
         s->progress.rows = s->problem.data.rows = n / divisor;
+        s->problem.solver = asked == IK_GP_CG && n / divisor <= SMALL_ROWS ? IK_GP_CHOLESKY : asked;
         s->stage_end = 1 / (double)divisor;
         if (first && !given->lengthscale)
             IK_TRY(guess_lengthscales(s));
@@ -251,7 +257,11 @@ static ik_status run_stages(search *s, bool *converged) {
             cap_lengthscales(s, longest_lengthscale);
         }
     }
-    return climb(s, true, converged);
+    IK_TRY(climb(s, true, converged));
+    if (s->problem.solver == asked)
+        return IK_OK;
+    s->problem.solver = asked;
+    return evaluate(s, &s->best, IK_GP_NO_TRACES, false);
 }
 
 static ik_status optimize(ik_pool *pool, search *s, const double *spreads, ik_gp_optimum *optimum) {

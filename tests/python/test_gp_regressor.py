@@ -101,8 +101,9 @@ def test_the_optimum_is_as_high_as_scikit_learns(device, kernel):
     assert model.log_marginal_likelihood_value_ > oracle.log_marginal_likelihood_value_ - 0.02
 
 
-def test_both_solvers_fit_to_the_same_predictions(device):
-    (x, y), (points, _) = wavy(700, 3), wavy(200, 3, seed=1)
+@pytest.mark.parametrize("rows", [300, 2100])
+def test_both_solvers_fit_to_the_same_predictions(device, rows):
+    (x, y), (points, _) = wavy(rows, 3), wavy(200, 3, seed=1)
     fits = [GPRegressor(solver=solver, devices=[device]).fit(x, y) for solver in ("cholesky", "cg")]
     direct, iterative = (fit.predict(points, return_std=True, include_noise=True) for fit in fits)
     assert np.abs(direct[0] - iterative[0]).max() < 0.01 * y.std()
