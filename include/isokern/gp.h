@@ -8,6 +8,7 @@
 #define ISOKERN_GP_H
 
 #include <isokern/core.h>
+#include <isokern/schema.h>
 
 #ifdef __cplusplus
 extern "C" {
@@ -78,6 +79,7 @@ typedef struct ik_gp_options {
     const char *target_name;        /* or NULL for y */
     void (*progress)(void *user, const ik_gp_progress *progress); /* on the calling thread */
     void *user;
+    const ik_schema *schema; /* the raw columns behind x, to be kept; replaces input_names */
 } ik_gp_options;
 
 /* The first GPU, or else the CPU. Returns NULL, or a warning with the cure if the machine has a
@@ -150,6 +152,10 @@ typedef struct ik_gp_summary {
 } ik_gp_summary;
 
 IK_API ik_status ik_gp_describe(const ik_gp_model *model, ik_gp_summary *summary);
+
+/* The raw columns behind the inputs, with which to encode new rows. A model that was fitted without
+ * a schema has a column of numbers per input. Valid as long as the model. */
+IK_API const ik_schema *ik_gp_schema(const ik_gp_model *model);
 
 typedef struct ik_gp_prediction {
     size_t size;

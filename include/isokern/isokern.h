@@ -6,5 +6,6 @@
 #include <isokern/gp.h>
 #include <isokern/mvn.h>
 #include <isokern/random.h>
+#include <isokern/schema.h>
 
 #endif

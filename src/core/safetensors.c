@@ -23,6 +23,15 @@ enum {
     PIPE_CHUNK = 1 << 20
 };
 
+static const size_t largest_file = (size_t)32 << 30;
+
+/* Before any time is spent on the file. */
+static ik_status check_size(ik_status refusal, const char *subject, uint64_t header, size_t whole) {
+    if (header <= LARGEST_HEADER && whole <= largest_file)
+        return IK_OK;
+    return IK_FAIL(refusal, "%spasses the limit of 32 GiB, or of 100 MB for its header", subject);
+}
+
 /* zlib's CRC-32, with the checksum's own digits read as zeros. */
 static void compute_checksum(ik_bytes file, char digits[CHECKSUM_DIGITS + 1]) {
     uint32_t table[256], crc = ~0U;
@@ -64,6 +73,7 @@ static ik_status write_with(ik_pool *pool, json_t *header, json_t *metadata,
     size_t text_bytes = failed ? 0 : json_dumpb(header, NULL, 0, JSON_COMPACT);
     uint64_t header_bytes = (uint64_t)ik_round_up((int64_t)text_bytes, sizeof(double));
     file->size = LENGTH_BYTES + header_bytes + payload;
+    IK_TRY(check_size(IK_ERR_VALUE, "the model's file ", header_bytes, file->size));
     IK_TRY(IK_NEW(pool, file->data, (int64_t)file->size));
     memcpy(file->data, &header_bytes, LENGTH_BYTES);
     char *next = memset(file->data + LENGTH_BYTES, ' ', header_bytes);
@@ -105,6 +115,10 @@ static ik_status slurp_stream(ik_pool *pool, FILE *stream, ik_bytes *file) {
         file->size += fread(larger + file->size, 1, capacity - file->size, stream);
         if (file->size < capacity || !starts_as_ours(*file))
             break;
+        uint64_t header_bytes = 0;
+        memcpy(&header_bytes, file->data, LENGTH_BYTES);
+        IK_TRY(check_size(IK_ERR_FILE, "", header_bytes,
+                          expected > file->size ? expected : file->size));
         capacity = expected >= capacity ? expected + 1 : 2 * capacity + PIPE_CHUNK;
     }
     return ferror(stream) ? IK_FAIL(IK_ERR_FILE, "cannot be read: %s", strerror(errno)) : IK_OK;

@@ -1,6 +1,7 @@
 /* From tensors to a fitted model. */
 #include "gp/model.h"
 #include "gp/optimizer.h"
+#include "schema/schema.h"
 
 #include <float.h>
 #include <math.h>
@@ -57,14 +58,23 @@ static ik_status change_units(ik_gp_model *model, const ik_gp_options *options, 
 }
 
 static ik_status keep_names(ik_gp_model *model, const ik_gp_options *options) {
+    const ik_schema *schema = options->schema;
+    if (schema && ik_schema_inputs(schema) != model->data.dims)
+        return IK_FAIL(IK_ERR_SHAPE,
+                       "X has %" PRId64 " columns, but the schema gives %" PRId64 " inputs",
+                       model->data.dims, ik_schema_inputs(schema));
+    if (schema)
+        IK_TRY(ik_schema_copy(schema, &model->schema));
     IK_TRY(ik_pool_allocate(&model->pool, IK_HOST, model->data.dims, sizeof(char *),
                             &model->input_names));
     for (int64_t k = 0; k < model->data.dims; k++) {
-        char numbered[24];
-        snprintf(numbered, sizeof numbered, "x%" PRId64, k);
-        IK_TRY(ik_gp_model_keep_name(model,
-                                     options->input_names ? options->input_names[k] : numbered,
-                                     &model->input_names[k]));
+        char made[IK_SCHEMA_MAX_TEXT + 1];
+        snprintf(made, sizeof made, "x%" PRId64, k);
+        if (schema)
+            ik_schema_input_name(schema, k, made);
+        IK_TRY(ik_gp_model_keep_name(
+            model, options->input_names && !schema ? options->input_names[k] : made,
+            &model->input_names[k]));
     }
     return ik_gp_model_keep_name(model, options->target_name ? options->target_name : "y",
                                  &model->target_name);

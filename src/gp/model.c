@@ -1,5 +1,7 @@
 #include "gp/model.h"
 
+#include "schema/schema.h"
+
 #include <jansson.h>
 #include <string.h>
 
@@ -25,6 +27,7 @@ void ik_gp_free(ik_gp_model *model) {
         return;
     ik_gp_system_close(&model->system, IK_OK);
     ik_gp_team_close(&model->team, IK_OK);
+    ik_schema_free(model->schema);
     ik_pool pool = model->pool; /* which holds the model itself */
     ik_pool_release(&pool, IK_OK);
 }
@@ -54,6 +57,8 @@ ik_status ik_gp_model_finish(ik_gp_model *model) {
     ik_gp_problem *problem = &model->problem;
     ik_gp_team_begin(team, NULL);
     ik_gp_team_trim(team);
+    if (!model->schema)
+        IK_TRY(ik_schema_of_numbers(model->input_names, model->data.dims, &model->schema));
     IK_TRY(IK_NEW(&model->pool, model->devices, team->count));
     for (int i = 0; i < team->count; i++)
         model->devices[i] = team->workers[i].queue.device;
@@ -98,4 +103,8 @@ ik_status ik_gp_describe(const ik_gp_model *model, ik_gp_summary *summary) {
         .device_count = model->team.count,
     };
     return ik_write_sized("summary", summary, &found, sizeof found);
+}
+
+const ik_schema *ik_gp_schema(const ik_gp_model *model) {
+    return model ? model->schema : NULL;
 }

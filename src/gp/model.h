@@ -26,6 +26,7 @@ struct ik_gp_model {
     double target_mean, target_scale;
     bool normalized;
     const char **input_names, *target_name;
+    ik_schema *schema;
     ik_gp_solver solver_asked, solver_used;
     double tol, log_marginal_likelihood, standard_error;
     bool warned[IK_GP_WARNINGS];

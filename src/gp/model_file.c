@@ -2,12 +2,18 @@
 #include "core/atomic_file.h"
 #include "core/safetensors.h"
 #include "gp/model.h"
+#include "schema/schema.h"
 
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 
-static const char format_name[] = "isokern.gp", format_version[] = "1";
+static const char format_name[] = "isokern.gp";
+
+/* The lowest that can hold the model, so that older releases open what they would read rightly. */
+static const char *version_needed(const ik_gp_model *model) {
+    return ik_schema_is_plain(model->schema) ? "1" : "2";
+}
 
 static const char *const warning_keys[IK_GP_WARNINGS] = {"solve_fell_short", "optimizer_stopped",
                                                          "noise_at_floor"};
@@ -50,6 +56,8 @@ static json_t *describe(const ik_gp_model *model) {
         ik_gp_solver_name(model->solver_used), "tol", model->tol, "log_marginal_likelihood",
         model->log_marginal_likelihood, "standard_error", model->standard_error, "warnings",
         warnings);
+    if (!ik_schema_is_plain(model->schema))
+        failed |= json_object_set_new(description, "columns", ik_schema_to_json(model->schema));
     if (!failed)
         return description;
     json_decref(description);
@@ -64,8 +72,8 @@ static ik_status serialize(ik_pool *pool, const ik_gp_model *model, ik_bytes *fi
     char *text = NULL;
     if (length && IK_NEW(pool, text, (int64_t)length) == IK_OK &&
         json_dumpb(description, text, length, JSON_COMPACT) == length)
-        metadata = json_pack("{s:s, s:s, s:s%}", "format", format_name, "version", format_version,
-                             "model", text, length);
+        metadata = json_pack("{s:s, s:s, s:s%}", "format", format_name, "version",
+                             version_needed(model), "model", text, length);
     json_decref(description);
     ik_stored_array arrays[ARRAY_COUNT];
     list_arrays((ik_gp_model *)model, arrays);
@@ -128,6 +136,15 @@ static ik_status read_names(ik_gp_model *model, const json_t *names, const char 
     return ik_gp_model_keep_name(model, target, &model->target_name);
 }
 
+static ik_status read_schema(ik_gp_model *model, const json_t *columns) {
+    if (!columns)
+        return IK_OK;
+    IK_TRY(ik_schema_from_json(columns, &model->schema));
+    if (ik_schema_inputs(model->schema) != model->data.dims)
+        return IK_FAIL(IK_ERR_VALUE, "its columns do not add up to its inputs");
+    return IK_OK;
+}
+
 static ik_status check_values(ik_gp_model *model, const ik_gp_options *stored,
                               const char *solver_used) {
     ik_gp_options checked;
@@ -171,6 +188,7 @@ static ik_status read_model(ik_gp_model *model, const ik_safetensors *file, json
     for (int warning = 0; warning < IK_GP_WARNINGS; warning++)
         model->warned[warning] = json_is_true(json_object_get(warnings, warning_keys[warning]));
     IK_TRY(as_damage(read_names(model, names, target)));
+    IK_TRY(as_damage(read_schema(model, json_object_get(description, "columns"))));
 
     ik_stored_array arrays[ARRAY_COUNT];
     list_arrays(model, arrays);
@@ -187,10 +205,10 @@ static ik_status read_version(ik_gp_model *model, const ik_safetensors *file) {
     if (json_unpack(file->metadata, "{s:s, s:s}", "format", &format, "version", &version) != 0 ||
         strcmp(format, format_name) != 0)
         return IK_FAIL(IK_ERR_FILE, "is not a Gaussian-process model");
-    if (strcmp(version, format_version) != 0)
+    if (strcmp(version, "1") != 0 && strcmp(version, "2") != 0)
         return IK_FAIL(IK_ERR_FILE,
-                       "has format version %.20s, and this isokern reads up to %s: upgrade it",
-                       version, format_version);
+                       "has format version %.20s, and this isokern reads up to 2: upgrade it",
+                       version);
     text = json_string_value(json_object_get(file->metadata, "model"));
     json_t *description = json_loads(text, JSON_REJECT_DUPLICATES, NULL);
     ik_status status = read_model(model, file, description);

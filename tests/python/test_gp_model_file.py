@@ -73,7 +73,7 @@ def test_safetensors_and_zlib_read_it(tmp_path):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda h, m: h["__metadata__"].update(version="2"), "format version 2"),
+        (lambda h, m: h["__metadata__"].update(version="3"), "format version 3"),
         (lambda h, m: h["__metadata__"].update(format="other"), "not a Gaussian-process model"),
         (lambda h, m: h.pop("alpha"), "'alpha' is missing"),
         (
@@ -103,6 +103,14 @@ def test_a_wrong_header_with_a_right_checksum_is_refused(tmp_path, change, messa
 def test_other_things_are_not_models(path, message):
     with pytest.raises(ik.InputError, match=message):
         ik.gp.load(path)
+
+
+def test_an_oversized_file_is_refused_unread(tmp_path):
+    with open(tmp_path / "m", "wb") as file:
+        file.write(FIXTURE.read_bytes())
+        file.truncate(33 << 30)
+    with pytest.raises(ik.InputError, match="limit of 32 GiB"):
+        ik.gp.load(tmp_path / "m")
 
 
 def test_a_failed_save_keeps_the_old_file(tmp_path):

@@ -191,7 +191,7 @@ def test_misuse_is_named():
         GPRegressor().fit(x, y, -1.0)
     model = GPRegressor(**FIXED).fit(x, y)
     for points, options, message in [
-        (x[:, :1], {}, "1 columns, but the model was fitted on 2"),
+        (x[:, :1], {}, "1 features, but GPRegressor is expecting 2"),
         ([[0, 0], [0, np.nan]], {}, "NaN in row 1"),
         (x, {"variance": "fast"}, "unknown variance"),
         (x, {"variance": "bound", "return_cov": True}, "no covariance"),

@@ -47,6 +47,9 @@ class Options(Sized):
         ("raw_units", c_int32),
         ("input_names", _NAMES),
         ("target_name", c_char_p),
+        ("progress", c_void_p),
+        ("user", c_void_p),
+        ("schema", c_void_p),
     )
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ctypes
-import inspect
 import os
 import warnings
 import weakref
@@ -15,6 +14,8 @@ from .._native import call_interruptibly, check
 from .._tensors import current_stream, pack
 from ..errors import ConvergenceWarning, InputError
 from . import _api
+from ._estimator import Regressor, as_inputs, as_target, not_fitted
+from ._frames import Schema, column_names
 
 
 class _Model:
@@ -44,12 +45,7 @@ def _model_from_bytes(file: bytes, devices: Any) -> _Model:
     return model
 
 
-def _column_names(table: Any) -> list[str] | None:
-    names = list(getattr(table, "columns", ()))
-    return names if names and all(isinstance(name, str) for name in names) else None
-
-
-class GPRegressor:
+class GPRegressor(Regressor):
     """Exact Gaussian-process regression with one length scale per input.
 
     Hyperparameters that are given are the starting point, or final with `optimize=False`. With
@@ -58,6 +54,8 @@ class GPRegressor:
 
     A fit sets `lengthscale_`, `outputscale_`, `noise_`, `log_marginal_likelihood_value_`,
     `log_marginal_likelihood_stderr_`, `solver_`, `devices_`, `converged_` and `n_features_in_`.
+    A data frame may hold dates and categories; it also sets `feature_names_in_`. `input_names_`
+    names the inputs that the columns became, one per length scale.
     """
 
     def __init__(
@@ -84,25 +82,13 @@ class GPRegressor:
         self.devices = devices
         self.random_state = random_state
 
-    def get_params(self, deep: bool = True) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in inspect.signature(type(self)).parameters}
-
-    def set_params(self, **params: Any) -> GPRegressor:
-        for name in params.keys() - self.get_params().keys():
-            raise InputError(f"GPRegressor has no parameter {name!r}")
-        vars(self).update(params)
-        return self
-
-    def __repr__(self) -> str:
-        defaults = inspect.signature(type(self)).parameters
-        changed = (
-            f"{k}={v!r}" for k, v in self.get_params().items() if v is not defaults[k].default
-        )
-        return f"{type(self).__name__}({', '.join(changed)})"
-
     def fit(self, X: Any, y: Any, noise_variance: Any = None) -> GPRegressor:
         """`noise_variance` is known variance per row, in y's units, added to `noise`."""
-        x, target = _api.as_points("X", X), _api.as_column("y", y)
+        schema = None
+        if names := column_names(X):
+            schema = Schema.infer(X, names)
+            X = schema.encode_by_name(X, names)
+        x, target = as_inputs(self, X), as_target(y)
         known = None
         if noise_variance is not None:
             known = _api.as_column("noise_variance", noise_variance)
@@ -113,8 +99,7 @@ class GPRegressor:
         _api.set_kernel(options, self.kernel, self.lengthscale, self.outputscale, self.noise)
         _api.set_solver(options, self.solver, self.tol, self.random_state)
         options.fixed, options.raw_units = not self.optimize, not self.normalize
-        if names := _column_names(X):
-            options.input_names = (ctypes.c_char_p * len(names))(*map(str.encode, names))
+        options.schema = schema.handle if schema else None
         if isinstance(getattr(y, "name", None), str):
             options.target_name = y.name.encode()
         model = _Model(self.devices)
@@ -129,7 +114,6 @@ class GPRegressor:
     def _adopt(self, model: _Model) -> _api.Summary:
         summary = model.summary()
         self._model = model
-        self.n_features_in_: int = summary.inputs
         self.lengthscale_ = np.array(summary.lengthscale[: summary.inputs])
         self.outputscale_: float = summary.outputscale
         self.noise_: float = summary.noise
@@ -138,23 +122,28 @@ class GPRegressor:
         self.solver_: str = summary.solver.decode()
         self.devices_ = [str(device) for device in summary.devices[: summary.device_count]]
         self.converged_ = bool(summary.converged)
-        names = [name.decode() for name in summary.input_names[: summary.inputs]]
-        self._input_names = None if names == [f"x{k}" for k in range(len(names))] else names
+        self.input_names_ = [name.decode() for name in summary.input_names[: summary.inputs]]
+        names = Schema.of_model(model).names()
+        self.n_features_in_ = len(names)
+        vars(self).pop("feature_names_in_", None)
+        if names != [f"x{k}" for k in range(summary.inputs)]:
+            self.feature_names_in_ = np.array(names, dtype=object)
         return summary
 
     def _fitted(self) -> _Model:
         if not hasattr(self, "_model"):
-            raise InputError("this GPRegressor is not fitted yet: call fit first")
+            raise not_fitted(self)
         return self._model
 
-    def _inputs_by_name(self, table: Any) -> Any:
-        given = _column_names(table)
-        if not given or not self._input_names or given == self._input_names:
-            return table
-        for name in self._input_names:
-            if name not in given:
-                raise InputError(f"X has no column {name!r}, which the model was fitted on")
-        return table[self._input_names]
+    def _query(self, X: Any) -> Any:
+        """New rows as the model's inputs. A frame's columns are found by name and encoded."""
+        model = self._fitted()
+        schema, names = Schema.of_model(model), column_names(X)
+        if names and hasattr(self, "feature_names_in_"):
+            X = schema.encode_by_name(X, names)
+        else:
+            X = schema.encode_raw_rows(X)
+        return as_inputs(self, X, model.summary().inputs)
 
     def predict(
         self,
@@ -172,7 +161,7 @@ class GPRegressor:
         model = self._fitted()
         if return_std and return_cov:
             raise InputError("ask for return_std or return_cov, not both")
-        x = _api.as_points("X", self._inputs_by_name(X))
+        x = self._query(X)
         mean = _api.empty_like(x, x.shape[:1], "float64")
         spread = None
         if return_std or return_cov:

@@ -1,0 +1,111 @@
+"""What scikit-learn expects of a regressor, without needing scikit-learn.
+
+Its checks look for certain words in messages, which is why some here follow its wording.
+"""
+
+from __future__ import annotations
+
+import inspect
+import sys
+import warnings
+from typing import Any, TypeVar
+
+import numpy as np
+
+from .._tensors import is_torch
+from ..errors import InputError
+from . import _api
+
+_Self = TypeVar("_Self", bound="Regressor")
+
+
+class InputTypeError(InputError, TypeError):
+    """An array holds something that is neither a number nor text."""
+
+
+class Regressor:
+    """Parameters are the arguments of `__init__`, kept under the same names."""
+
+    _estimator_type = "regressor"  # for scikit-learn before 1.6
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in inspect.signature(type(self)).parameters}
+
+    def set_params(self: _Self, **params: Any) -> _Self:
+        for name in params.keys() - self.get_params().keys():
+            raise InputError(f"{type(self).__name__} has no parameter {name!r}")
+        vars(self).update(params)
+        return self
+
+    def __repr__(self) -> str:
+        defaults = inspect.signature(type(self)).parameters
+        changed = (
+            f"{name}={value!r}"
+            for name, value in self.get_params().items()
+            if repr(value) != repr(defaults[name].default)
+        )
+        return f"{type(self).__name__}({', '.join(changed)})"
+
+    def __sklearn_tags__(self) -> Any:
+        from sklearn.utils import RegressorTags, Tags, TargetTags
+
+        # Input is validated, but a vector X is taken as one input, where scikit-learn's rules want
+        # an error. `no_validation` is the only tag that allows that.
+        return Tags(
+            estimator_type="regressor",
+            target_tags=TargetTags(required=True),
+            regressor_tags=RegressorTags(),
+            no_validation=True,
+        )
+
+
+def not_fitted(estimator: Regressor) -> InputError:
+    """Also a NotFittedError, where scikit-learn is in use."""
+    message = f"this {type(estimator).__name__} is not fitted yet: call fit first"
+    if sys.modules.get("sklearn") is None:
+        return InputError(message)
+    from ._not_fitted import NotFittedError
+
+    return NotFittedError(message)
+
+
+def _dense_reals(name: str, value: Any) -> Any:
+    if is_torch(value):
+        return _api.as_real(name, value)
+    if hasattr(value, "toarray"):
+        raise InputError(f"{name} is sparse, and a dense array is needed: use {name}.toarray()")
+    try:
+        return _api.as_real(name, value)
+    except InputError as error:
+        if "it is complex" in str(error):
+            raise InputError(f"Complex data not supported: {error}") from None
+        raise InputTypeError(str(error)) from None
+
+
+def as_inputs(estimator: Regressor, X: Any, expected: int | None = None) -> Any:
+    """A matrix of reals; once fitted, with `expected` columns."""
+    given = _dense_reals("X", X)
+    x = _api.as_points("X", given)
+    if x.ndim == 2 and x.shape[1] == 0:
+        raise InputError(
+            f"X has 0 feature(s) (shape={tuple(x.shape)}) while a minimum of 1 is required."
+        )
+    if x.ndim == 2 and expected not in (None, x.shape[1]):
+        cure = ". Reshape your data: one row is X.reshape(1, -1)" if given.ndim == 1 else ""
+        raise InputError(
+            f"X has {x.shape[1]} features, but {type(estimator).__name__} is expecting "
+            f"{expected} features as input{cure}"
+        )
+    return x
+
+
+def as_target(y: Any) -> Any:
+    if y is None:
+        raise InputError("fit requires y to be passed, but the target y is None")
+    given = _dense_reals("y", y)
+    target = _api.as_column("y", given)
+    exceptions = sys.modules.get("sklearn.exceptions")
+    if exceptions and target.ndim < given.ndim and isinstance(given, np.ndarray):
+        message = "A column-vector y was passed when a 1d array was expected: use y.ravel()"
+        warnings.warn(message, exceptions.DataConversionWarning, stacklevel=3)
+    return target
