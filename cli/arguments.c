@@ -8,7 +8,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { MOST_ARGUMENTS = 30, FIRST_LONG_CODE = 256 };
+enum { MOST_ARGUMENTS = 60, FIRST_LONG_CODE = 256, HELP_COLUMN = 24 };
 
 static bool is_flag(const argument *entry) {
     return entry->name[0] == '-';
@@ -25,7 +25,8 @@ static void print_help(const invocation *call, const argument *arguments) {
         if (entry->letter)
             width += printf("-%c, ", entry->letter);
         width += printf("%s %s", entry->name, entry->value ? entry->value : "");
-        printf("%*s%s\n", width < 24 ? 24 - width : 1, "", entry->help);
+        printf("%s%*s%s\n", width < HELP_COLUMN ? "" : "\n",
+               HELP_COLUMN - (width < HELP_COLUMN ? width : 0), "", entry->help);
     }
 }
 
@@ -105,6 +106,23 @@ int parse_number(const char *flag, const char *text, double *number) {
     if (end == text || *end || !isfinite(*number))
         return BAD_INPUT("%s has '%s', which is not a number", flag, text);
     return EXIT_OK;
+}
+
+int parse_choice(const char *flag, const char *text, const char *const *choices, int *choice) {
+    char listed[256] = "";
+    size_t used = 0;
+    *choice = -1;
+    for (int i = 0; text && choices[i]; i++) {
+        *choice = strcmp(text, choices[i]) == 0 ? i : *choice;
+        if (used < sizeof listed)
+            used += (size_t)snprintf(listed + used, sizeof listed - used, "%s%s",
+                                     !i               ? ""
+                                     : choices[i + 1] ? ", "
+                                                      : " or ",
+                                     choices[i]);
+    }
+    return text && *choice < 0 ? BAD_INPUT("%s is '%s', but must be %s", flag, text, listed)
+                               : EXIT_OK;
 }
 
 int split_list(const char *text, char ***items, int64_t *count) {

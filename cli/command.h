@@ -25,6 +25,7 @@ void say(const char *label, const char *format, ...) __attribute__((format(print
 #define BAD_INPUT(...) (say("error", __VA_ARGS__), EXIT_BAD_INPUT)
 #define FAILED(...) (say("error", __VA_ARGS__), EXIT_FAILED)
 #define WARN(...) say("warning", __VA_ARGS__)
+#define NOTE(...) say("note", __VA_ARGS__)
 
 /* Reports a failed library call. */
 int check(ik_status status);
@@ -68,6 +69,9 @@ int parse_seed(const char *text, uint64_t *seed);
 
 /* A finite number. */
 int parse_number(const char *flag, const char *text, double *number);
+
+/* The place of `text` among `choices`, which end with NULL. NULL gives -1. */
+int parse_choice(const char *flag, const char *text, const char *const *choices, int *choice);
 
 /* The items of a comma-separated list, in one block that the caller frees. NULL gives none. */
 int split_list(const char *text, char ***items, int64_t *count);

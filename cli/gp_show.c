@@ -4,8 +4,8 @@ static int show(const ik_gp_model *model, bool json) {
     ik_gp_summary summary = {.size = sizeof summary};
     TRY(check(ik_gp_describe(model, &summary)));
     if (json)
-        return print_json(summary_json(&summary));
-    print_summary(&summary);
+        return print_json(summary_json(&summary, ik_gp_schema(model)));
+    print_summary(&summary, ik_gp_schema(model));
     for (int64_t i = 0; i < summary.warning_count; i++)
         WARN("%s", summary.warnings[i]);
     return EXIT_OK;

@@ -24,12 +24,43 @@ static void print_inputs(const ik_gp_summary *summary) {
     }
 }
 
-void print_summary(const ik_gp_summary *summary) {
+/* Categories show in their inputs' names. */
+static void print_units(const ik_schema *schema) {
+    ik_column column = {.size = sizeof column};
+    for (int64_t i = 0; ik_schema_column(schema, i, &column) == IK_OK; i++) {
+        if (column.kind != IK_CELL_DATE && column.kind != IK_CELL_TIME)
+            continue;
+        printf("  '");
+        print_text(column.name, 0);
+        puts(column.kind == IK_CELL_DATE ? "' is a date, in days." : "' is a time, in hours.");
+    }
+}
+
+static json_t *columns_json(const ik_schema *schema) {
+    static const char *const kinds[] = {"number", "date", "time", "category"};
+    json_t *columns = json_array();
+    ik_column column = {.size = sizeof column};
+    int failed = 0;
+    for (int64_t i = 0; ik_schema_column(schema, i, &column) == IK_OK; i++) {
+        json_t *values = column.categories ? json_array() : NULL;
+        for (int64_t k = 0; column.categories && k < column.category_count; k++)
+            failed |= json_array_append_new(values, json_string(column.categories[k]));
+        failed |= json_array_append_new(
+            columns, json_pack("{s:s, s:s, s:s*, s:o*}", "name", column.name, "kind",
+                               kinds[column.kind], "unit", column.unit, "categories", values));
+    }
+    if (failed)
+        json_decref(columns);
+    return failed ? NULL : columns;
+}
+
+void print_summary(const ik_gp_summary *summary, const ik_schema *schema) {
     printf("Gaussian process for '");
     print_text(summary->target_name, 0);
     printf("': %" PRId64 " rows, %s kernel, %s solver\n", summary->rows, summary->kernel,
            summary->solver);
     print_inputs(summary);
+    print_units(schema);
     printf("\n  outputscale  %-10.3g (deviation %.3g in the target's units)\n",
            summary->outputscale, sqrt(summary->outputscale) * summary->target_scale);
     printf("  noise        %-10.3g (deviation %.3g)\n", summary->noise,
@@ -40,7 +71,7 @@ void print_summary(const ik_gp_summary *summary) {
     printf("%s\n", summary->converged ? "" : "  (not converged)");
 }
 
-json_t *summary_json(const ik_gp_summary *summary) {
+json_t *summary_json(const ik_gp_summary *summary, const ik_schema *schema) {
     json_t *inputs = json_array(), *lengthscale = json_array(), *warnings = json_array();
     int failed = 0;
     for (int64_t k = 0; k < summary->inputs; k++)
@@ -55,6 +86,7 @@ json_t *summary_json(const ik_gp_summary *summary) {
         "lengthscale", lengthscale, "outputscale", summary->outputscale, "noise", summary->noise,
         "log_marginal_likelihood", summary->log_marginal_likelihood, "stderr",
         summary->standard_error, "converged", summary->converged, "warnings", warnings);
+    failed |= json_object_set_new(result, "columns", columns_json(schema));
     if (!failed)
         return result;
     json_decref(result);

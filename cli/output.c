@@ -1,6 +1,8 @@
 #include "output.h"
 
 #include <errno.h>
+#include <libgen.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 
@@ -39,4 +41,28 @@ int refuse_overwriting(const char *path, const char *input) {
         return BAD_INPUT("the output '%s' would replace the input '%s': choose another name", path,
                          input);
     return EXIT_OK;
+}
+
+/* A file's identity is its folder's and its name, once links are followed. */
+static bool locate(const char *path, char resolved[PATH_MAX], struct stat *folder,
+                   const char **name) {
+    char scratch[PATH_MAX];
+    if (stat(path, folder) == 0 && !S_ISREG(folder->st_mode))
+        return false;
+    if (!realpath(path, resolved))
+        snprintf(resolved, PATH_MAX, "%s", path);
+    const char *slash = strrchr(resolved, '/');
+    *name = slash ? slash + 1 : resolved;
+    return stat(dirname(memcpy(scratch, resolved, strlen(resolved) + 1)), folder) == 0;
+}
+
+bool same_destination(const char *a, const char *b) {
+    if (strcmp(a, "-") == 0 || strcmp(b, "-") == 0)
+        return strcmp(a, b) == 0;
+    char path_a[PATH_MAX], path_b[PATH_MAX];
+    struct stat folder_a, folder_b;
+    const char *name_a, *name_b;
+    return locate(a, path_a, &folder_a, &name_a) && locate(b, path_b, &folder_b, &name_b) &&
+           folder_a.st_dev == folder_b.st_dev && folder_a.st_ino == folder_b.st_ino &&
+           strcmp(name_a, name_b) == 0;
 }

@@ -25,4 +25,8 @@ int output_close(output *out, int status);
 /* Refuses to write `path` if it is the file `input`. Either may be NULL. */
 int refuse_overwriting(const char *path, const char *input);
 
+/* Whether two outputs, which need not exist yet, are one file. Devices such as /dev/null never are.
+ */
+bool same_destination(const char *a, const char *b);
+
 #endif

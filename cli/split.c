@@ -7,7 +7,6 @@
 #include "records.h"
 
 #include <errno.h>
-#include <libgen.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -24,7 +23,9 @@ typedef struct split_job {
     int64_t *ends; /* the place in the permutation where each part stops */
     output *outputs;
     int64_t opened;
+    table_flags table;
     records data;
+    grid row;
     FILE *copy; /* of input that cannot be read twice */
 } split_job;
 
@@ -52,34 +53,15 @@ static int read_options(split_job *job) {
 
 /* ---- The outputs ---- */
 
-/* The file itself may not exist yet, so its identity is its folder's and its name. */
-static bool locate(const output *out, struct stat *folder, const char **name) {
-    char path[PATH_MAX];
-    const char *slash = strrchr(out->file.target, '/');
-    *name = slash ? slash + 1 : out->file.target;
-    return out->file.draft[0] &&
-           stat(dirname(memcpy(path, out->file.target, sizeof path)), folder) == 0;
-}
-
-static bool same_destination(const output *a, const output *b) {
-    if (!a->path || !b->path)
-        return a->path == b->path;
-    struct stat folder_a, folder_b;
-    const char *name_a, *name_b;
-    return locate(a, &folder_a, &name_a) && locate(b, &folder_b, &name_b) &&
-           folder_a.st_dev == folder_b.st_dev && folder_a.st_ino == folder_b.st_ino &&
-           strcmp(name_a, name_b) == 0;
-}
-
 static int open_outputs(split_job *job) {
-    const char *input = job->data.stream == stdin ? "/dev/stdin" : job->data_path;
+    const char *input = job->data.source.stream == stdin ? "/dev/stdin" : job->data_path;
     TRY(resize(&job->outputs, (size_t)job->parts, sizeof *job->outputs));
     memset(job->outputs, 0, (size_t)job->parts * sizeof *job->outputs);
     for (int64_t part = 0; part < job->parts; part++) {
         TRY(refuse_overwriting(job->paths[part], input));
         TRY(output_open(&job->outputs[job->opened++], job->paths[part]));
         for (int64_t other = 0; other < part; other++)
-            if (same_destination(&job->outputs[other], &job->outputs[part]))
+            if (same_destination(job->paths[other], job->paths[part]))
                 return BAD_INPUT("the outputs '%s' and '%s' are the same file", job->paths[other],
                                  job->paths[part]);
     }
@@ -99,7 +81,8 @@ static int close_outputs(split_job *job, int status) {
 }
 
 static int write_record(const records *in, const output *out) {
-    fwrite(in->raw, 1, in->raw_length, out->stream);
+    if (in->raw.length)
+        fwrite(in->raw.bytes, 1, in->raw.length, out->stream);
     return output_check(out);
 }
 
@@ -110,9 +93,9 @@ static const char *temporary_folder(void) {
     return folder && *folder ? folder : "/tmp";
 }
 
-static int cannot_copy(const split_job *job) {
-    return FAILED("cannot keep a copy of %s in %s: %s; set TMPDIR to a folder with room",
-                  job->data.name, temporary_folder(), strerror(errno));
+static int cannot_copy(void) {
+    return FAILED("cannot keep a copy of the input in %s: %s; set TMPDIR to a folder with room",
+                  temporary_folder(), strerror(errno));
 }
 
 /* The copy has no name, so nothing is left behind however we end. */
@@ -121,29 +104,37 @@ static int open_copy(split_job *job) {
     snprintf(path, sizeof path, "%s/isokern-XXXXXX", temporary_folder());
     int descriptor = mkstemp(path);
     if (descriptor < 0)
-        return cannot_copy(job);
+        return cannot_copy();
     unlink(path);
     job->copy = fdopen(descriptor, "wb");
-    return job->copy ? EXIT_OK : cannot_copy(job);
+    return job->copy ? EXIT_OK : cannot_copy();
+}
+
+static int open_data(split_job *job) {
+    struct stat about;
+    if (strcmp(job->data_path, "-") == 0 ||
+        (stat(job->data_path, &about) == 0 && !S_ISREG(about.st_mode)))
+        TRY(open_copy(job));
+    job->data.source.copy = job->copy;
+    return records_open(&job->data, job->data_path, &job->table);
+}
+
+static int read_row(split_job *job, bool *found) {
+    grid_clear(&job->row);
+    return records_next(&job->data, &job->row, found);
 }
 
 /* Leaves the data at its header again. */
 static int count_rows(split_job *job) {
-    records *in = &job->data;
-    struct stat source;
-    if (in->stream == stdin || fstat(fileno(in->stream), &source) != 0 || !S_ISREG(source.st_mode))
-        TRY(open_copy(job));
-    for (bool found = true; found; job->rows += found) {
-        if (job->copy && fwrite(in->raw, 1, in->raw_length, job->copy) != in->raw_length)
-            return cannot_copy(job);
-        TRY(records_next(in, &found));
-    }
-    if (job->copy && fflush(job->copy) != 0)
-        return cannot_copy(job);
+    for (bool found = true; found; job->rows += found)
+        TRY(read_row(job, &found));
+    records_explain(&job->data);
     char copy_path[32];
     snprintf(copy_path, sizeof copy_path, "/dev/fd/%d", job->copy ? fileno(job->copy) : -1);
-    records_close(in);
-    return records_open(in, job->copy ? copy_path : job->data_path);
+    const char *name = job->data.name;
+    records_close(&job->data);
+    job->data.source.name = name;
+    return records_open(&job->data, job->copy ? copy_path : job->data_path, &job->table);
 }
 
 /* ---- The second pass ---- */
@@ -158,10 +149,11 @@ static int size_parts(split_job *job) {
     return EXIT_OK;
 }
 
-static int read_counted(records *in, bool expected) {
+static int read_counted(split_job *job, bool expected) {
     bool found = false;
-    TRY(records_next(in, &found));
-    return found == expected ? EXIT_OK : FAILED("%s changed while it was being split", in->name);
+    TRY(read_row(job, &found));
+    return found == expected ? EXIT_OK
+                             : FAILED("%s changed while it was being split", job->data.name);
 }
 
 static int deal_rows(split_job *job, int64_t first, int64_t count) {
@@ -176,7 +168,7 @@ static int deal_rows(split_job *job, int64_t first, int64_t count) {
         int64_t part = 0;
         while (places[i] >= job->ends[part])
             part++;
-        TRY(read_counted(&job->data, true));
+        TRY(read_counted(job, true));
         TRY(write_record(&job->data, &job->outputs[part]));
     }
     return EXIT_OK;
@@ -184,31 +176,35 @@ static int deal_rows(split_job *job, int64_t first, int64_t count) {
 
 static int run(split_job *job) {
     TRY(read_options(job));
-    TRY(records_open(&job->data, job->data_path));
+    TRY(open_data(job));
     TRY(open_outputs(job));
     TRY(count_rows(job));
     TRY(size_parts(job));
-    for (int64_t part = 0; part < job->parts; part++)
+    for (int64_t part = 0; part < job->parts; part++) {
+        fputs(job->data.source.marked ? "\xef\xbb\xbf" : "", job->outputs[part].stream);
         TRY(write_record(&job->data, &job->outputs[part]));
+    }
     for (int64_t first = 0; first < job->rows; first += ROWS_AT_ONCE)
         TRY(deal_rows(job, first,
                       job->rows - first < ROWS_AT_ONCE ? job->rows - first : ROWS_AT_ONCE));
-    return read_counted(&job->data, false);
+    return read_counted(job, false);
 }
 
 int command_split(const invocation *call) {
     split_job job = {0};
     const argument arguments[] = {
-        {"DATA", NULL, "a table with a header, or - for standard input", &job.data_path, 0},
+        {"DATA", NULL, "a table, or - for standard input", &job.data_path, 0},
         {"--fractions", "F,F", "each part's share of the rows; they sum to 1", &job.fraction_list,
          0},
         {"--output", "A,B", "a file for each part", &job.output_list, 'o'},
         {"--seed", "N", "chooses the rows (default: 0)", &job.seed, 0},
+        LAYOUT_ARGUMENTS(job.table),
         {0},
     };
     TRY(parse_arguments(call, arguments));
     int status = close_outputs(&job, run(&job));
     records_close(&job.data);
+    grid_free(&job.row);
     if (job.copy)
         fclose(job.copy);
     free(job.outputs);

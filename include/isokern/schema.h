@@ -85,7 +85,7 @@ IK_API ik_status ik_schema_add(ik_schema *schema, const ik_column *column);
 
 typedef enum ik_inference {
     IK_INFER_KIND = 0,       /* the kind of most cells; text must have few values */
-    IK_INFER_MERGE_CASE = 1, /* the same, and values that differ only in letter case are one */
+    IK_INFER_MERGE_CASE = 1, /* the same, and values alike but for case or a final stop are one */
     IK_INFER_CATEGORY = 2    /* categories, whatever the cells look like and however many */
 } ik_inference;
 

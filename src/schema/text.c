@@ -74,7 +74,7 @@ static const char accents[] = "01238: W01280128 301238  01281  01238: W01280128 
 typedef struct folder {
     ik_span rest;
     ik_folding folding;
-    int32_t accent; /* still to be given out */
+    int32_t pending; /* the second half of a character */
 } folder;
 
 static int32_t take_character(ik_span *text) {
@@ -99,23 +99,27 @@ static int32_t lower_case(int32_t c) {
 
 /* -1 at the end. */
 static int32_t next_folded(folder *from) {
-    int32_t code = from->accent;
-    from->accent = 0;
+    int32_t code = from->pending;
+    from->pending = 0;
     if (code)
         return code;
     bool gap = false;
-    while (ik_take_space(&from->rest) ||
-           (from->folding == IK_FOLD_NAME && ik_take(&from->rest, "_")))
+    while (ik_take_space(&from->rest) || (from->folding == IK_FOLD_NAME &&
+                                          (ik_take(&from->rest, "_") || ik_take(&from->rest, "#"))))
         gap = true;
     if (gap && from->folding != IK_FOLD_NAME)
         return ' ';
     if (from->rest.start == from->rest.end)
         return -1;
     code = take_character(&from->rest);
+    if (from->folding >= IK_FOLD_CASE && code == '.' && from->rest.start == from->rest.end)
+        return -1;
+    if (from->folding >= IK_FOLD_CASE && code == 0xdf) /* the capital of sharp s is SS */
+        code = from->pending = 's';
     if (code >= 0xff01 && code <= 0xff5e) /* full-width ASCII */
         code -= 0xfee0;
     if (code >= 0xc0 && code < 0x180 && plain_letters[code - 0xc0] != ' ') {
-        from->accent = 0x300 + accents[code - 0xc0] - '0';
+        from->pending = 0x300 + accents[code - 0xc0] - '0';
         code = (unsigned char)plain_letters[code - 0xc0];
     }
     return from->folding >= IK_FOLD_CASE ? lower_case(code) : code;

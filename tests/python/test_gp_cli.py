@@ -12,29 +12,13 @@ import pytest
 from scipy.stats import norm
 
 import isokern as ik
+from cli_support import assert_refused, fit_json, succeed
 from isokern._paths import native_file
 from support import ROOT, public_file, run_cli
 
 DEMO = ROOT / "examples/greenhouse.csv"
 SMALL = ROOT / "tests/fixtures/model-v1.csv"
 MODEL = SMALL.with_suffix(".safetensors")
-
-
-def succeed(*arguments, **options):
-    done = run_cli(*arguments, **options)
-    assert done.returncode == 0, done.stderr
-    return done.stdout
-
-
-def fit_json(*arguments, **options):
-    result = json.loads(succeed("gp", "fit", *arguments, "--json", **options))
-    assert result.pop("seconds") > 0
-    return result
-
-
-def assert_refused(done, words, status=2):
-    assert (done.returncode, done.stdout, done.stderr.count("\n")) == (status, "", 1), done.stderr
-    assert words in done.stderr
 
 
 def test_a_holdout_is_the_seeds_split_and_is_scored_rightly(tmp_path, device):
@@ -58,20 +42,6 @@ def test_a_holdout_is_the_seeds_split_and_is_scored_rightly(tmp_path, device):
     }
     shown = json.loads(succeed("gp", "show", tmp_path / "m", "--json"))
     assert shown.items() <= result.items() and shown["inputs"][0] == "temperature_c"
-
-
-@pytest.mark.parametrize(
-    "rewrite",
-    [
-        lambda text: text.replace(",", ";").replace("\n", "\r\n"),
-        lambda text: text.replace(",", "\t").rstrip(),
-        lambda text: text.replace("\n", "\r"),
-        lambda text: '\ufeff"' + text.replace(",", '","').replace("\n", '"\n"')[:-1],
-        lambda text: "\n" + text.replace(",", " , ").replace("\n", "\n\n"),
-    ],
-)
-def test_separators_quotes_and_line_ends(rewrite):
-    assert fit_json("-", input=rewrite(SMALL.read_text())) == fit_json(SMALL)
 
 
 def test_names_stay_text(tmp_path):
@@ -112,17 +82,10 @@ def test_predict_makes_no_formula_out_of_text():
     ("text", "flags", "words"),
     [
         ("a,b\n1,2\n3,x\n", [], "row 2 (line 3), column 2 ('b'): 'x' is not"),
-        ("a,b\n1,2\nnan,3\n", [], "row 2 (line 3), column 1 ('a')"),
-        ("a;b\n1,5;2\n", [], "'1,5' is not"),
-        ("a,b\n0x10,2\n", [], "'0x10' is not"),
+        ("a,b\n1,1\n0x10,2\n", [], "'0x10' is not"),
         ("a,b\n1e200,2\n", [], "beyond the limit"),
-        ("a,b\n1,\n", [], "the cell is empty"),
         ("a,b\n1,2\n\n1,2,3\n", [], "row 2 (line 4): 3 fields, but the header has 2"),
         ('a,b\n1,"2\n', [], "quote is never closed"),
-        ("a,a,b\n1,2,3\n", [], "both named 'a'"),
-        (",a,b\n1,2,3\n", [], "column 1 has no name"),
-        ("1,2\n3,4\n", [], "starts with numbers"),
-        ("a b\n1 2\n", [], "has one column"),
         ("a\0,b\n", [], "NUL"),
         ("a,b\n", [], "no rows"),
         ("", [], "is empty"),

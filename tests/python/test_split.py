@@ -50,7 +50,7 @@ def test_rows_are_copied_byte_for_byte(tmp_path):
         b'4,5" of rain\n',
         b"5,\xff\xfe not UTF-8\n",
         b'6,"' + b"long\n" * 100_000 + b'"\n',
-        b",\n",
+        b"7,\n",
         b"8,no final line break",
     ]
     for seed in range(4):
@@ -58,7 +58,14 @@ def test_rows_are_copied_byte_for_byte(tmp_path):
         assert parts == expected(header, rows, [0.5, 0.5], seed)
 
 
-@given(st.lists(st.tuples(*[st.text('a1,"\n\r é', max_size=5)] * 2), min_size=3, max_size=20))
+CELLS = st.text('a1,"\n\r é', max_size=5)
+
+
+@given(
+    st.lists(
+        st.tuples(CELLS, CELLS).filter(lambda row: "".join(row).strip(" ")), min_size=3, max_size=20
+    )
+)
 def test_records_end_where_pythons_csv_ends_them(tmp_path_factory, table):
     def line(fields):
         text = io.StringIO()
@@ -66,13 +73,41 @@ def test_records_end_where_pythons_csv_ends_them(tmp_path_factory, table):
         return text.getvalue().encode()
 
     header, rows = line(["x", "y"]), [line(fields) for fields in table]
-    parts = split(tmp_path_factory.mktemp("split"), header + b"".join(rows), [0.6, 0.4])
+    parts = split(
+        tmp_path_factory.mktemp("split"),
+        header + b"".join(rows),
+        [0.6, 0.4],
+        "--separator",
+        ",",
+        "--header",
+        "yes",
+    )
     assert parts == expected(header, rows, [0.6, 0.4])
 
 
 def test_blank_lines_are_not_rows(tmp_path):
     parts = split(tmp_path, b"x\n\n1\n\r\n2\n3\n\n", [0.5, 0.5])
     assert parts == expected(b"x\n", [b"1\n", b"2\n", b"3\n"], [0.5, 0.5])
+
+
+@pytest.mark.parametrize("piped", [False, True])
+@pytest.mark.parametrize(
+    ("above", "header", "row", "encoding"),
+    [
+        ("Trial 3\n\n", "größe;y\n", "{0},5;{0}\n", "cp1252"),
+        ("# seeded\n", "# x y\n", "  {0}   1.5\n", "utf-8"),
+        ("", "", "{0},2.5\n", "utf-8"),
+        ("", "größe\ty\r\n", "{0}\t\r\n", "utf-16"),
+        ("", "name\n", "John Smith-{0}\n", "utf-8"),
+    ],
+)
+def test_tables_as_people_save_them(tmp_path, piped, above, header, row, encoding):
+    rows = [row.format(i) for i in range(10)]
+    data = (above + header + "".join(rows)).encode(encoding)
+    if encoding == "utf-16":
+        header, encoding = "\ufeff" + header, "utf-8"
+    parts = expected(header.encode(encoding), [row.encode() for row in rows], [0.7, 0.3])
+    assert split(tmp_path, data, [0.7, 0.3], piped=piped) == parts
 
 
 def test_twenty_parts_of_real_data(tmp_path):
@@ -105,7 +140,7 @@ def test_a_file_larger_than_the_memory_allowed(tmp_path, piped):
         ("x\n1\n", "data.csv --fractions 0.5,0.5 -o a,./data.csv", "would replace the input"),
         ("x\n1\n", "absent.csv --fractions 0.5,0.5 -o a,b", "absent.csv"),
         ("x\n1\n", "data.csv --fractions 0.5,0.5 -o a,", "empty name"),
-        ("x\n1\n2,3\n", "data.csv --fractions 0.5,0.5 -o a,b", "row 2"),
+        ("x,y\n1,2\n2,3,4\n", "data.csv --fractions 0.5,0.5 -o a,b", "row 2"),
         ("", "data.csv --fractions 0.5,0.5 -o a,b", "empty"),
         ('x\n1\n"2\n3\n', "data.csv --fractions 0.5,0.5 -o a,b", "quote"),
     ],

@@ -1,0 +1,350 @@
+#include "dataset.h"
+
+#include "roles.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* Fewer rows could add up to their last by chance. */
+enum { ROWS_TO_TRUST_A_SUM = 6 };
+
+/* One table, as text. */
+typedef struct loaded {
+    records in;
+    grid rows;
+    role *roles;
+    bound_columns bound;
+    int64_t count;    /* of rows, without a last one of totals */
+    bool *incomplete; /* per row */
+    const char **cells;
+    int64_t *order;
+} loaded;
+
+static void loaded_free(loaded *table) {
+    records_close(&table->in);
+    grid_free(&table->rows);
+    bound_columns_free(&table->bound);
+    free(table->roles);
+    free(table->incomplete);
+    free(table->cells);
+    free(table->order);
+}
+
+static ik_tensor column_of(const examples *set, int64_t column) {
+    ik_tensor view = ik_vector(set->values + column, (ik_device){0}, IK_FLOAT64, set->rows);
+    view.strides[0] = set->inputs + 2;
+    return view;
+}
+
+ik_tensor examples_inputs(const examples *set) {
+    ik_tensor view = ik_matrix(set->values, (ik_device){0}, IK_FLOAT64, set->rows, set->inputs + 2);
+    view.shape[1] = set->inputs;
+    return view;
+}
+
+ik_tensor examples_targets(const examples *set) {
+    return column_of(set, set->inputs);
+}
+
+ik_tensor examples_noise(const examples *set) {
+    return column_of(set, set->inputs + 1);
+}
+
+/* ---- A row of totals ---- */
+
+static void leave_out_totals(loaded *table) {
+    WARN("%s: the last row (line %" PRId64 ") holds totals, and is left out", table->in.name,
+         table->rows.rows[--table->count].line);
+}
+
+static bool last_row_says_total(const loaded *table) {
+    static const char *const words[] = {"total",   "totals", "grand total", "sum",
+                                        "average", "mean",   "summe",       "gesamt",
+                                        "totaal",  "totale", "total:",      "suma"};
+    enum { WORDS = sizeof words / sizeof *words };
+    int64_t last = table->count - 1, column = 0, place = IK_NAME_ABSENT;
+    while (column + 1 < table->in.columns && is_blank(grid_cell(&table->rows, last, column)))
+        column++;
+    const char *label = grid_cell(&table->rows, last, column);
+    if (last < 2 || ik_names_match(&label, 1, words, WORDS, &place) != IK_OK || place < 0)
+        return false;
+    for (int64_t row = 0; row < last; row++) /* where it recurs, it is a category */
+        if (strcmp(grid_cell(&table->rows, row, column), label) == 0)
+            return false;
+    return true;
+}
+
+/* Sums are rounded, so they need only be near. */
+static bool last_row_is_sum(const examples *set) {
+    const double *last = example_at(set, set->rows - 1);
+    for (int64_t k = 0; k <= set->inputs; k++) {
+        double sum = 0;
+        for (int64_t row = 0; row + 1 < set->rows; row++)
+            sum += isnan(example_at(set, row)[k]) ? 0 : example_at(set, row)[k];
+        if (!(fabs(last[k] - sum) <= 1e-4 * fabs(sum)) || (k == set->inputs && sum == 0))
+            return false;
+    }
+    return set->rows >= ROWS_TO_TRUST_A_SUM;
+}
+
+/* ---- From text to numbers ---- */
+
+static int read_rows(loaded *table) {
+    for (bool found = true; found;) {
+        TRY(records_next(&table->in, &table->rows, &found));
+        if (table->rows.row_count > IK_GP_MAX_ROWS)
+            return BAD_INPUT("%s passes the limit of %d rows", table->in.name, IK_GP_MAX_ROWS);
+    }
+    table->count = table->rows.row_count;
+    if (!table->count)
+        return BAD_INPUT("%s has a header but no rows", table->in.name);
+    records_explain(&table->in);
+    if (last_row_says_total(table))
+        leave_out_totals(table);
+    TRY(resize(&table->incomplete, (size_t)table->count, sizeof(bool)));
+    memset(table->incomplete, 0, (size_t)table->count * sizeof(bool));
+    return EXIT_OK;
+}
+
+static bool is_textual(const char *cell) {
+    ik_cell_kind kind = ik_cell_classify(cell);
+    return kind != IK_CELL_NUMBER && kind != IK_CELL_MISSING;
+}
+
+static int refuse_textual(const loaded *table, int64_t source) {
+    int64_t row = 0;
+    while (row + 1 < table->count && !is_textual(grid_cell(&table->rows, row, source)))
+        row++;
+    return records_refuse(&table->in, &table->rows, row, source, "'%.60s' is not a number%s",
+                          grid_cell(&table->rows, row, source),
+                          table->roles[source] == ROLE_TARGET
+                              ? ", as a target must be; choose the target with --target"
+                              : "");
+}
+
+static int infer_column(dataset *data, loaded *table, int64_t index) {
+    int64_t source = table->bound.sources[index], count = 0;
+    role its_role = table->roles[source];
+    bool input = its_role <= ROLE_CATEGORICAL, any = false;
+    for (int64_t row = 0; row < table->count; row++)
+        if (!table->incomplete[row])
+            table->cells[count++] = grid_cell(&table->rows, row, source);
+    ik_schema *schema = input ? data->schema : data->outcomes;
+    ik_inference how = its_role == ROLE_CATEGORICAL ? IK_INFER_CATEGORY : IK_INFER_MERGE_CASE;
+    ik_status status = ik_schema_infer(schema, table->in.header[source], table->cells, count,
+                                       &table->bound.notations[index], how);
+    if (input && status == IK_ERR_VALUE)
+        return BAD_INPUT("%s: %s; leave it out with --ignore, or insist with --categorical",
+                         table->in.name, ik_last_error());
+    if (input || status == IK_ERR_MEMORY)
+        return check(status);
+    ik_column column = {.size = sizeof column};
+    if (status == IK_OK)
+        TRY(check(ik_schema_column(schema, ik_schema_columns(schema) - 1, &column)));
+    data->target_name = its_role == ROLE_TARGET ? column.name : data->target_name;
+    if (status == IK_OK && column.kind == IK_CELL_NUMBER)
+        return EXIT_OK;
+    for (int64_t i = 0; i < count; i++)
+        any = any || is_textual(table->cells[i]);
+    if (any)
+        return refuse_textual(table, source);
+    if (status == IK_OK)
+        return BAD_INPUT("%s: the numbers in '%s' have different units", table->in.name,
+                         column.name);
+    return BAD_INPUT("%s: %s", table->in.name, ik_last_error());
+}
+
+/* From the rows that are not known to be incomplete. */
+static int infer_schemas(dataset *data, loaded *table) {
+    ik_schema_free(data->schema);
+    ik_schema_free(data->outcomes);
+    data->schema = data->outcomes = NULL;
+    TRY(check(ik_schema_new(&data->schema)));
+    TRY(check(ik_schema_new(&data->outcomes)));
+    TRY(resize(&table->cells, (size_t)table->count, sizeof(char *)));
+    for (int64_t i = 0; i < table->bound.count; i++)
+        TRY(stop_signal ? EXIT_FAILED : infer_column(data, table, i));
+    return EXIT_OK;
+}
+
+/* Every row keeps its place, and the incomplete ones are marked. */
+static int encode_rows(const dataset *data, loaded *table, examples *set) {
+    int64_t first_outcome = ik_schema_columns(data->schema),
+            inputs = ik_schema_inputs(data->schema);
+    const records *in = &table->in;
+    *set = (examples){set->values, table->count, inputs, 0};
+    TRY(resize(&set->values, (size_t)set->rows, (size_t)(inputs + 2) * sizeof(double)));
+    for (int64_t row = 0; row < set->rows && !stop_signal; row++) {
+        double *values = example_at(set, row);
+        values[inputs + 1] = 0;
+        if (!table->incomplete[row]) {
+            TRY(encode_row(&table->bound, 0, data->schema, in, &table->rows, row, values));
+            TRY(encode_row(&table->bound, first_outcome, data->outcomes, in, &table->rows, row,
+                           values + inputs));
+            TRY(check_variance(&table->bound, table->bound.count - 1, in, &table->rows, row,
+                               values[inputs + 1]));
+            table->incomplete[row] = has_missing(values, inputs + 2);
+        } else {
+            for (int64_t k = 0; k <= inputs; k++)
+                values[k] = NAN;
+        }
+        set->dropped += table->incomplete[row];
+    }
+    return stop_signal ? EXIT_FAILED : EXIT_OK;
+}
+
+static int report_missing(const loaded *table, const examples *set) {
+    int64_t worst = 0, most = 0, first = 0;
+    if (!set->dropped)
+        return EXIT_OK;
+    while (!table->incomplete[first])
+        first++;
+    for (int64_t i = 0; i < table->bound.count; i++) {
+        int64_t missing = 0, source = table->bound.sources[i];
+        for (int64_t row = first; row < table->count; row++)
+            missing += table->incomplete[row] &&
+                       ik_cell_classify(grid_cell(&table->rows, row, source)) == IK_CELL_MISSING;
+        worst = missing > most ? source : worst;
+        most = missing > most ? missing : most;
+    }
+    if (set->dropped == set->rows)
+        return BAD_INPUT("%s: every row has a missing cell; '%s' lacks the most, %" PRId64,
+                         table->in.name, table->in.header[worst], most);
+    WARN("%s: %" PRId64 " of %" PRId64
+         " rows %s missing cells and %s left out (the first at line %" PRId64
+         "; '%s' lacks the most, %" PRId64 ")",
+         table->in.name, set->dropped, set->rows, set->dropped == 1 ? "has" : "have",
+         set->dropped == 1 ? "is" : "are", table->rows.rows[first].line, table->in.header[worst],
+         most);
+    return EXIT_OK;
+}
+
+static bool is_spelled(const char *cell, const char *value) {
+    const char *found = strstr(cell, value);
+    return found && found[strlen(value)] != '.';
+}
+
+/* Genotypes such as Aa and AA differ in case alone, so a merge must not pass in silence. */
+static void report_merged_case(const dataset *data, const loaded *table, const examples *set) {
+    ik_column column = {.size = sizeof column};
+    for (int64_t i = 0; ik_schema_column(data->schema, i, &column) == IK_OK; i++)
+        for (int64_t row = 0; column.categories && row < set->rows; row++) {
+            const double *inputs = example_at(set, row) + column.first_input;
+            const char *cell = grid_cell(&table->rows, row, table->bound.sources[i]);
+            int64_t k = 0;
+            while (k + 1 < column.category_count && inputs[k] != 1)
+                k++;
+            if (table->incomplete[row] || is_spelled(cell, column.categories[k]))
+                continue;
+            WARN("%s: in '%s', '%.60s' is taken as '%.60s'; if they differ, give --categorical",
+                 table->in.name, column.name, cell, column.categories[k]);
+            break;
+        }
+}
+
+/* Copies the complete rows among order[count], or among the first `count` if there is no order.
+ * `to` may be `from` only then. */
+static int pick_rows(const examples *from, const int64_t *order, int64_t count, examples *to) {
+    size_t row_bytes = (size_t)(from->inputs + 2) * sizeof(double);
+    if (to != from)
+        TRY(resize(&to->values, (size_t)count, row_bytes));
+    *to = (examples){to->values, 0, from->inputs, 0};
+    for (int64_t i = 0; i < count; i++) {
+        const double *row = example_at(from, order ? order[i] : i);
+        if (has_missing(row, from->inputs + 2))
+            to->dropped++;
+        else
+            memmove(example_at(to, to->rows++), row, row_bytes);
+    }
+    return EXIT_OK;
+}
+
+/* Incomplete rows take part in the split, so that it is the one that isokern split makes. */
+static int hold_out(dataset *data, loaded *table, double fraction, uint64_t seed) {
+    examples all = data->training;
+    int64_t n = all.rows, sizes[2];
+    TRY(check(ik_random_split_sizes(n, (double[]){1 - fraction, fraction}, 2, sizes)));
+    TRY(resize(&table->order, (size_t)n, sizeof *table->order));
+    ik_tensor order = ik_vector(table->order, (ik_device){0}, IK_INT64, n);
+    TRY(check(ik_random_permutation(NULL, &(ik_random_key){.seed = seed}, n, 0, 1, &order)));
+    TRY(pick_rows(&all, table->order + sizes[0], sizes[1], &data->test));
+    data->training.values = NULL;
+    int status = pick_rows(&all, table->order, sizes[0], &data->training);
+    free(all.values);
+    if (status == EXIT_OK && (!data->training.rows || !data->test.rows))
+        return BAD_INPUT("--holdout %g of %" PRId64 " rows leaves none to %s on", fraction, n,
+                         data->training.rows ? "test" : "train");
+    return status;
+}
+
+static int load_training(dataset *data, loaded *table, const dataset_flags *flags) {
+    examples *set = &data->training;
+    TRY(records_open(&table->in, flags->data, &flags->table));
+    TRY(resize(&table->roles, (size_t)table->in.columns, sizeof *table->roles));
+    TRY(assign_roles(&table->in, flags, table->roles));
+    TRY(read_rows(table));
+    TRY(bind_roles(&table->in, &table->rows, table->roles, &table->bound));
+    TRY(settle_notations(&table->bound, &table->in, &table->rows));
+    TRY(infer_schemas(data, table));
+    TRY(encode_rows(data, table, set));
+    if (table->count == table->rows.row_count && last_row_is_sum(set)) {
+        leave_out_totals(table);
+        set->rows--;
+    }
+    TRY(report_missing(table, set));
+    /* A value that only incomplete rows have is not one that the model has seen. */
+    if (set->dropped && set->inputs > ik_schema_columns(data->schema)) {
+        TRY(infer_schemas(data, table));
+        TRY(encode_rows(data, table, set));
+    }
+    report_merged_case(data, table, set);
+    return EXIT_OK;
+}
+
+/* Without a header, its columns stand where the training table's do. */
+static int load_test(dataset *data, loaded *table, const loaded *training,
+                     const dataset_flags *flags) {
+    TRY(records_open(&table->in, flags->test, &flags->table));
+    if (!table->in.layout.header_line && table->in.columns == training->in.columns) {
+        for (int64_t i = 0; i < training->bound.count; i++)
+            TRY(bind_column(&table->bound, training->bound.sources[i]));
+    } else {
+        TRY(bind_schema(&table->bound, &table->in, data->schema));
+        TRY(bind_schema(&table->bound, &table->in, data->outcomes));
+    }
+    TRY(read_rows(table));
+    TRY(settle_notations(&table->bound, &table->in, &table->rows));
+    TRY(encode_rows(data, table, &data->test));
+    TRY(report_missing(table, &data->test));
+    return pick_rows(&data->test, NULL, data->test.rows, &data->test);
+}
+
+int dataset_load(dataset *data, const dataset_flags *flags, uint64_t seed) {
+    double fraction = 0;
+    if (flags->holdout)
+        TRY(parse_number("--holdout", flags->holdout, &fraction));
+    if (flags->holdout && !(fraction > 0 && fraction < 1))
+        return BAD_INPUT("--holdout is %s, but must lie between 0 and 1", flags->holdout);
+    if (flags->holdout && flags->test)
+        return BAD_INPUT("give --test or --holdout, not both");
+    loaded training = {0}, test = {0};
+    int status = load_training(data, &training, flags);
+    if (status == EXIT_OK)
+        status = flags->holdout
+                     ? hold_out(data, &training, fraction, seed)
+                     : pick_rows(&data->training, NULL, data->training.rows, &data->training);
+    if (status == EXIT_OK && flags->test)
+        status = load_test(data, &test, &training, flags);
+    loaded_free(&training);
+    loaded_free(&test);
+    return status;
+}
+
+void dataset_free(dataset *data) {
+    ik_schema_free(data->schema);
+    ik_schema_free(data->outcomes);
+    free(data->training.values);
+    free(data->test.values);
+    *data = (dataset){0};
+}

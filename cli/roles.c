@@ -1,0 +1,121 @@
+#include "roles.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+/* pandas names a column that had no name "Unnamed: 0". */
+static bool is_unnamed(const char *name) {
+    return !*name || strncmp(name, "Unnamed: ", 9) == 0;
+}
+
+static int mark_names(const records *in, char **names, int64_t count, role given, role *roles) {
+    for (int64_t i = 0; i < count; i++) {
+        int64_t column = 0, matches = 0;
+        for (; column < in->columns; column++)
+            if (strcmp(in->header[column], names[i]) == 0) {
+                roles[column] = given;
+                matches++;
+            }
+        if (matches)
+            continue;
+        TRY(records_find(in, (const char *const *)&names[i], 1, &column));
+        roles[column] = given;
+    }
+    return EXIT_OK;
+}
+
+/* A name may itself have commas, so the whole list is first tried as one. */
+static int mark_list(const records *in, const char *list, role given, role *roles) {
+    char **names = NULL;
+    int64_t count = 0, column = IK_NAME_ABSENT;
+    if (list && strchr(list, ','))
+        TRY(check(ik_names_match(&list, 1, in->header, in->columns, &column)));
+    if (column >= 0) {
+        roles[column] = given;
+        return EXIT_OK;
+    }
+    TRY(split_list(list, &names, &count));
+    int status = mark_names(in, names, count, given, roles);
+    free(names);
+    return status;
+}
+
+int assign_roles(const records *in, const dataset_flags *flags, role *roles) {
+    if (in->columns < 2)
+        return BAD_INPUT("%s has one column, and a fit needs inputs and a target; if there are "
+                         "more, name what parts them with --separator",
+                         in->name);
+    int64_t target = in->columns - 1, noise = -1;
+    for (int64_t i = 0; i < in->columns; i++)
+        roles[i] = ROLE_INPUT;
+    TRY(mark_list(in, flags->categorical, ROLE_CATEGORICAL, roles));
+    TRY(mark_list(in, flags->ignore, ROLE_IGNORED, roles));
+    if (flags->noise_column)
+        TRY(records_find(in, &flags->noise_column, 1, &noise));
+    while (target > 0 && (target == noise || is_unnamed(in->header[target])))
+        target--;
+    if (flags->target)
+        TRY(records_find(in, &flags->target, 1, &target));
+    if (target == noise || roles[target] != ROLE_INPUT)
+        return BAD_INPUT("'%s' is both the target and %s: choose the target with --target",
+                         in->header[target],
+                         target == noise                 ? "the noise"
+                         : roles[target] == ROLE_IGNORED ? "ignored"
+                                                         : "categorical");
+    roles[target] = ROLE_TARGET;
+    if (noise >= 0)
+        roles[noise] = ROLE_NOISE;
+    return EXIT_OK;
+}
+
+static bool has_values(const grid *rows, int64_t column) {
+    for (int64_t row = 0; row < rows->row_count; row++)
+        if (ik_cell_classify(grid_cell(rows, row, column)) != IK_CELL_MISSING)
+            return true;
+    return false;
+}
+
+static int vet_input(const records *in, const grid *rows, int64_t column, role *its_role) {
+    const char *name = in->header[column];
+    bool filled = has_values(rows, column), unnamed = is_unnamed(name);
+    if (filled && !unnamed)
+        return EXIT_OK;
+    if (filled && column > 0 && strcmp(name, "Unnamed: 0") != 0)
+        return BAD_INPUT("%s: column %" PRId64
+                         " has no name; name it, or leave it out with --ignore '%s'",
+                         in->name, column + 1, name);
+    *its_role = ROLE_IGNORED;
+    if (!unnamed)
+        WARN("%s: the column '%s' has no values, and is left out", in->name, name);
+    if (filled && !in->flags->quiet)
+        NOTE("%s: column %" PRId64
+             " has no name, so it is left out as an index; name it to make it an input",
+             in->name, column + 1);
+    return EXIT_OK;
+}
+
+static int refuse_doubled_names(const records *in, const bound_columns *bound) {
+    const char *names[IK_SCHEMA_MAX_INPUTS + 2];
+    int64_t places[IK_SCHEMA_MAX_INPUTS + 2];
+    for (int64_t i = 0; i < bound->count; i++)
+        names[i] = in->header[bound->sources[i]];
+    return records_find(in, names, bound->count, places);
+}
+
+int bind_roles(const records *in, const grid *rows, role *roles, bound_columns *bound) {
+    int64_t inputs = 0;
+    for (int64_t column = 0; column < in->columns; column++) {
+        if (roles[column] <= ROLE_CATEGORICAL)
+            TRY(vet_input(in, rows, column, &roles[column]));
+        if (roles[column] <= ROLE_CATEGORICAL && ++inputs <= IK_SCHEMA_MAX_INPUTS)
+            TRY(bind_column(bound, column));
+    }
+    if (inputs == 0 || inputs > IK_SCHEMA_MAX_INPUTS)
+        return BAD_INPUT("%s has %" PRId64 " input columns, and a fit takes 1 to %d", in->name,
+                         inputs, IK_SCHEMA_MAX_INPUTS);
+    for (role outcome = ROLE_TARGET; outcome <= ROLE_NOISE; outcome++)
+        for (int64_t column = 0; column < in->columns; column++)
+            if (roles[column] == outcome)
+                TRY(bind_column(bound, column));
+    return refuse_doubled_names(in, bound);
+}

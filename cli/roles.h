@@ -1,0 +1,16 @@
+/* Which of a training table's columns are the inputs, the target and the noise. */
+#ifndef CLI_ROLES_H
+#define CLI_ROLES_H
+
+#include "columns.h"
+#include "dataset.h"
+
+typedef enum role { ROLE_INPUT, ROLE_CATEGORICAL, ROLE_IGNORED, ROLE_TARGET, ROLE_NOISE } role;
+
+/* Sets roles[in->columns] from the flags alone, so that a mistake shows before a long read. */
+int assign_roles(const records *in, const dataset_flags *flags, role *roles);
+
+/* Leaves out an index column and empty ones. Binds the inputs, then the target, then any noise. */
+int bind_roles(const records *in, const grid *rows, role *roles, bound_columns *bound);
+
+#endif

@@ -1,0 +1,11 @@
+# Fuzzers of the readers. As tests they run a few thousand seeded mutations.
+set(reader_sources arguments columns dataset grid layout messages records roles separator source)
+list(TRANSFORM reader_sources REPLACE "(.+)" "cli/\\1.c")
+add_executable(fuzz_table tests/fuzz/fuzz_table.c ${reader_sources})
+add_executable(fuzz_model tests/fuzz/fuzz_model.c)
+foreach(name fuzz_table fuzz_model)
+  target_sources(${name} PRIVATE tests/fuzz/driver.c)
+  target_include_directories(${name} PRIVATE cli src)
+  target_link_libraries(${name} PRIVATE isokern jansson m)
+  add_test(NAME ${name} COMMAND ${name})
+endforeach()
