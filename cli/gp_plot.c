@@ -36,7 +36,7 @@ typedef struct picture {
 
 /* Copies up to `most` rows, chosen at random but the same every time. */
 static int choose_rows(const examples *from, int64_t most, examples *to) {
-    int64_t order[MOST_DOTS], count = from->rows < most ? from->rows : most;
+    int64_t order[MOST_DOTS] = {0}, count = from->rows < most ? from->rows : most;
     size_t row_bytes = (size_t)(from->inputs + 2) * sizeof(double);
     ik_tensor places = ik_vector(order, (ik_device){0}, IK_INT64, count);
     TRY(check(ik_random_permutation(NULL, &(ik_random_key){0}, from->rows, 0, 1, &places)));
@@ -193,7 +193,7 @@ static int by_effect(const void *a, const void *b) {
  * means the same for every kernel, and takes a category's inputs together. */
 static int measure_relevance(picture *p) {
     int64_t columns = ik_schema_columns(p->data->schema), most = RELEVANCE_PREDICTIONS / columns;
-    double before[RELEVANCE_ROWS], after[RELEVANCE_ROWS];
+    double before[RELEVANCE_ROWS] = {0}, after[RELEVANCE_ROWS] = {0};
     most = most < RELEVANCE_ROWS ? most : RELEVANCE_ROWS;
     TRY(resize(&p->inputs, (size_t)columns, sizeof *p->inputs));
     TRY(choose_rows(&p->data->training, most, &p->chosen));

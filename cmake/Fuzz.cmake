@@ -1,4 +1,4 @@
-# Fuzzers of the readers. As tests they run a few thousand seeded mutations.
+# Fuzzers of the readers. As tests they run 20,000 seeded mutations.
 set(reader_sources arguments columns dataset grid layout messages records roles separator source)
 list(TRANSFORM reader_sources REPLACE "(.+)" "cli/\\1.c")
 add_executable(fuzz_table tests/fuzz/fuzz_table.c ${reader_sources})

@@ -9,7 +9,7 @@ static const char *const order_names[CHOICES] = {NULL, "day-first", "month-first
 static json_t *column_to_json(const ik_column *column) {
     json_t *categories = column->categories ? json_array() : NULL;
     int failed = 0;
-    for (int64_t i = 0; i < column->category_count; i++)
+    for (int64_t i = 0; column->categories && i < column->category_count; i++)
         failed |= json_array_append_new(categories, json_string(column->categories[i]));
     json_t *object = json_pack("{s:s, s:s, s:s*, s:s*, s:o*}", "name", column->name, "kind",
                                kind_names[column->kind], "unit", column->unit, "date_order",

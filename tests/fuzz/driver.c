@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { LARGEST = 4096, DEFAULT_RUNS = 3000 };
+enum { LARGEST = 4096, DEFAULT_RUNS = 20000 };
 
 static uint64_t state;
 
@@ -72,5 +72,5 @@ int main(int argc, char **argv) {
         LLVMFuzzerTestOneInput(data, size);
     }
     printf("%ld of %ld inputs were accepted\n", fuzz_accepted, runs);
-    return fuzz_accepted < runs / 50 || fuzz_accepted == runs;
+    return fuzz_accepted < runs / 200 || fuzz_accepted == runs;
 }

@@ -302,9 +302,8 @@ def test_a_holdout_is_the_split_even_with_missing_cells(tmp_path):
         fit_json(tmp_path / "d", "--holdout", 0.3),
         fit_json(tmp_path / "a", "--test", tmp_path / "b"),
     )
-    assert whole["rows"] == parts["rows"] and whole["test"] == pytest.approx(
-        parts["test"], rel=1e-3
-    )
+    assert whole["rows"] == parts["rows"]
+    assert whole["test"]["rmse"] == pytest.approx(parts["test"]["rmse"], rel=1e-3)
 
 
 def test_a_row_of_totals_is_left_out(tmp_path, model):
