@@ -35,6 +35,7 @@ target_include_directories(isokern_cli PRIVATE src)
 set_target_properties(isokern_cli PROPERTIES OUTPUT_NAME isokern)
 target_link_libraries(isokern_cli PRIVATE isokern jansson m)
 
+include(cmake/Mpi.cmake)
 include(cmake/Install.cmake)
 if(ISOKERN_TESTS)
   include(cmake/Tests.cmake)

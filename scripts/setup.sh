@@ -19,6 +19,8 @@ python3 -c 'import ensurepip' 2>/dev/null || missing+=(python3-venv)
 if [ "$level" != build ]; then
     need_header cmocka.h libcmocka-dev
     need_command pkg-config pkg-config
+    need_command mpicc libopenmpi-dev
+    need_command mpirun openmpi-bin
 fi
 if [ "$level" = lint ]; then
     need_command clang-format-14 clang-format-14

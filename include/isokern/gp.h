@@ -1,6 +1,7 @@
 /* Exact Gaussian-process regression. docs/gp.md explains the kernels, solvers and limits.
  *
- * A kernel is named by a string: "rbf", "matern12", "matern32" or "matern52" (NULL).
+ * A kernel is named by a string: "rbf", "matern12", "matern32" or "matern52" (NULL). In options
+ * it may also be an expression, such as "linear + periodic(period=12) * rbf"; see docs/kernels.md.
  * Tensors are float32 or float64, with any strides. Except for ik_gp_kernel_matmul, these functions
  * allocate, work in float64 and return when they are done.
  */
@@ -8,6 +9,7 @@
 #define ISOKERN_GP_H
 
 #include <isokern/core.h>
+#include <isokern/ranks.h>
 #include <isokern/schema.h>
 
 #ifdef __cplusplus
@@ -48,6 +50,14 @@ typedef struct ik_gp_progress {
     int32_t iterations;  /* of conjugate gradients, in the evaluation under way */
 } ik_gp_progress;
 
+/* Limits the hyperparameters of one name: "noise", "lengthscale", "lengthscale[age]", "rq.alpha".
+ * A lower bound of 0, or an infinite upper one, leaves that side at its default. Equal bounds fix
+ * the value, and two NaNs fix it at its start. A period is in its column's own units. */
+typedef struct ik_gp_bound {
+    const char *name;
+    double lower, upper;
+} ik_gp_bound;
+
 /* Zeros are the defaults, and a NULL pointer to options means all of them. */
 typedef struct ik_gp_options {
     size_t size;
@@ -79,7 +89,21 @@ typedef struct ik_gp_options {
     const char *target_name;        /* or NULL for y */
     void (*progress)(void *user, const ik_gp_progress *progress); /* on the calling thread */
     void *user;
-    const ik_schema *schema; /* the raw columns behind x, to be kept; replaces input_names */
+    const ik_schema *schema;   /* the raw columns behind x, to be kept; replaces input_names */
+    const ik_gp_bound *bounds; /* later ones override earlier ones */
+    int64_t bound_count;
+    int32_t restarts; /* from random starts; 0 is none, or 4 for an expression; negative is none */
+    int32_t priors;   /* weak ones: positive is on, negative off, and 0 on below 200 rows */
+
+    /* A file that follows the optimiser's steps, from this many seconds into the fit. With
+     * `resume`, the fit carries on from it, if it exists. Remove it once the model is safe. */
+    const char *checkpoint;
+    double checkpoint_delay;
+    int32_t resume;
+
+    /* Shares any call but a load between processes, each with its own devices. A model that comes
+     * of it is whole on every rank, and predicts without the others. */
+    const ik_ranks *ranks;
 } ik_gp_options;
 
 /* The first GPU, or else the CPU. Returns NULL, or a warning with the cure if the machine has a
@@ -92,6 +116,14 @@ IK_API const char *ik_gp_default_device(ik_device *device);
 IK_API ik_status ik_gp_kernel_matmul_shared(const ik_gp_options *options, const ik_tensor *x1,
                                             const ik_tensor *x2, const ik_tensor *v,
                                             const ik_tensor *out);
+
+/* The gradients of the sum of u * (outputscale K(x1, x2) v), for u[m, c], shared like the above and
+ * computed in float64. Either result may be NULL: by_lengthscale[d] is by the logarithms, and needs
+ * a kernel that is one name; by_x1 is [m, d]. For that by x2, swap x1 with x2 and u with v. */
+IK_API ik_status ik_gp_kernel_matmul_backward(const ik_gp_options *options, const ik_tensor *x1,
+                                              const ik_tensor *x2, const ik_tensor *v,
+                                              const ik_tensor *u, const ik_tensor *by_lengthscale,
+                                              const ik_tensor *by_x1);
 
 /* ---- The likelihood ---- */
 
@@ -108,7 +140,8 @@ typedef struct ik_gp_likelihood {
 /* The log marginal likelihood of y[n] at x[n, d], in their own units.
  *
  * `gradient` is NULL, or host memory for the derivatives by the logarithms of each length scale
- * given (one if none is), the outputscale and the noise, in that order.
+ * given (one if none is), the outputscale and the noise, in that order. In an expression, the
+ *   length scales serve the factors that have none written, and the outputscale multiplies all.
  * A solve that falls short still returns IK_OK: look at result->converged.
  * Errors: IK_ERR_VALUE names a row that is not finite; IK_ERR_NUMERIC, a matrix that is singular.
  */
@@ -129,6 +162,11 @@ IK_API ik_status ik_gp_fit(const ik_gp_options *options, const ik_tensor *x, con
 /* Accepts NULL. */
 IK_API void ik_gp_free(ik_gp_model *model);
 
+typedef struct ik_gp_hyperparameter {
+    const char *name; /* in full, as a bound may give it */
+    double value;
+} ik_gp_hyperparameter;
+
 /* Pointers stay valid as long as the model. Hyperparameters and the likelihood are in z-scored
  * units if `normalized`. */
 typedef struct ik_gp_summary {
@@ -137,9 +175,9 @@ typedef struct ik_gp_summary {
     const char *const *input_names;
     const char *target_name;
     const char *kernel;
-    const char *solver; /* the one used: "cholesky" or "cg" */
-    const double *lengthscale;
-    double outputscale, noise;
+    const char *solver;        /* the one used: "cholesky" or "cg" */
+    const double *lengthscale; /* per input; for an expression, its shortest in any factor */
+    double outputscale, noise; /* for an expression, the outputscales' sum */
     const double *input_scale; /* one z-scored unit, in each input's own units */
     double target_scale;
     double log_marginal_likelihood, standard_error;
@@ -149,6 +187,9 @@ typedef struct ik_gp_summary {
     int64_t warning_count;
     const ik_device *devices; /* where it predicts */
     int64_t device_count;
+    const ik_gp_hyperparameter *hyperparameters; /* all of them, the noise last */
+    int64_t hyperparameter_count;
+    int32_t is_expression;
 } ik_gp_summary;
 
 IK_API ik_status ik_gp_describe(const ik_gp_model *model, ik_gp_summary *summary);
@@ -172,11 +213,24 @@ typedef struct ik_gp_prediction {
     /* Set by the call. */
     const char *variance_used; /* "exact", "bound" or "none" */
     int32_t converged;         /* if 0, exact variances are only upper bounds */
+
+    /* More optional results. The last two need the exact variance. */
+    const ik_tensor *mean_gradient;      /* [m, d], by x */
+    const ik_tensor *deviation_gradient; /* [m, d] */
+    const ik_tensor *samples;            /* [m, count]: joint draws, a column each */
+    uint64_t seed;                       /* of the samples */
 } ik_gp_prediction;
 
 /* Predicts at x[m, d]. No result depends on the other rows of x, beyond rounding and `tol`. */
 IK_API ik_status ik_gp_predict(ik_gp_model *model, const ik_tensor *x,
                                ik_gp_prediction *prediction);
+
+/* Predicts each training row from all the others, at the fitted hyperparameters, into the mean[n]
+ * and deviation[n] of `prediction`. Noise includes the row's known variance. It takes a Cholesky
+ * factor, and gives IK_ERR_MEMORY if that does not fit. `target[n]` is optional, and gets the rows'
+ * own. */
+IK_API ik_status ik_gp_leave_one_out(ik_gp_model *model, const ik_gp_prediction *prediction,
+                                     const ik_tensor *target);
 
 /* ---- Model files; docs/model-file.md has the format ---- */
 

@@ -4,8 +4,10 @@
 
 #include <isokern/core.h>
 #include <isokern/gp.h>
+#include <isokern/memory.h>
 #include <isokern/mvn.h>
 #include <isokern/random.h>
+#include <isokern/ranks.h>
 #include <isokern/schema.h>
 
 #endif

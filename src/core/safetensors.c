@@ -1,5 +1,6 @@
 #include "core/safetensors.h"
 
+#include "core/atomic_file.h"
 #include "primitives/integer.h"
 
 #include <errno.h>
@@ -100,6 +101,18 @@ ik_status ik_safetensors_write(ik_pool *pool, json_t *metadata, const ik_stored_
 static bool starts_as_ours(ik_bytes file) {
     return file.size >= PREAMBLE_BYTES &&
            memcmp(file.data + LENGTH_BYTES, opening, sizeof opening - 1) == 0;
+}
+
+ik_status ik_safetensors_save(const char *path, ik_bytes bytes) {
+    ik_atomic_file file;
+    if (!path)
+        return IK_FAIL(IK_ERR_ARGUMENT, "path is NULL");
+    if (ik_atomic_open(&file, path)) {
+        fwrite(bytes.data, 1, bytes.size, file.stream);
+        if (ik_atomic_commit(&file))
+            return IK_OK;
+    }
+    return IK_FAIL(IK_ERR_SYSTEM, "cannot write '%s': %s", path, strerror(errno));
 }
 
 static ik_status slurp_stream(ik_pool *pool, FILE *stream, ik_bytes *file) {

@@ -23,6 +23,9 @@ typedef struct ik_stored_array {
 ik_status ik_safetensors_write(ik_pool *pool, json_t *metadata, const ik_stored_array *arrays,
                                size_t count, ik_bytes *file);
 
+/* Replaces `path` only once all the bytes are on disk. */
+ik_status ik_safetensors_save(const char *path, ik_bytes bytes);
+
 typedef struct ik_safetensors {
     json_t *header, *metadata; /* the caller drops `header`, even after a failure */
     ik_bytes payload;

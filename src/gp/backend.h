@@ -27,7 +27,7 @@ enum {
     IK_GP_MAX_NEIGHBOURS = 511 /* with the point itself, one GPU block's threads */
 };
 
-/* Conditioning adds this share of the outputscale to the noise, which keeps the small factors
+/* Conditioning adds this share of the prior variance to the noise, which keeps the small factors
  * finite and a variance bound a bound. */
 #define IK_GP_LOCAL_JITTER 1e-12
 
@@ -38,11 +38,14 @@ typedef struct ik_gp_job {
     ik_gp_view x1, x2;
     ik_gp_view lengthscale; /* one row */
     double outputscale;
+    /* If set, this is the kernel, with its own outputscales. The points are then dense. */
+    const ik_gp_expression *expression;
     ik_gp_view out;
 
     ik_gp_view v;       /* product, derivative */
     bool assume_narrow; /* product: the caller checks the float32 result by other means */
     ik_gp_view u, w;    /* derivative */
+    bool by_input;      /* derivative of an expression: by row i of x1 instead */
     bool lower;         /* fill */
 
     /* condition */
@@ -54,6 +57,11 @@ typedef struct ik_gp_job {
     double *weights;     /* with neighbours: their weights in the conditional mean */
 } ik_gp_job;
 
+/* k(x, x) at a row of the job's x1 or x2. */
+IK_INLINE double ik_gp_job_prior(const ik_gp_job *job, const double *x) {
+    return job->expression ? ik_gp_expression_diagonal(job->expression, x, NULL) : job->outputscale;
+}
+
 /* With `used`, an operation only adds its workspace's layout to *used. Without, it runs. */
 typedef ik_status (*ik_gp_operation)(const ik_queue *queue, const ik_gp_job *job, size_t *used);
 
@@ -63,17 +71,18 @@ typedef struct ik_gp_backend {
     ik_gp_operation product;
     /* out = K, for a column-major `out`. With `lower`, what lies above the diagonal may be left. */
     ik_gp_operation fill;
-    /* out[i, k] = the sum over j of W[i, j] dK[i, j] / dlog(lengthscale[k]). W is the column-major
-     * `w` if that has data, and else u v^T, of at most IK_GP_BATCH columns. */
+    /* out[i, k] = the sum over j of W[i, j] dK[i, j] / dlog(parameter k), for a plain kernel's
+     * length scales or all of an expression's parameters. W is the column-major `w` if that has
+     * data, and else u v^T, of at most IK_GP_BATCH columns. */
     ik_gp_operation derivative;
     /* out[i, 0] = the variance at row i given noisy values at its nearest rows of x2. Ties in
-     * distance go to the lower row. */
+     * distance go to the lower row. An expression's distance is the variance of the difference. */
     ik_gp_operation condition;
 } ik_gp_backend;
 
-extern const ik_gp_backend ik_gp_gpu;
+extern const ik_gp_backend ik_gp_gpu, ik_gp_gpu_expression;
 
-ik_gp_backend ik_gp_backend_for(const ik_queue *queue, ik_dtype dtype);
+ik_gp_backend ik_gp_backend_for(const ik_queue *queue, const ik_gp_job *job);
 
 IK_END_C
 #endif

@@ -70,7 +70,7 @@ ik_status ik_gp_cg_open(ik_gp_system *system) {
     double contrast = system->kernel.outputscale / system->mean_noise;
     double drift =
         2e-7 * sqrt((double)n) * contrast + 1e-6 * narrow_points(system, cg) * sqrt(contrast);
-    cg->precise = !(drift < 0.1);
+    cg->precise = !system->kernel.plain || !(drift < 0.1);
     IK_TRY(ik_gp_team_keep(system->team, IK_GP_INPUTS_F32, cg->points,
                            (size_t)(n * dims) * sizeof(float)));
     ik_gp_preconditioner rival = {0};
@@ -102,12 +102,12 @@ static void narrow_rows(const void *context, int64_t first, int64_t end, int col
 static void add_noise_rows(const void *context, int64_t first, int64_t end, int columns) {
     const product *work = context;
     const ik_gp_system *system = work->system;
+    double scale = system->kernel.plain ? system->kernel.outputscale : 1;
     for (int64_t i = first; i < end; i++)
         for (int64_t c = 0, at = i * columns; c < columns; c++, at++) {
             double kernel_part =
                 work->precise ? work->out[at] : work->norms[c] * system->cg->narrow_out[at];
-            work->out[at] =
-                system->kernel.outputscale * kernel_part + system->noise[i] * work->v[at];
+            work->out[at] = scale * kernel_part + system->noise[i] * work->v[at];
         }
 }
 

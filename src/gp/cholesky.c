@@ -60,17 +60,16 @@ static ik_status prepare(ik_gp_system *system) {
 
 /* Forms A^-1 a panel of columns at a time, from the diagonal down, since a trailing block of the
  * inverse needs only the trailing block of L. That costs what a whole inverse does, with no second
- * n by n matrix. */
-static ik_status exact_traces(ik_gp_system *system, double *traces) {
+ * n by n matrix. `traces` may be NULL. */
+static ik_status sweep_inverse(ik_gp_system *system, double *diagonal, double *traces) {
     ik_gp_worker *worker = lead(system);
-    int64_t n = system->rows, dims = system->kernel.dims;
+    int64_t n = system->rows, derived = traces ? ik_gp_derived_count(&system->kernel) : 0;
     int64_t width = ik_min(n, worker->queue.gpu ? 2048 : ik_min(ik_round_up(n / 12 + 1, 32), 768));
     ik_dense storage;
-    double *ones, *diagonal, *by_row;
+    double *ones, *by_row;
     IK_TRY(new_matrix(&system->scratch, system, n, width, &storage));
     IK_TRY(IK_NEW(&system->scratch, ones, width));
-    IK_TRY(IK_NEW(&system->scratch, diagonal, width));
-    IK_TRY(IK_NEW(&system->scratch, by_row, n * dims));
+    IK_TRY(IK_NEW(&system->scratch, by_row, n * derived));
     for (int64_t j = 0; j < width; j++)
         ones[j] = 1;
 
@@ -81,22 +80,25 @@ static ik_status exact_traces(ik_gp_system *system, double *traces) {
         IK_TRY(add_to_diagonal(worker, panel, ones));
         IK_TRY(ik_dense_solve_both(&worker->dense,
                                    ik_dense_part(system->factor, first, first, rows, rows), panel));
-        const double *x = system->x + first * dims;
+        const double *x = system->x + first * system->kernel.dims;
         ik_gp_job job = ik_gp_job_between(&system->kernel, x, rows, x, columns);
         job.w = ik_gp_view_of(panel);
-        job.out = ik_gp_row_major(by_row, rows, dims);
-        IK_TRY(ik_gp_start(worker, IK_GP_DERIVATIVE, job));
-        IK_TRY(fetch_diagonal(worker, panel, diagonal));
-
-        for (int64_t i = 0; i < rows; i++) /* rows below the square stand for their mirror too */
-            for (int64_t k = 0; k < dims; k++)
-                traces[k] += (i < columns ? 1 : 2) * by_row[i * dims + k];
-        for (int64_t j = 0; j < columns; j++) {
-            traces[dims] += 1 - system->noise[first + j] * diagonal[j];
-            traces[dims + 1] += system->fitted_noise * diagonal[j];
-        }
+        job.out = ik_gp_row_major(by_row, rows, derived);
+        if (traces)
+            IK_TRY(ik_gp_start(worker, IK_GP_DERIVATIVE, job));
+        IK_TRY(fetch_diagonal(worker, panel, diagonal + first));
+        for (int64_t i = 0; traces && i < rows;
+             i++) /* rows below the square stand for their mirror too */
+            for (int64_t k = 0; k < derived; k++)
+                traces[k] += (i < columns ? 1 : 2) * by_row[i * derived + k];
     }
+    for (int64_t i = 0; traces && i < n; i++)
+        ik_gp_add_variance_traces(system, 1 - system->noise[i] * diagonal[i], diagonal[i], traces);
     return IK_OK;
+}
+
+ik_status ik_gp_inverse_diagonal(ik_gp_system *system, double *diagonal) {
+    return sweep_inverse(system, diagonal, NULL);
 }
 
 /* For signs e, the probe z = L e has covariance A, so both u and w are L^-T e. */
@@ -147,7 +149,7 @@ static ik_status compute_terms(ik_gp_system *system, ik_gp_traces traces, ik_gp_
         return IK_OK;
     if (traces == IK_GP_SAMPLED_TRACES && n > EXACT_TRACE_ROWS)
         return sampled_traces(system, terms);
-    return exact_traces(system, terms->traces);
+    return sweep_inverse(system, diagonal, terms->traces);
 }
 
 /* out = beta out + alpha (L^-1 b)^T (L^-1 b), both triangles, with b overwritten. */
@@ -185,7 +187,7 @@ static ik_status variance(ik_gp_system *system, const double *points, int64_t m,
         IK_TRY(ik_gp_collect(worker));
     }
     for (int64_t i = 0; i < m; i++)
-        out[i] = system->kernel.outputscale - out[i];
+        out[i] = ik_gp_prior_variance(&system->kernel, points + i * system->kernel.dims) - out[i];
     return IK_OK;
 }
 
@@ -199,4 +201,18 @@ static ik_status covariance(ik_gp_system *system, const double *points, int64_t 
     return add_whitened_square(system, cross, -1, 1, result);
 }
 
-const ik_gp_method ik_gp_cholesky = {prepare, compute_terms, quadratic, variance, covariance};
+static ik_status weights(ik_gp_system *system, const double *points, int64_t m, double *out) {
+    ik_gp_worker *worker = lead(system);
+    ik_dense fetched = ik_dense_packed(NULL, system->rows, m);
+    IK_TRY(IK_NEW(&system->scratch, fetched.data, system->rows * m));
+    ik_dense cross = fetched;
+    IK_TRY(ik_gp_mirror(worker, IK_GP_OUT, &cross));
+    IK_TRY(ik_gp_start_fill(worker, &system->kernel, system->x, points, false, cross));
+    IK_TRY(ik_dense_solve_both(&worker->dense, system->factor, cross));
+    IK_TRY(ik_gp_collect(worker));
+    ik_gp_copy_view(ik_gp_row_major(out, system->rows, m), ik_gp_view_of(fetched));
+    return IK_OK;
+}
+
+const ik_gp_method ik_gp_cholesky = {prepare,  compute_terms, quadratic,
+                                     variance, covariance,    weights};

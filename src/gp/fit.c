@@ -81,17 +81,20 @@ static ik_status keep_names(ik_gp_model *model, const ik_gp_options *options) {
 }
 
 static ik_status solve(ik_pool *scratch, ik_gp_model *model, const ik_gp_options *options,
-                       const double *spreads) {
+                       const double *spreads, ik_gp_space *space) {
     ik_gp_problem problem = {&model->team, .seed = options->seed, .solver = model->solver_asked,
                              .tol = model->tol};
     ik_gp_optimum optimum = {.converged = true};
     ik_gp_evaluation *found = &optimum.evaluation;
     IK_TRY(ik_gp_problem_load(scratch, &model->data, &problem));
+    IK_TRY(ik_gp_check_ranks(&problem, &model->hyper));
     IK_TRY(ik_gp_check_factor_fits(&problem));
+    if (!options->fixed)
+        IK_TRY(ik_gp_space_open(&problem, options, spreads, space));
     IK_TRY(IK_NEW(scratch, found->alpha, model->data.rows));
     IK_TRY(IK_NEW(&model->pool, model->alpha, model->data.rows));
     IK_TRY(options->fixed ? ik_gp_evaluate(&problem, &model->hyper, IK_GP_NO_TRACES, found)
-                          : ik_gp_optimize(&problem, options, spreads, &model->hyper, &optimum));
+                          : ik_gp_optimize(&problem, options, space, &model->hyper, &optimum));
     for (int64_t i = 0; i < model->data.rows; i++)
         model->alpha[problem.original_row[i]] = found->alpha[i];
     model->solver_used = found->solver;
@@ -103,8 +106,9 @@ static ik_status solve(ik_pool *scratch, ik_gp_model *model, const ik_gp_options
     return IK_OK;
 }
 
-static ik_status fit(ik_pool *scratch, ik_gp_model *model, const ik_gp_options *given,
-                     const ik_tensor *x, const ik_tensor *y, const ik_tensor *noise_variance) {
+static ik_status fit(ik_pool *scratch, ik_gp_model *model, ik_group *group,
+                     const ik_gp_options *given, const ik_tensor *x, const ik_tensor *y,
+                     const ik_tensor *noise_variance) {
     ik_gp_options options;
     ik_device home;
     double *spreads;
@@ -112,12 +116,17 @@ static ik_status fit(ik_pool *scratch, ik_gp_model *model, const ik_gp_options *
     model->tol = options.tol;
     IK_TRY(
         ik_gp_read_data(&model->pool, x, y, noise_variance, options.stream, &model->data, &home));
-    IK_TRY(ik_gp_read_hyper(&model->pool, &options, model->data.dims, &model->hyper));
     IK_TRY(keep_names(model, &options));
     IK_TRY(IK_NEW(scratch, spreads, model->data.dims));
     IK_TRY(change_units(model, &options, spreads));
-    IK_TRY(ik_gp_open_devices(&model->team, &options, home));
-    IK_TRY(solve(scratch, model, &options, spreads));
+    ik_gp_inputs inputs = ik_gp_inputs_of(model);
+    ik_gp_space space;
+    IK_TRY(ik_gp_read_hyper(&model->pool, &options, &inputs, &model->hyper));
+    IK_TRY(ik_gp_read_bounds(scratch, &options, &inputs, &model->hyper, &space));
+    if (!model->hyper.kernel.plain)
+        IK_TRY(ik_gp_model_keep_name(model, options.kernel, &model->kernel_text));
+    IK_TRY(ik_gp_open_devices(&model->team, &options, home, group));
+    IK_TRY(solve(scratch, model, &options, spreads, &space));
     return ik_gp_model_finish(model);
 }
 
@@ -127,7 +136,11 @@ ik_status ik_gp_fit(const ik_gp_options *options, const ik_tensor *x, const ik_t
         return IK_FAIL(IK_ERR_ARGUMENT, "model is NULL");
     ik_gp_model *built = *model = NULL;
     ik_pool scratch = {0};
-    IK_TRY(ik_gp_model_new(&built));
-    ik_status status = fit(&scratch, built, options, x, y, noise_variance);
-    return ik_gp_model_deliver(built, ik_pool_release(&scratch, status), model);
+    ik_group storage, *group = NULL;
+    IK_TRY(ik_gp_join(options, &storage, &group));
+    ik_status status = ik_gp_model_new(&built);
+    if (status == IK_OK)
+        status = fit(&scratch, built, group, options, x, y, noise_variance);
+    return ik_gp_model_deliver(built, ik_pool_release(&scratch, ik_group_finish(group, status)),
+                               model);
 }

@@ -162,7 +162,7 @@ static ik_status variance(ik_gp_system *system, const double *points, int64_t m,
         explained_by(system, &solve, out + first);
     }
     for (int64_t i = 0; i < m; i++)
-        out[i] = system->kernel.outputscale - out[i];
+        out[i] = ik_gp_prior_variance(&system->kernel, points + i * system->kernel.dims) - out[i];
     return IK_OK;
 }
 
@@ -175,5 +175,15 @@ static ik_status covariance(ik_gp_system *system, const double *points, int64_t 
     return add_quadratic(system, cross, m, (ik_gp_solve){.tol = variance_tol(system)}, -1, 1, out);
 }
 
-const ik_gp_method ik_gp_iterative = {ik_gp_cg_open, compute_terms, quadratic, variance,
-                                      covariance};
+static ik_status weights(ik_gp_system *system, const double *points, int64_t m, double *out) {
+    double *cross;
+    ik_gp_solve solve;
+    IK_TRY(new_solve(system, m, &solve, &cross));
+    solve.tol = variance_tol(system);
+    solve.x = out;
+    IK_TRY(fill_cross(system, points, m, cross));
+    return ik_gp_cg_solve(system, &solve);
+}
+
+const ik_gp_method ik_gp_iterative = {ik_gp_cg_open, compute_terms, quadratic,
+                                      variance,      covariance,    weights};

@@ -15,11 +15,9 @@
 #define IK_GP_KERNEL_H
 
 #include "core/status.h"
-#include "primitives/integer.h"
+#include "gp/expression.h"
 
 IK_BEGIN_C
-
-typedef enum ik_gp_kind { IK_GP_RBF, IK_GP_MATERN12, IK_GP_MATERN32, IK_GP_MATERN52 } ik_gp_kind;
 
 #define IK_LN2 0.6931471805599453
 
@@ -38,14 +36,31 @@ IK_INLINE double ik_gp_distance_scale(ik_gp_kind kind) {
 /* A centred coordinate is cut off here, where the kernel is 0 and squares are still finite. */
 #define IK_GP_FAR_AWAY 1e15
 
+/* A plain kernel is one of the four above on all inputs, and has tuned passes of its own. For any
+ * other, `lengthscale` is each input's shortest and `outputscale` the sum of the terms'. */
 typedef struct ik_gp_kernel {
     ik_gp_kind kind;
     int64_t dims;
     const double *lengthscale;
     double outputscale;
+    const ik_gp_expression *expression;
+    bool plain;
 } ik_gp_kernel;
 
-/* NULL means matern52. */
+/* How many parameters the derivative pass covers: a plain kernel's outputscale needs no pass. */
+static inline int64_t ik_gp_derived_count(const ik_gp_kernel *kernel) {
+    return kernel->expression->parameter_count - kernel->plain;
+}
+
+/* The place of the noise among the hyperparameters, which is the last. */
+static inline int64_t ik_gp_noise_index(const ik_gp_kernel *kernel) {
+    return kernel->expression->parameter_count;
+}
+
+/* k(x, x). */
+double ik_gp_prior_variance(const ik_gp_kernel *kernel, const double *x);
+
+/* One of the four above. NULL means matern52. */
 ik_status ik_gp_parse_kind(const char *name, ik_gp_kind *kind);
 const char *ik_gp_kind_name(ik_gp_kind kind);
 

@@ -5,29 +5,31 @@
 
 /* changes[n, parameters] = dA alpha. */
 static ik_status change_of_fit(ik_gp_system *system, const double *alpha, double *changes) {
-    int64_t n = system->rows, dims = system->kernel.dims;
-    double *ones, *by_lengthscale;
+    int64_t n = system->rows, derived = ik_gp_derived_count(&system->kernel);
+    int64_t noise = ik_gp_noise_index(&system->kernel);
+    double *ones, *by_row;
     IK_TRY(IK_NEW(&system->scratch, ones, n));
-    IK_TRY(IK_NEW(&system->scratch, by_lengthscale, n * dims));
+    IK_TRY(IK_NEW(&system->scratch, by_row, n * derived));
     for (int64_t i = 0; i < n; i++)
         ones[i] = 1;
     ik_gp_job job = ik_gp_own_job(system);
     job.u = ik_gp_row_major(ones, n, 1);
     job.v = ik_gp_row_major(alpha, n, 1);
-    job.out = ik_gp_row_major(by_lengthscale, n, dims);
+    job.out = ik_gp_row_major(by_row, n, derived);
     IK_TRY(ik_gp_team_run(system->team, IK_GP_DERIVATIVE, &job));
     for (int64_t i = 0; i < n; i++) {
-        double *row = changes + i * (dims + 2);
-        memcpy(row, by_lengthscale + i * dims, (size_t)dims * sizeof *row);
-        row[dims] = system->problem->data.y[i] - system->noise[i] * alpha[i];
-        row[dims + 1] = system->fitted_noise * alpha[i];
+        double *row = changes + i * (noise + 1);
+        memcpy(row, by_row + i * derived, (size_t)derived * sizeof *row);
+        if (system->kernel.plain)
+            row[derived] = system->problem->data.y[i] - system->noise[i] * alpha[i];
+        row[noise] = system->fitted_noise * alpha[i];
     }
     return IK_OK;
 }
 
 /* The gradient holds the traces on entry. */
 static ik_status differentiate(ik_gp_system *system, ik_gp_evaluation *out) {
-    int64_t n = system->rows, p = system->kernel.dims + 2;
+    int64_t n = system->rows, p = ik_gp_noise_index(&system->kernel) + 1;
     double *changes;
     IK_TRY(IK_NEW(&system->scratch, changes, n * p));
     IK_TRY(change_of_fit(system, out->alpha, changes));
@@ -49,7 +51,7 @@ static ik_status differentiate(ik_gp_system *system, ik_gp_evaluation *out) {
 static ik_status evaluate(ik_gp_system *system, ik_gp_traces traces, ik_gp_evaluation *out) {
     ik_gp_terms terms = {.alpha = out->alpha, .traces = out->gradient};
     if (out->gradient)
-        memset(out->gradient, 0, (size_t)(system->kernel.dims + 2) * sizeof(double));
+        memset(out->gradient, 0, (size_t)(ik_gp_noise_index(&system->kernel) + 1) * sizeof(double));
     IK_TRY(system->method->terms(system, out->gradient ? traces : IK_GP_NO_TRACES, &terms));
     ik_pool_release(&system->scratch, IK_OK);
     out->value = -(terms.misfit + terms.log_determinant + (double)system->rows * log(2 * M_PI)) / 2;
@@ -64,46 +66,92 @@ static ik_status evaluate(ik_gp_system *system, ik_gp_traces traces, ik_gp_evalu
     return out->gradient ? differentiate(system, out) : IK_OK;
 }
 
-ik_status ik_gp_evaluate(const ik_gp_problem *problem, const ik_gp_hyper *hyper,
-                         ik_gp_traces traces, ik_gp_evaluation *evaluation) {
+static ik_status open_and_evaluate(const ik_gp_problem *problem, const ik_gp_hyper *hyper,
+                                   ik_gp_traces traces, ik_gp_evaluation *evaluation) {
     ik_gp_system system;
-    evaluation->solver = ik_gp_choose_solver(problem);
     ik_status status = ik_gp_system_open(&system, problem, hyper, evaluation->solver);
     return ik_gp_system_close(&system,
                               status == IK_OK ? evaluate(&system, traces, evaluation) : status);
 }
 
-static void copy_gradient(const ik_gp_options *options, int64_t dims, const double *ours,
-                          double *theirs) {
-    int64_t count = options->lengthscale ? options->lengthscale_count : 1;
-    memset(theirs, 0, (size_t)count * sizeof *theirs);
-    for (int64_t k = 0; k < dims; k++)
-        theirs[count == 1 ? 0 : k] += ours[k];
-    theirs[count] = ours[dims];
-    theirs[count + 1] = ours[dims + 1];
+/* A singular matrix is no failure of the job: all ranks must learn of it, and try elsewhere. */
+static ik_status take_from_first_rank(ik_group *group, ik_status status, int64_t rows,
+                                      int64_t parameters, ik_gp_evaluation *evaluation) {
+    if (status != IK_OK && status != IK_ERR_NUMERIC)
+        return status;
+    ik_status first_status = status;
+    IK_TRY(ik_group_agree(group, &first_status, sizeof first_status));
+    if (first_status != IK_OK)
+        return status == IK_OK
+                   ? IK_FAIL(first_status, "the kernel matrix is singular: raise the noise")
+                   : status;
+    ik_gp_evaluation own = *evaluation;
+    IK_TRY(ik_group_agree(group, evaluation, sizeof *evaluation));
+    evaluation->alpha = own.alpha;
+    evaluation->gradient = own.gradient;
+    evaluation->information = own.information;
+    size_t row_bytes = (size_t)parameters * sizeof(double);
+    IK_TRY(ik_group_agree(group, own.alpha, (size_t)rows * sizeof(double)));
+    IK_TRY(ik_group_agree(group, own.gradient, own.gradient ? row_bytes : 0));
+    return ik_group_agree(group, own.information,
+                          own.information ? (size_t)parameters * row_bytes : 0);
 }
 
-static ik_status log_marginal_likelihood(ik_pool *pool, ik_gp_problem *problem,
-                                         const ik_gp_options *options, const ik_tensor *x,
+ik_status ik_gp_evaluate(const ik_gp_problem *problem, const ik_gp_hyper *hyper,
+                         ik_gp_traces traces, ik_gp_evaluation *evaluation) {
+    ik_group *group = ik_gp_group(problem->team);
+    evaluation->solver = ik_gp_choose_solver(problem);
+    IK_TRY(ik_group_agree(group, &evaluation->solver, sizeof evaluation->solver));
+    bool direct = evaluation->solver == IK_GP_CHOLESKY;
+    ik_gp_team_go_alone(problem->team, !group || direct);
+    ik_status status = direct && ik_group_rank(group) > 0
+                           ? IK_OK
+                           : open_and_evaluate(problem, hyper, traces, evaluation);
+    ik_gp_team_go_alone(problem->team, !group);
+    return take_from_first_rank(group, status, problem->data.rows, hyper->count, evaluation);
+}
+
+/* By the options' values, each of which may set several hyperparameters. */
+static void copy_gradient(const ik_gp_options *options, const ik_gp_hyper *hyper,
+                          const double *ours, double *theirs) {
+    int64_t count = options->lengthscale ? options->lengthscale_count : 1;
+    memset(theirs, 0, (size_t)(count + 2) * sizeof *theirs);
+    for (int64_t i = 0; i < hyper->count; i++) {
+        const ik_gp_parameter *parameter = &hyper->parameters[i];
+        if (parameter->role == IK_GP_LENGTHSCALE && !parameter->written)
+            theirs[count == 1 ? 0 : parameter->column] += ours[i];
+        else if (parameter->role >= IK_GP_OUTPUTSCALE)
+            theirs[count + (parameter->role == IK_GP_NOISE)] += ours[i];
+    }
+}
+
+static ik_status log_marginal_likelihood(ik_pool *pool, ik_gp_problem *problem, ik_group *group,
+                                         const ik_gp_options *given, const ik_tensor *x,
                                          const ik_tensor *y, ik_gp_likelihood *result,
                                          double *gradient) {
     ik_gp_data data;
     ik_gp_hyper hyper;
     ik_device home;
     ik_gp_evaluation found = {0};
+    ik_gp_options options;
+    IK_TRY(ik_gp_read_options(given, &options, &problem->solver));
+    problem->seed = options.seed;
+    problem->tol = options.tol;
     IK_TRY(ik_write_sized("result", result, &(ik_gp_likelihood){.value = NAN}, sizeof *result));
-    IK_TRY(ik_gp_read_data(pool, x, y, NULL, options->stream, &data, &home));
-    IK_TRY(ik_gp_read_hyper(pool, options, data.dims, &hyper));
+    IK_TRY(ik_gp_read_data(pool, x, y, NULL, options.stream, &data, &home));
+    IK_TRY(ik_gp_read_hyper(pool, &options,
+                            &(ik_gp_inputs){data.dims, .names = options.input_names}, &hyper));
     for (int64_t i = 0; i < data.rows; i++)
-        data.y[i] -= options->mean;
-    IK_TRY(ik_gp_open_devices(problem->team, options, home));
+        data.y[i] -= options.mean;
+    IK_TRY(ik_gp_open_devices(problem->team, &options, home, group));
     IK_TRY(ik_gp_problem_load(pool, &data, problem));
+    IK_TRY(ik_gp_check_ranks(problem, &hyper));
     IK_TRY(IK_NEW(pool, found.alpha, data.rows));
     if (gradient)
-        IK_TRY(IK_NEW(pool, found.gradient, data.dims + 2));
+        IK_TRY(IK_NEW(pool, found.gradient, hyper.count));
     IK_TRY(ik_gp_evaluate(problem, &hyper, IK_GP_BEST_TRACES, &found));
     if (gradient)
-        copy_gradient(options, data.dims, found.gradient, gradient);
+        copy_gradient(&options, &hyper, found.gradient, gradient);
     ik_gp_likelihood likelihood = {.solver = ik_gp_solver_name(found.solver),
                                    .value = found.value,
                                    .standard_error = found.standard_error,
@@ -116,13 +164,12 @@ static ik_status log_marginal_likelihood(ik_pool *pool, ik_gp_problem *problem,
 ik_status ik_gp_log_marginal_likelihood(const ik_gp_options *given, const ik_tensor *x,
                                         const ik_tensor *y, ik_gp_likelihood *result,
                                         double *gradient) {
-    ik_gp_options options;
     ik_gp_team team = {0};
     ik_gp_problem problem = {.team = &team};
     ik_pool pool = {0};
-    IK_TRY(ik_gp_read_options(given, &options, &problem.solver));
-    problem.seed = options.seed;
-    problem.tol = options.tol;
-    ik_status status = log_marginal_likelihood(&pool, &problem, &options, x, y, result, gradient);
-    return ik_pool_release(&pool, ik_gp_team_close(&team, status));
+    ik_group storage, *group = NULL;
+    IK_TRY(ik_gp_join(given, &storage, &group));
+    ik_status status =
+        log_marginal_likelihood(&pool, &problem, group, given, x, y, result, gradient);
+    return ik_pool_release(&pool, ik_gp_team_close(&team, ik_group_finish(group, status)));
 }

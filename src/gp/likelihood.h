@@ -1,5 +1,5 @@
-/* The log marginal likelihood, by either solver. Parameters are the logarithms of each length
- * scale, the outputscale and the noise, in that order. */
+/* The log marginal likelihood, by either solver. Parameters are the logarithms of the
+ * hyperparameters. */
 #ifndef IK_GP_LIKELIHOOD_H
 #define IK_GP_LIKELIHOOD_H
 
@@ -19,6 +19,7 @@ typedef struct ik_gp_evaluation {
     ik_gp_accuracy accuracy;
 } ik_gp_evaluation;
 
+/* Every rank gets the same bits. */
 ik_status ik_gp_evaluate(const ik_gp_problem *problem, const ik_gp_hyper *hyper,
                          ik_gp_traces traces, ik_gp_evaluation *evaluation);
 

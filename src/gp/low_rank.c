@@ -49,16 +49,28 @@ static ik_status start_gram(const ik_gp_share *share, void *context) {
         &(ik_dense_product){basis, basis, gram, .transpose_b = true, .lower = true, .alpha = 1});
 }
 
+static ik_status share_rows(step *work, ik_status (*start)(const ik_gp_share *, void *)) {
+    return ik_gp_team_share(work->system->team, IK_GP_STORED_ROWS, work->system->rows, start, work);
+}
+
+/* Has each worker fill its rows of `values`. */
+static ik_status fill_rows(step *work, ik_status (*start)(const ik_gp_share *, void *),
+                           double *values, int columns) {
+    IK_TRY(share_rows(work, start));
+    return ik_gp_gather_rows(work->system->team->seating, IK_GP_STORED_ROWS, work->system->rows,
+                             values, (size_t)columns * sizeof *values);
+}
+
 /* Has each worker fill its `count` values of `parts`, and adds them into the first worker's. */
 static ik_status sum_over_workers(step *work, ik_status (*start)(const ik_gp_share *, void *),
                                   double *parts, int64_t count) {
     ik_gp_team *team = work->system->team;
     memset(parts, 0, (size_t)(team->count * count) * sizeof *parts);
-    IK_TRY(ik_gp_team_share(team, work->system->rows, start, work));
+    IK_TRY(share_rows(work, start));
     for (int worker = 1; worker < team->count; worker++)
         for (int64_t i = 0; i < count; i++)
             parts[i] += parts[worker * count + i];
-    return IK_OK;
+    return ik_group_sum(ik_gp_group(team), parts, count);
 }
 
 static ik_dense own_vectors(const step *work, const ik_gp_share *share) {
@@ -104,7 +116,9 @@ static ik_status apply(ik_gp_system *system, const ik_gp_preconditioner *precond
     IK_TRY(sum_over_workers(&work, start_projection, self->coefficients, self->rank * columns));
     IK_TRY(ik_dense_solve_both(&system->team->host->dense, self->inner,
                                ik_dense_packed(self->coefficients, self->rank, columns)));
-    IK_TRY(ik_gp_team_share(system->team, system->rows, start_expansion, &work));
+    IK_TRY(ik_group_agree(ik_gp_group(system->team), self->coefficients,
+                          (size_t)(self->rank * columns) * sizeof(double)));
+    IK_TRY(fill_rows(&work, start_expansion, z, columns));
     ik_gp_scale_rows(batch, self->inverse_root, z, z);
     return IK_OK;
 }
@@ -118,7 +132,7 @@ static ik_status sample(ik_gp_system *system, const ik_gp_preconditioner *precon
     for (int64_t i = 0; i < self->rank * IK_GP_BATCH; i++)
         self->coefficients[i] = ik_gp_sign(signs[n + i % self->rank], (int)(i / self->rank));
     step work = {system, self, .vectors = z, .columns = IK_GP_BATCH, .sign = 1};
-    IK_TRY(ik_gp_team_share(system->team, n, start_expansion, &work));
+    IK_TRY(fill_rows(&work, start_expansion, z, IK_GP_BATCH));
     for (int64_t i = 0; i < n * IK_GP_BATCH; i++)
         z[i] /= self->inverse_root[i / IK_GP_BATCH];
     return IK_OK;
@@ -137,12 +151,14 @@ ik_status ik_gp_build_low_rank(ik_gp_system *system, const ik_gp_pivots *pivots,
     IK_TRY(IK_NEW(&built->pool, self->coefficients, team->count * rank * IK_GP_BATCH));
     IK_TRY(IK_NEW(&built->pool, work.vectors, team->count * rank * rank));
 
-    IK_TRY(ik_gp_team_share(team, n, start_basis, &work));
+    ik_gp_seating_store(team->seating, (double)(n * (rank + 16)) * sizeof(double));
+    IK_TRY(fill_rows(&work, start_basis, self->inverse_root, 1));
     /* The floor also bounds I + U U^T's condition number, so that its factor exists. */
     double least =
         fmax(ik_gp_least_diagonal(system), 1e-15 * (double)n * system->kernel.outputscale);
     for (int64_t i = 0; i < n; i++) {
-        double unexplained = fmax(system->kernel.outputscale - self->inverse_root[i], 0);
+        double prior = ik_gp_prior_variance(&system->kernel, system->x + i * system->kernel.dims);
+        double unexplained = fmax(prior - self->inverse_root[i], 0);
         double diagonal = fmax(unexplained + system->noise[i], least);
         self->inverse_root[i] = 1 / sqrt(diagonal);
         built->log_determinant += log(diagonal);
@@ -154,11 +170,12 @@ ik_status ik_gp_build_low_rank(ik_gp_system *system, const ik_gp_pivots *pivots,
         work.vectors[j * (rank + 1)] += 1;
     bool positive = false;
     IK_TRY(ik_dense_factor(&team->host->dense, self->inner, &positive));
+    IK_TRY(ik_group_agree(ik_gp_group(team), &positive, sizeof positive));
     if (!positive)
         return IK_FAIL(IK_ERR_NUMERIC,
                        "the preconditioner is singular at noise %g: raise the noise",
                        system->fitted_noise);
     for (int64_t j = 0; j < rank; j++)
         built->log_determinant += 2 * log(work.vectors[j * (rank + 1)]);
-    return IK_OK;
+    return ik_group_agree(ik_gp_group(team), &built->log_determinant, sizeof(double));
 }

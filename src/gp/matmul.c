@@ -1,9 +1,11 @@
-/* The public kernel product. */
+/* The public kernel product, and its gradients. */
 #include "core/tensor.h"
 #include "core/transfer.h"
 #include "gp/options.h"
+#include "gp/vectors.h"
 
 #include <float.h>
+#include <string.h>
 
 static ik_gp_view view_of(const ik_tensor *tensor) {
     return (ik_gp_view){tensor->data, tensor->shape[0], tensor->shape[1], tensor->strides[0],
@@ -39,7 +41,7 @@ static ik_status measure(const ik_gp_job *job, ik_device device, size_t *bytes) 
     ik_queue queue;
     size_t used = 0;
     IK_TRY(ik_queue_open(device, NULL, &queue));
-    IK_TRY(ik_gp_backend_for(&queue, job->dtype).product(&queue, job, &used));
+    IK_TRY(ik_gp_backend_for(&queue, job).product(&queue, job, &used));
     *bytes = ik_workspace_bytes(used);
     return IK_OK;
 }
@@ -53,7 +55,7 @@ ik_status ik_gp_kernel_matmul_workspace(const ik_tensor *x1, const ik_tensor *x2
 
 static ik_status launch(const ik_queue *queue, void *plan) {
     const ik_gp_job *job = plan;
-    return ik_gp_backend_for(queue, job->dtype).product(queue, job, NULL);
+    return ik_gp_backend_for(queue, job).product(queue, job, NULL);
 }
 
 ik_status ik_gp_kernel_matmul(const ik_exec *exec, const char *kernel, const ik_tensor *x1,
@@ -63,7 +65,7 @@ ik_status ik_gp_kernel_matmul(const ik_exec *exec, const char *kernel, const ik_
     IK_TRY(check_inputs(x1, x2, v, &job));
     IK_TRY(check_output(out, &job));
     IK_TRY(ik_gp_parse_kind(kernel, &job.kind));
-    IK_TRY(ik_gp_check_outputscale(outputscale));
+    IK_TRY(ik_gp_check_value(IK_GP_OUTPUTSCALE, outputscale));
     IK_TRY(ik_tensor_check("lengthscale", lengthscale, 1, IK_DTYPE_BIT(job.dtype)));
     int64_t given = lengthscale->shape[0], dims = job.x1.columns;
     if (given != 1 && given != dims)
@@ -89,43 +91,158 @@ static ik_status gather(ik_pool *pool, ik_operand operand, void *stream, ik_dtyp
     return ik_check_finite(operand.name, values, dtype, view->rows, view->columns, DBL_MAX);
 }
 
-static ik_status multiply_shared(ik_pool *pool, ik_gp_team *team, const ik_gp_options *options,
-                                 const ik_operand *operands, ik_gp_job *job) {
-    ik_device home;
+/* A call that shares the rows of x1 between devices and ranks. */
+typedef struct shared_call {
+    ik_pool pool;
+    ik_gp_team team;
+    ik_group storage, *group;
+    ik_gp_options options;
     ik_gp_hyper hyper;
-    int64_t dims = job->x1.columns;
-    IK_TRY(ik_operands_device(operands, 4, &home));
-    IK_TRY(ik_gp_read_hyper(pool, options, dims, &hyper));
-    IK_TRY(ik_gp_open_devices(team, options, home));
-    job->kind = hyper.kernel.kind;
-    job->outputscale = hyper.kernel.outputscale;
+    ik_gp_job job;
+} shared_call;
 
-    ik_tensor lengthscale = ik_vector(hyper.lengthscale, IK_HOST, IK_FLOAT64, dims);
+/* The operands are x1, x2, v, an optional u, and the results. */
+static ik_status begin_shared(shared_call *call, const ik_gp_options *given,
+                              const ik_operand *operands, int count) {
+    ik_gp_job *job = &call->job;
+    ik_gp_solver solver;
+    ik_device home;
+    int64_t dims = job->x1.columns;
+    IK_TRY(ik_gp_read_options(given, &call->options, &solver));
+    IK_TRY(ik_operands_device(operands, count, &home));
+    IK_TRY(ik_gp_read_hyper(&call->pool, &call->options,
+                            &(ik_gp_inputs){dims, .names = call->options.input_names},
+                            &call->hyper));
+    IK_TRY(ik_gp_open_devices(&call->team, &call->options, home, call->group));
+    const ik_gp_kernel *kernel = &call->hyper.kernel;
+    job->kind = kernel->kind;
+    job->outputscale = kernel->outputscale;
+    job->expression = kernel->plain ? NULL : kernel->expression;
+    job->dtype = kernel->plain ? job->dtype : IK_FLOAT64;
+
+    ik_tensor lengthscale = ik_vector(kernel->lengthscale, IK_HOST, IK_FLOAT64, dims);
     job->lengthscale = ik_gp_row_major(NULL, 1, dims);
-    IK_TRY(gather(pool, (ik_operand){"lengthscale", &lengthscale}, NULL, job->dtype,
+    IK_TRY(gather(&call->pool, (ik_operand){"lengthscale", &lengthscale}, NULL, job->dtype,
                   &job->lengthscale));
-    ik_gp_view *inputs[] = {&job->x1, &job->x2, &job->v};
-    for (int i = 0; i < 3; i++)
-        IK_TRY(gather(pool, operands[i], options->stream, job->dtype, inputs[i]));
-    job->out = ik_gp_row_major(NULL, job->x1.rows, job->v.columns);
-    IK_TRY(ik_pool_allocate(pool, IK_HOST, job->out.rows * job->out.columns,
-                            ik_dtype_size(job->dtype), &job->out.data));
-    IK_TRY(ik_gp_team_run(team, IK_GP_PRODUCT, job));
-    return ik_tensor_write(operands[3].tensor, options->stream, job->dtype, job->out.data);
+    ik_gp_view *inputs[] = {&job->x1, &job->x2, &job->v, &job->u};
+    uint64_t print =
+        ik_fingerprint(0, kernel->expression, ik_gp_expression_bytes(kernel->expression));
+    for (int i = 0; i < 4 && operands[i].tensor; i++) {
+        IK_TRY(gather(&call->pool, operands[i], call->options.stream, job->dtype, inputs[i]));
+        size_t bytes = (size_t)(inputs[i]->rows * inputs[i]->columns) * ik_dtype_size(job->dtype);
+        print = ik_fingerprint(print, call->group ? inputs[i]->data : NULL, bytes);
+    }
+    return ik_group_check_same(call->group, print);
 }
 
-ik_status ik_gp_kernel_matmul_shared(const ik_gp_options *given, const ik_tensor *x1,
+static ik_status end_shared(shared_call *call, ik_status status) {
+    return ik_pool_release(&call->pool,
+                           ik_gp_team_close(&call->team, ik_group_finish(call->group, status)));
+}
+
+static ik_status multiply_shared(shared_call *call, const ik_gp_options *given, const ik_tensor *x1,
+                                 const ik_tensor *x2, const ik_tensor *v, const ik_tensor *out) {
+    ik_gp_job *job = &call->job;
+    IK_TRY(check_inputs(x1, x2, v, job));
+    IK_TRY(check_output(out, job));
+    const ik_operand operands[] = {{"x1", x1}, {"x2", x2}, {"v", v}, {"u", NULL}, {"out", out}};
+    IK_TRY(begin_shared(call, given, operands, 5));
+    job->out = ik_gp_row_major(NULL, job->x1.rows, job->v.columns);
+    IK_TRY(ik_pool_allocate(&call->pool, IK_HOST, job->out.rows * job->out.columns,
+                            ik_dtype_size(job->dtype), &job->out.data));
+    IK_TRY(ik_gp_team_run(&call->team, IK_GP_PRODUCT, job));
+    return ik_tensor_write(out, call->options.stream, job->dtype, job->out.data);
+}
+
+ik_status ik_gp_kernel_matmul_shared(const ik_gp_options *options, const ik_tensor *x1,
                                      const ik_tensor *x2, const ik_tensor *v,
                                      const ik_tensor *out) {
-    ik_gp_options options;
-    ik_gp_solver solver;
-    ik_gp_job job;
-    IK_TRY(ik_gp_read_options(given, &options, &solver));
-    IK_TRY(check_inputs(x1, x2, v, &job));
-    IK_TRY(check_output(out, &job));
-    ik_pool pool = {0};
-    ik_gp_team team = {0};
-    const ik_operand operands[] = {{"x1", x1}, {"x2", x2}, {"v", v}, {"out", out}};
-    ik_status status = multiply_shared(&pool, &team, &options, operands, &job);
-    return ik_pool_release(&pool, ik_gp_team_close(&team, status));
+    shared_call call = {0};
+    IK_TRY(ik_gp_join(options, &call.storage, &call.group));
+    return end_shared(&call, multiply_shared(&call, options, x1, x2, v, out));
+}
+
+/* ---- Its gradients ---- */
+
+static ik_status copy_columns(ik_pool *pool, ik_gp_view from, int64_t first, ik_gp_view *to) {
+    *to = ik_gp_row_major(NULL, from.rows, ik_min(from.columns - first, IK_GP_BATCH));
+    IK_TRY(ik_pool_allocate(pool, IK_HOST, to->rows * to->columns, sizeof(double), &to->data));
+    from.data = (double *)from.data + first;
+    ik_gp_copy_view(*to, from);
+    return IK_OK;
+}
+
+/* sums[i, k] += the derivative pass over one batch of the columns of u and v. */
+static ik_status add_batch(ik_pool *pool, ik_gp_team *team, ik_gp_job job, int64_t first,
+                           double *sums) {
+    double *part;
+    int64_t count = job.x1.rows * job.x1.columns;
+    IK_TRY(copy_columns(pool, job.u, first, &job.u));
+    IK_TRY(copy_columns(pool, job.v, first, &job.v));
+    IK_TRY(IK_NEW(pool, part, count));
+    job.out = ik_gp_row_major(part, job.x1.rows, job.x1.columns);
+    IK_TRY(ik_gp_team_run(team, IK_GP_DERIVATIVE, &job));
+    for (int64_t i = 0; i < count; i++)
+        sums[i] += part[i];
+    return IK_OK;
+}
+
+static ik_status differentiate(shared_call *call, ik_gp_job job, const ik_tensor *out) {
+    int64_t dims = job.x1.columns, count = job.x1.rows * dims;
+    double *sums;
+    IK_TRY(IK_NEW(&call->pool, sums, count + dims));
+    memset(sums, 0, (size_t)(count + dims) * sizeof *sums);
+    for (int64_t first = 0; first < job.v.columns; first += IK_GP_BATCH) {
+        ik_pool pool = {0};
+        IK_TRY(ik_pool_release(&pool, add_batch(&pool, &call->team, job, first, sums)));
+    }
+    for (int64_t i = dims; !job.by_input && i < count; i++)
+        sums[i % dims] += sums[i];
+    return ik_tensor_write(out, call->options.stream, IK_FLOAT64, sums);
+}
+
+static ik_status check_shape(ik_operand operand, int ndim, int64_t rows, int64_t columns) {
+    const ik_tensor *tensor = operand.tensor;
+    IK_TRY(ik_tensor_check(operand.name, tensor, ndim, IK_REAL_DTYPES));
+    if (tensor->shape[ndim - 1] == columns && (ndim == 1 || tensor->shape[0] == rows))
+        return IK_OK;
+    return IK_FAIL(IK_ERR_SHAPE, "%s is %s, but needs %" PRId64 " rows of %" PRId64, operand.name,
+                   ik_shape_name(tensor).text, rows, columns);
+}
+
+static ik_status backward(shared_call *call, const ik_gp_options *given,
+                          const ik_operand *operands) {
+    ik_gp_job *job = &call->job;
+    const ik_tensor *by_lengthscale = operands[4].tensor, *by_x1 = operands[5].tensor;
+    IK_TRY(check_inputs(operands[0].tensor, operands[1].tensor, operands[2].tensor, job));
+    IK_TRY(check_shape(operands[3], 2, job->x1.rows, job->v.columns));
+    for (int ndim = 1; ndim <= 2; ndim++) {
+        ik_operand result = operands[3 + ndim];
+        if (!result.tensor)
+            continue;
+        IK_TRY(ik_tensor_check_output(result.name, result.tensor, ndim, IK_REAL_DTYPES));
+        IK_TRY(check_shape(result, ndim, ndim == 1 ? 1 : job->x1.rows, job->x1.columns));
+    }
+    job->dtype = IK_FLOAT64;
+    job->u = view_of(operands[3].tensor);
+    IK_TRY(begin_shared(call, given, operands, 6));
+    if (by_lengthscale && job->expression)
+        return IK_FAIL(IK_ERR_ARGUMENT,
+                       "only a plain kernel has one length scale per input to differentiate by");
+    if (by_lengthscale)
+        IK_TRY(differentiate(call, *job, by_lengthscale));
+    job->expression = call->hyper.expression;
+    job->by_input = true;
+    return by_x1 ? differentiate(call, *job, by_x1) : IK_OK;
+}
+
+ik_status ik_gp_kernel_matmul_backward(const ik_gp_options *options, const ik_tensor *x1,
+                                       const ik_tensor *x2, const ik_tensor *v, const ik_tensor *u,
+                                       const ik_tensor *by_lengthscale, const ik_tensor *by_x1) {
+    const ik_operand operands[] = {
+        {"x1", x1},      {"x2", x2}, {"v", v}, {"u", u}, {"by_lengthscale", by_lengthscale},
+        {"by_x1", by_x1}};
+    shared_call call = {0};
+    IK_TRY(ik_gp_join(options, &call.storage, &call.group));
+    return end_shared(&call, backward(&call, options, operands));
 }

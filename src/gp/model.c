@@ -57,6 +57,9 @@ ik_status ik_gp_model_finish(ik_gp_model *model) {
     ik_gp_problem *problem = &model->problem;
     ik_gp_team_begin(team, NULL);
     ik_gp_team_trim(team);
+    ik_gp_team_go_alone(team, true);
+    ik_gp_inputs inputs = ik_gp_inputs_of(model);
+    IK_TRY(ik_gp_list_hyper(&model->pool, &model->hyper, &inputs, &model->hyperparameters));
     if (!model->schema)
         IK_TRY(ik_schema_of_numbers(model->input_names, model->data.dims, &model->schema));
     IK_TRY(IK_NEW(&model->pool, model->devices, team->count));
@@ -84,7 +87,8 @@ ik_status ik_gp_describe(const ik_gp_model *model, ik_gp_summary *summary) {
         .inputs = model->data.dims,
         .input_names = model->input_names,
         .target_name = model->target_name,
-        .kernel = ik_gp_kind_name(model->hyper.kernel.kind),
+        .kernel = model->hyper.kernel.plain ? ik_gp_kind_name(model->hyper.kernel.kind)
+                                            : model->kernel_text,
         .solver = ik_gp_solver_name(model->solver_used),
         .lengthscale = model->hyper.lengthscale,
         .outputscale = model->hyper.kernel.outputscale,
@@ -101,6 +105,9 @@ ik_status ik_gp_describe(const ik_gp_model *model, ik_gp_summary *summary) {
         .warning_count = model->warning_count,
         .devices = model->devices,
         .device_count = model->team.count,
+        .hyperparameters = model->hyperparameters,
+        .hyperparameter_count = model->hyper.count,
+        .is_expression = !model->hyper.kernel.plain,
     };
     return ik_write_sized("summary", summary, &found, sizeof found);
 }

@@ -22,6 +22,7 @@ struct ik_gp_model {
     ik_gp_data data;
     double *alpha; /* A^-1 y */
     ik_gp_hyper hyper;
+    const char *kernel_text; /* an expression as written */
     double *input_mean, *input_scale;
     double target_mean, target_scale;
     bool normalized;
@@ -34,6 +35,7 @@ struct ik_gp_model {
     /* What predicting needs. */
     ik_gp_team team;
     ik_device *devices;
+    ik_gp_hyperparameter *hyperparameters;
     const char *warning_texts[IK_GP_WARNINGS];
     int warning_count;
     pthread_mutex_t lock; /* guards the team and all below */
@@ -46,6 +48,11 @@ ik_status ik_gp_model_new(ik_gp_model **model);
 
 /* Copies a name into the model, or refuses one that is too long or not UTF-8. */
 ik_status ik_gp_model_keep_name(ik_gp_model *model, const char *name, const char **kept);
+
+static inline ik_gp_inputs ik_gp_inputs_of(const ik_gp_model *model) {
+    return (ik_gp_inputs){model->data.dims, model->input_names, model->input_scale,
+                          model->target_scale};
+}
 
 /* Once the stored fields are set and the team is open: readies the model to predict. */
 ik_status ik_gp_model_finish(ik_gp_model *model);

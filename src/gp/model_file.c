@@ -1,10 +1,7 @@
 /* Saving and loading models; docs/model-file.md describes the format. */
-#include "core/atomic_file.h"
-#include "core/safetensors.h"
-#include "gp/model.h"
+#include "gp/kernel_file.h"
 #include "schema/schema.h"
 
-#include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -12,7 +9,7 @@ static const char format_name[] = "isokern.gp";
 
 /* The lowest that can hold the model, so that older releases open what they would read rightly. */
 static const char *version_needed(const ik_gp_model *model) {
-    return ik_schema_is_plain(model->schema) ? "1" : "2";
+    return ik_schema_is_plain(model->schema) && model->hyper.kernel.plain ? "1" : "2";
 }
 
 static const char *const warning_keys[IK_GP_WARNINGS] = {"solve_fell_short", "optimizer_stopped",
@@ -21,7 +18,8 @@ static const char *const warning_keys[IK_GP_WARNINGS] = {"solve_fell_short", "op
 enum { ARRAY_COUNT = 7 };
 
 /* The last one is optional. */
-static void list_arrays(ik_gp_model *model, ik_stored_array arrays[ARRAY_COUNT]) {
+static void list_arrays(ik_gp_model *model, double **kernel_values,
+                        ik_stored_array arrays[ARRAY_COUNT]) {
     int64_t n = model->data.rows, dims = model->data.dims;
     const ik_stored_array all[ARRAY_COUNT] = {
         {"x", &model->data.x, n, dims},
@@ -29,7 +27,7 @@ static void list_arrays(ik_gp_model *model, ik_stored_array arrays[ARRAY_COUNT])
         {"alpha", &model->alpha, n, 0},
         {"input_mean", &model->input_mean, dims, 0},
         {"input_scale", &model->input_scale, dims, 0},
-        {"kernel.0.0.lengthscale", &model->hyper.lengthscale, dims, 0},
+        ik_gp_kernel_array(&model->hyper, kernel_values),
         {"known_noise", &model->data.known_noise, n, 0},
     };
     memcpy(arrays, all, sizeof all);
@@ -37,7 +35,6 @@ static void list_arrays(ik_gp_model *model, ik_stored_array arrays[ARRAY_COUNT])
 
 /* ---- Saving ---- */
 
-/* The kernel is a sum of terms, each a product of factors, so that expressions fit this format. */
 static json_t *describe(const ik_gp_model *model) {
     json_t *names = json_array(), *warnings = json_object();
     int failed = 0;
@@ -47,15 +44,13 @@ static json_t *describe(const ik_gp_model *model) {
         failed |= json_object_set_new(warnings, warning_keys[warning],
                                       json_boolean(model->warned[warning]));
     json_t *description = json_pack(
-        "{s:I, s:o, s:s, s:b, s:f, s:f, s:[{s:f, s:[{s:s}]}], s:f, s:s, s:s, s:f, s:f, s:f, s:o}",
-        "rows", (json_int_t)model->data.rows, "inputs", names, "target", model->target_name,
-        "normalized", model->normalized, "target_mean", model->target_mean, "target_scale",
-        model->target_scale, "kernel", "outputscale", model->hyper.kernel.outputscale, "factors",
-        "kind", ik_gp_kind_name(model->hyper.kernel.kind), "noise", model->hyper.noise,
-        "solver_asked", ik_gp_solver_name(model->solver_asked), "solver",
-        ik_gp_solver_name(model->solver_used), "tol", model->tol, "log_marginal_likelihood",
-        model->log_marginal_likelihood, "standard_error", model->standard_error, "warnings",
-        warnings);
+        "{s:I, s:o, s:s, s:b, s:f, s:f, s:o, s:f, s:s, s:s, s:f, s:f, s:f, s:o}", "rows",
+        (json_int_t)model->data.rows, "inputs", names, "target", model->target_name, "normalized",
+        model->normalized, "target_mean", model->target_mean, "target_scale", model->target_scale,
+        "kernel", ik_gp_kernel_to_json(model), "noise", model->hyper.noise, "solver_asked",
+        ik_gp_solver_name(model->solver_asked), "solver", ik_gp_solver_name(model->solver_used),
+        "tol", model->tol, "log_marginal_likelihood", model->log_marginal_likelihood,
+        "standard_error", model->standard_error, "warnings", warnings);
     if (!ik_schema_is_plain(model->schema))
         failed |= json_object_set_new(description, "columns", ik_schema_to_json(model->schema));
     if (!failed)
@@ -76,29 +71,18 @@ static ik_status serialize(ik_pool *pool, const ik_gp_model *model, ik_bytes *fi
                              version_needed(model), "model", text, length);
     json_decref(description);
     ik_stored_array arrays[ARRAY_COUNT];
-    list_arrays((ik_gp_model *)model, arrays);
+    double *kernel_values = model->hyper.values;
+    list_arrays((ik_gp_model *)model, &kernel_values, arrays);
     ik_status status = ik_safetensors_write(pool, metadata, arrays, ARRAY_COUNT, file);
     json_decref(metadata);
     return status;
-}
-
-static ik_status write_file(const char *path, ik_bytes bytes) {
-    ik_atomic_file file;
-    if (!path)
-        return IK_FAIL(IK_ERR_ARGUMENT, "path is NULL");
-    if (ik_atomic_open(&file, path)) {
-        fwrite(bytes.data, 1, bytes.size, file.stream);
-        if (ik_atomic_commit(&file))
-            return IK_OK;
-    }
-    return IK_FAIL(IK_ERR_SYSTEM, "cannot write '%s': %s", path, strerror(errno));
 }
 
 ik_status ik_gp_save(const ik_gp_model *model, const char *path) {
     ik_pool pool = {0};
     ik_bytes file = {0};
     ik_status status = serialize(&pool, model, &file);
-    return ik_pool_release(&pool, status == IK_OK ? write_file(path, file) : status);
+    return ik_pool_release(&pool, status == IK_OK ? ik_safetensors_save(path, file) : status);
 }
 
 ik_status ik_gp_save_memory(const ik_gp_model *model, void *buffer, size_t capacity,
@@ -150,7 +134,9 @@ static ik_status check_values(ik_gp_model *model, const ik_gp_options *stored,
     ik_gp_options checked;
     IK_TRY(ik_gp_read_options(stored, &checked, &model->solver_asked));
     IK_TRY(ik_gp_parse_solver(solver_used, &model->solver_used));
-    IK_TRY(ik_gp_read_hyper(&model->pool, &checked, model->data.dims, &model->hyper));
+    for (int64_t i = 0; i < model->hyper.count; i++)
+        IK_TRY(ik_gp_check_value(model->hyper.parameters[i].role, model->hyper.values[i]));
+    ik_gp_hyper_update(&model->hyper);
     model->tol = checked.tol;
     bool positive = model->target_scale > 0;
     for (int64_t k = 0; k < model->data.dims; k++)
@@ -161,23 +147,22 @@ static ik_status check_values(ik_gp_model *model, const ik_gp_options *stored,
 }
 
 static ik_status read_model(ik_gp_model *model, const ik_safetensors *file, json_t *description) {
-    json_t *names = NULL, *warnings = NULL;
+    json_t *names = NULL, *warnings = NULL, *kernel = NULL;
     json_int_t rows = 0;
     json_error_t error;
     const char *target = NULL, *solver_used = NULL;
     int normalized = 0;
-    double outputscale = 0, noise = 0;
-    ik_gp_options stored = {sizeof stored, .outputscale = &outputscale, .noise = &noise};
+    double noise = 0, *kernel_values = NULL;
+    ik_gp_options stored = {.size = sizeof stored};
     if (json_unpack_ex(description, &error, 0,
-                       "{s:I, s:o, s:s, s:b, s:F, s:F, s:[{s:F, s:[{s:s}!]}!], s:F, s:s, s:s, s:F, "
+                       "{s:I, s:o, s:s, s:b, s:F, s:F, s:o, s:F, s:s, s:s, s:F, "
                        "s:F, s:F, s:o}",
                        "rows", &rows, "inputs", &names, "target", &target, "normalized",
                        &normalized, "target_mean", &model->target_mean, "target_scale",
-                       &model->target_scale, "kernel", "outputscale", &outputscale, "factors",
-                       "kind", &stored.kernel, "noise", &noise, "solver_asked", &stored.solver,
-                       "solver", &solver_used, "tol", &stored.tol, "log_marginal_likelihood",
-                       &model->log_marginal_likelihood, "standard_error", &model->standard_error,
-                       "warnings", &warnings) != 0)
+                       &model->target_scale, "kernel", &kernel, "noise", &noise, "solver_asked",
+                       &stored.solver, "solver", &solver_used, "tol", &stored.tol,
+                       "log_marginal_likelihood", &model->log_marginal_likelihood, "standard_error",
+                       &model->standard_error, "warnings", &warnings) != 0)
         return damaged(description ? error.text : "its description is not JSON");
     model->normalized = normalized;
     model->data.rows = rows;
@@ -191,12 +176,13 @@ static ik_status read_model(ik_gp_model *model, const ik_safetensors *file, json
     IK_TRY(as_damage(read_schema(model, json_object_get(description, "columns"))));
 
     ik_stored_array arrays[ARRAY_COUNT];
-    list_arrays(model, arrays);
+    IK_TRY(as_damage(ik_gp_kernel_from_json(model, kernel, noise)));
+    list_arrays(model, &kernel_values, arrays);
     for (int i = 0; i < ARRAY_COUNT; i++)
         if (i < ARRAY_COUNT - 1 || json_object_get(file->header, arrays[i].name))
             IK_TRY(ik_safetensors_read(&model->pool, file, arrays[i]));
-    stored.lengthscale = model->hyper.lengthscale;
-    stored.lengthscale_count = model->data.dims;
+    for (int64_t i = 0; kernel_values && i < ik_gp_derived_count(&model->hyper.kernel); i++)
+        model->hyper.values[i] = kernel_values[i];
     return as_damage(check_values(model, &stored, solver_used));
 }
 
@@ -238,7 +224,7 @@ static ik_status build(ik_gp_model *model, const ik_gp_options *given, const cha
     ik_gp_options options = {0};
     IK_TRY(ik_read_sized("options", given, &options, sizeof options));
     IK_TRY(parse(model, path, bytes));
-    IK_TRY(ik_gp_open_devices(&model->team, &options, IK_HOST));
+    IK_TRY(ik_gp_open_devices(&model->team, &options, IK_HOST, NULL));
     return ik_gp_model_finish(model);
 }
 

@@ -96,6 +96,18 @@ static int64_t run_round(const ik_gp_system *system, int64_t most, round_state *
     return step;
 }
 
+static ik_status take_from_first_rank(const ik_gp_system *system, ik_gp_pivots *pivots) {
+    ik_group *group = ik_gp_group(system->team);
+    ik_dense *factor = &pivots->factor;
+    IK_TRY(ik_group_agree(group, &factor->rows, sizeof factor->rows));
+    factor->columns = factor->rows;
+    size_t column_bytes = (size_t)factor->rows * sizeof(double);
+    IK_TRY(ik_group_agree(group, factor->data, column_bytes * (size_t)factor->stride));
+    IK_TRY(ik_group_agree(group, pivots->points, column_bytes * (size_t)system->kernel.dims));
+    IK_TRY(ik_group_agree(group, &pivots->mean_residual, sizeof(double)));
+    return ik_group_agree(group, &pivots->mean_log_diagonal, sizeof(double));
+}
+
 ik_status ik_gp_choose_pivots(ik_gp_system *system, ik_gp_pivots *pivots) {
     ik_pool *pool = &system->scratch;
     int64_t n = system->rows, count = ik_min(n, CANDIDATES);
@@ -110,7 +122,8 @@ ik_status ik_gp_choose_pivots(ik_gp_system *system, ik_gp_pivots *pivots) {
     IK_TRY(IK_NEW(pool, round.residual.data, count * count));
     IK_TRY(IK_NEW(pool, round.fresh.data, count * ROUND_PIVOTS));
 
-    for (int64_t first = 0;; first = first + count < n ? first + count : 0) {
+    bool leads = ik_group_rank(ik_gp_group(system->team)) == 0;
+    for (int64_t first = 0; leads; first = first + count < n ? first + count : 0) {
         IK_TRY(assess(system, ik_min(first, n - count), pivots, &round));
         /* What is left spreads over about `rank` more eigenvalues; stop once they sink below the
          * noise, when CG needs only a few iterations. */
@@ -118,6 +131,7 @@ ik_status ik_gp_choose_pivots(ik_gp_system *system, ik_gp_pivots *pivots) {
         bool enough =
             rank && 2 * pivots->mean_residual * (double)n <= system->mean_noise * (double)rank;
         if (enough || run_round(system, ik_min(ROUND_PIVOTS, limit - rank), &round, pivots) == 0)
-            return IK_OK;
+            break;
     }
+    return take_from_first_rank(system, pivots);
 }

@@ -1,7 +1,7 @@
 /* Means, variances and covariances from a model. */
 #include "core/tensor.h"
 #include "core/transfer.h"
-#include "gp/model.h"
+#include "gp/query.h"
 
 #include <math.h>
 #include <string.h>
@@ -15,28 +15,47 @@ enum {
     ROWS_PER_SOLVED_POINT = 200
 };
 
-typedef struct query {
-    ik_gp_model *model;
-    ik_gp_prediction *request;
-    ik_pool pool;
-    double *points;
-    int64_t count;
-} query;
-
 static ik_status choose_variance(const ik_gp_model *model, const ik_gp_prediction *request,
                                  bool *exact) {
     const char *name = request->variance ? request->variance : "auto";
     bool automatic = strcmp(name, "auto") == 0, bound = strcmp(name, "bound") == 0;
     if (!automatic && !bound && strcmp(name, "exact") != 0)
         return IK_FAIL(IK_ERR_ARGUMENT, "unknown variance '%s': choose auto, exact or bound", name);
-    if (bound && request->covariance)
-        return IK_FAIL(IK_ERR_ARGUMENT,
-                       "variance 'bound' gives no covariance: choose exact or auto");
-    *exact = automatic ? request->covariance || model->data.rows <= EXACT_VARIANCE_ROWS : !bound;
+    bool joint = request->covariance || request->samples || request->deviation_gradient;
+    if (bound && joint)
+        return IK_FAIL(
+            IK_ERR_ARGUMENT,
+            "variance 'bound' gives no covariance, samples or gradient: choose exact or auto");
+    *exact = automatic ? joint || model->data.rows <= EXACT_VARIANCE_ROWS : !bound;
     return IK_OK;
 }
 
-static ik_status read_points(query *q, const ik_tensor *x) {
+static ik_status check_results(const ik_gp_prediction *request, const ik_tensor *x) {
+    enum { OPERANDS = 7, VECTOR = -1, ANY = -2 };
+    const ik_operand operands[OPERANDS] = {{"X", x},
+                                           {"mean", request->mean},
+                                           {"deviation", request->deviation},
+                                           {"covariance", request->covariance},
+                                           {"mean_gradient", request->mean_gradient},
+                                           {"deviation_gradient", request->deviation_gradient},
+                                           {"samples", request->samples}};
+    const int64_t columns[OPERANDS] = {ANY,         VECTOR,      VECTOR, x->shape[0],
+                                       x->shape[1], x->shape[1], ANY};
+    for (int i = 1; i < OPERANDS; i++) {
+        const ik_tensor *out = operands[i].tensor;
+        if (!out)
+            continue;
+        IK_TRY(ik_tensor_check_output(operands[i].name, out, columns[i] == VECTOR ? 1 : 2,
+                                      IK_REAL_DTYPES));
+        if (out->shape[0] != x->shape[0] || (columns[i] >= 0 && out->shape[1] != columns[i]))
+            return IK_FAIL(IK_ERR_SHAPE, "%s is %s, but X is %s", operands[i].name,
+                           ik_shape_name(out).text, ik_shape_name(x).text);
+    }
+    ik_device home;
+    return ik_operands_device(operands, OPERANDS, &home);
+}
+
+static ik_status read_points(ik_gp_query *q, const ik_tensor *x) {
     const ik_gp_model *model = q->model;
     const ik_gp_prediction *request = q->request;
     int64_t dims = model->data.dims;
@@ -46,21 +65,7 @@ static ik_status read_points(query *q, const ik_tensor *x) {
                        "X has %" PRId64 " columns, but the model was fitted on %" PRId64,
                        x->shape[1], dims);
     q->count = x->shape[0];
-    const ik_operand operands[] = {{"X", x},
-                                   {"mean", request->mean},
-                                   {"deviation", request->deviation},
-                                   {"covariance", request->covariance}};
-    for (int i = 1; i < 4; i++) {
-        const ik_tensor *out = operands[i].tensor;
-        if (!out)
-            continue;
-        IK_TRY(ik_tensor_check_output(operands[i].name, out, i == 3 ? 2 : 1, IK_REAL_DTYPES));
-        if (out->shape[0] != q->count || out->shape[out->ndim - 1] != q->count)
-            return IK_FAIL(IK_ERR_SHAPE, "%s is %s, but X has %" PRId64 " rows", operands[i].name,
-                           ik_shape_name(out).text, q->count);
-    }
-    ik_device home;
-    IK_TRY(ik_operands_device(operands, 4, &home));
+    IK_TRY(check_results(request, x));
     IK_TRY(ik_tensor_read(&q->pool, x, request->stream, IK_FLOAT64, &q->points));
     IK_TRY(ik_check_finite("X", q->points, IK_FLOAT64, q->count, dims, IK_GP_LARGEST_VALUE));
     for (int64_t i = 0; i < q->count * dims; i++) {
@@ -70,27 +75,24 @@ static ik_status read_points(query *q, const ik_tensor *x) {
     return IK_OK;
 }
 
-static ik_gp_job job_for(const query *q, double *out) {
+ik_gp_job ik_gp_query_job(const ik_gp_query *q) {
     const ik_gp_data *data = &q->model->problem.data;
-    ik_gp_job job =
-        ik_gp_job_between(&q->model->hyper.kernel, q->points, q->count, data->x, data->rows);
-    job.out = ik_gp_row_major(out, q->count, 1);
-    return job;
+    return ik_gp_job_between(&q->model->hyper.kernel, q->points, q->count, data->x, data->rows);
 }
 
-static ik_status predict_mean(query *q) {
+static ik_status compute_mean(ik_gp_query *q, double **mean) {
     ik_gp_model *model = q->model;
-    double *mean;
-    IK_TRY(IK_NEW(&q->pool, mean, q->count));
-    ik_gp_job job = job_for(q, mean);
+    IK_TRY(IK_NEW(&q->pool, *mean, q->count));
+    ik_gp_job job = ik_gp_query_job(q);
     job.v = ik_gp_row_major(model->shuffled_alpha, model->data.rows, 1);
+    job.out = ik_gp_row_major(*mean, q->count, 1);
     IK_TRY(ik_gp_team_run(&model->team, IK_GP_PRODUCT, &job));
     for (int64_t i = 0; i < q->count; i++)
-        mean[i] = model->target_mean + model->target_scale * mean[i];
-    return ik_tensor_write(q->request->mean, q->request->stream, IK_FLOAT64, mean);
+        (*mean)[i] = model->target_mean + model->target_scale * (*mean)[i];
+    return IK_OK;
 }
 
-static ik_gp_solver exact_solver(const query *q) {
+static ik_gp_solver exact_solver(const ik_gp_query *q) {
     const ik_gp_model *model = q->model;
     int64_t n = model->data.rows;
     if (model->system.method == &ik_gp_cholesky)
@@ -101,44 +103,51 @@ static ik_gp_solver exact_solver(const query *q) {
                                                          : ik_gp_choose_solver(&model->problem);
 }
 
-/* Fills `out` with exact variances, or the whole covariance. */
-static ik_status solve_exactly(const query *q, bool covariance, double *out) {
-    ik_gp_model *model = q->model;
+ik_status ik_gp_use_solver(ik_gp_model *model, ik_gp_solver solver) {
     ik_gp_system *system = &model->system;
-    ik_gp_solver solver = exact_solver(q);
-    if (system->method != (solver == IK_GP_CG ? &ik_gp_iterative : &ik_gp_cholesky)) {
-        ik_gp_system_close(system, IK_OK);
-        ik_status status = ik_gp_system_open(system, &model->problem, &model->hyper, solver);
-        if (status != IK_OK)
-            return ik_gp_system_close(system, status);
-    }
-    system->accuracy = (ik_gp_accuracy){0};
-    ik_status status = (covariance ? system->method->covariance
-                                   : system->method->variance)(system, q->points, q->count, out);
-    q->request->converged &= !system->accuracy.fell_short;
-    return ik_pool_release(&system->scratch, status);
+    if (system->method == (solver == IK_GP_CG ? &ik_gp_iterative : &ik_gp_cholesky))
+        return IK_OK;
+    ik_gp_system_close(system, IK_OK);
+    ik_status status = ik_gp_system_open(system, &model->problem, &model->hyper, solver);
+    return status == IK_OK ? IK_OK : ik_gp_system_close(system, status);
 }
 
-static double added_noise(const query *q) {
-    return q->request->include_noise ? q->model->hyper.noise : 0;
+ik_status ik_gp_begin_exact(const ik_gp_query *q) {
+    IK_TRY(ik_gp_use_solver(q->model, exact_solver(q)));
+    q->model->system.accuracy = (ik_gp_accuracy){0};
+    return IK_OK;
 }
 
-static ik_status predict_deviation(query *q, bool exact) {
+ik_status ik_gp_end_exact(const ik_gp_query *q, ik_status status) {
+    q->request->converged &= !q->model->system.accuracy.fell_short;
+    return ik_pool_release(&q->model->system.scratch, status);
+}
+
+/* Fills `out` with exact variances, or the whole covariance. */
+static ik_status solve_exactly(const ik_gp_query *q, bool covariance, double *out) {
+    ik_gp_system *system = &q->model->system;
+    IK_TRY(ik_gp_begin_exact(q));
+    return ik_gp_end_exact(q, (covariance ? system->method->covariance : system->method->variance)(
+                                  system, q->points, q->count, out));
+}
+
+static ik_status predict_deviation(ik_gp_query *q, bool exact) {
     ik_gp_model *model = q->model;
     double *variance;
     IK_TRY(IK_NEW(&q->pool, variance, q->count));
-    ik_gp_job bound = job_for(q, variance);
+    ik_gp_job bound = ik_gp_query_job(q);
+    bound.out = ik_gp_row_major(variance, q->count, 1);
     bound.noise = model->shuffled_noise;
     bound.neighbour_count = (int)ik_min(BOUND_NEIGHBOURS, model->data.rows);
     IK_TRY(exact ? solve_exactly(q, false, variance)
                  : ik_gp_team_run(&model->team, IK_GP_CONDITION, &bound));
     for (int64_t i = 0; i < q->count; i++)
         variance[i] =
-            model->target_scale * sqrt((variance[i] < 0 ? 0 : variance[i]) + added_noise(q));
+            model->target_scale * sqrt((variance[i] < 0 ? 0 : variance[i]) + ik_gp_added_noise(q));
     return ik_tensor_write(q->request->deviation, q->request->stream, IK_FLOAT64, variance);
 }
 
-static ik_status predict_covariance(query *q) {
+static ik_status predict_jointly(ik_gp_query *q, const double *mean) {
     int64_t m = q->count;
     double *matrix, scale = q->model->target_scale * q->model->target_scale;
     IK_TRY(ik_pool_allocate(&q->pool, IK_HOST, m, (size_t)m * sizeof *matrix, &matrix));
@@ -147,27 +156,36 @@ static ik_status predict_covariance(query *q) {
         for (int64_t j = 0; j < i; j++)
             matrix[i * m + j] = matrix[j * m + i] =
                 scale * (matrix[i * m + j] + matrix[j * m + i]) / 2;
-        matrix[i * m + i] = scale * (fmax(matrix[i * m + i], 0) + added_noise(q));
+        matrix[i * m + i] = scale * (fmax(matrix[i * m + i], 0) + ik_gp_added_noise(q));
     }
-    return ik_tensor_write(q->request->covariance, q->request->stream, IK_FLOAT64, matrix);
+    if (q->request->covariance)
+        IK_TRY(ik_tensor_write(q->request->covariance, q->request->stream, IK_FLOAT64, matrix));
+    return q->request->samples ? ik_gp_draw_samples(q, mean, matrix) : IK_OK;
 }
 
-static ik_status predict(query *q, const ik_tensor *x) {
+static ik_status predict(ik_gp_query *q, const ik_tensor *x) {
     ik_gp_prediction *request = q->request;
     bool exact = false;
     IK_TRY(choose_variance(q->model, request, &exact));
     IK_TRY(read_points(q, x));
-    request->variance_used = !request->deviation && !request->covariance ? "none"
-                             : exact                                     ? "exact"
-                                                                         : "bound";
+    request->variance_used = !request->deviation && !request->covariance && !request->samples &&
+                                     !request->deviation_gradient
+                                 ? "none"
+                             : exact ? "exact"
+                                     : "bound";
     request->converged = 1;
     if (q->count == 0)
         return IK_OK;
+    double *mean = NULL;
+    if (request->mean || request->samples)
+        IK_TRY(compute_mean(q, &mean));
     if (request->mean)
-        IK_TRY(predict_mean(q));
+        IK_TRY(ik_tensor_write(request->mean, request->stream, IK_FLOAT64, mean));
+    if (request->mean_gradient || request->deviation_gradient)
+        IK_TRY(ik_gp_predict_gradients(q));
     if (request->deviation)
         IK_TRY(predict_deviation(q, exact));
-    return request->covariance ? predict_covariance(q) : IK_OK;
+    return request->covariance || request->samples ? predict_jointly(q, mean) : IK_OK;
 }
 
 ik_status ik_gp_predict(ik_gp_model *model, const ik_tensor *x, ik_gp_prediction *prediction) {
@@ -175,7 +193,7 @@ ik_status ik_gp_predict(ik_gp_model *model, const ik_tensor *x, ik_gp_prediction
         return IK_FAIL(IK_ERR_ARGUMENT, "%s is NULL", model ? "prediction" : "model");
     ik_gp_prediction request = {0};
     IK_TRY(ik_read_sized("prediction", prediction, &request, sizeof request));
-    query q = {model, .request = &request};
+    ik_gp_query q = {model, .request = &request};
     pthread_mutex_lock(&model->lock);
     ik_gp_team_begin(&model->team, request.cancel);
     ik_status status = ik_pool_release(&q.pool, predict(&q, x));

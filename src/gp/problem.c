@@ -76,6 +76,21 @@ ik_status ik_gp_problem_load(ik_pool *pool, const ik_gp_data *data, ik_gp_proble
                            (size_t)(n * data->dims) * sizeof(double));
 }
 
+uint64_t ik_gp_fingerprint(const ik_gp_problem *problem, const ik_gp_hyper *hyper) {
+    const ik_gp_data *data = &problem->data;
+    size_t column_bytes = (size_t)data->rows * sizeof(double);
+    uint64_t print = ik_fingerprint(problem->seed, data->x, column_bytes * (size_t)data->dims);
+    print = ik_fingerprint(print, data->y, column_bytes);
+    print = ik_fingerprint(print, data->known_noise, column_bytes);
+    print = ik_fingerprint(print, &hyper->noise, sizeof hyper->noise);
+    return ik_fingerprint(print, hyper->expression, ik_gp_expression_bytes(hyper->expression));
+}
+
+ik_status ik_gp_check_ranks(const ik_gp_problem *problem, const ik_gp_hyper *hyper) {
+    ik_group *group = ik_gp_group(problem->team);
+    return group ? ik_group_check_same(group, ik_gp_fingerprint(problem, hyper)) : IK_OK;
+}
+
 bool ik_gp_factor_fits(const ik_gp_problem *problem) {
     int64_t n = problem->data.rows;
     return n * n * (int64_t)sizeof(double) <=
@@ -86,7 +101,8 @@ ik_status ik_gp_check_factor_fits(const ik_gp_problem *problem) {
     ik_device device = problem->team->workers->queue.device;
     int64_t n = problem->data.rows;
     double needed = (double)(n * n) * sizeof(double), memory = (double)ik_device_memory(device);
-    if (problem->solver != IK_GP_CHOLESKY || needed <= memory)
+    if (problem->solver != IK_GP_CHOLESKY || needed <= memory ||
+        ik_group_rank(ik_gp_group(problem->team)) > 0)
         return IK_OK;
     return IK_FAIL(IK_ERR_MEMORY,
                    "the Cholesky factor of %" PRId64

@@ -35,6 +35,12 @@ typedef struct ik_gp_problem {
 /* Fills in `data` and `original_row`, and copies the inputs to the team's devices. */
 ik_status ik_gp_problem_load(ik_pool *pool, const ik_gp_data *data, ik_gp_problem *problem);
 
+/* Of the rows, the seed, and the kernel with its values: what ranks and checkpoints must share. */
+uint64_t ik_gp_fingerprint(const ik_gp_problem *problem, const ik_gp_hyper *hyper);
+
+/* Fails unless every rank has that fingerprint. */
+ik_status ik_gp_check_ranks(const ik_gp_problem *problem, const ik_gp_hyper *hyper);
+
 /* Cholesky or CG, from the size and the first device's properties. */
 ik_gp_solver ik_gp_choose_solver(const ik_gp_problem *problem);
 

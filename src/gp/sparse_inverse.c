@@ -120,5 +120,5 @@ ik_status ik_gp_build_sparse_inverse(ik_gp_system *system, ik_gp_preconditioner 
         built->log_determinant += log(variance);
     }
     transpose(n, self);
-    return IK_OK;
+    return ik_group_agree(ik_gp_group(system->team), &built->log_determinant, sizeof(double));
 }

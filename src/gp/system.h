@@ -26,10 +26,9 @@ typedef struct ik_gp_terms {
     double *alpha; /* A^-1 y */
     double misfit; /* y^T A^-1 y */
     double log_determinant;
-    double error; /* the standard error of the sum of those two */
-    double
-        *traces; /* tr(A^-1 dA), by the log of each length scale, the outputscale and the noise */
-    int probes;  /* behind the traces; 0 if they are exact */
+    double error;   /* the standard error of the sum of those two */
+    double *traces; /* tr(A^-1 dA), by the log of each hyperparameter */
+    int probes;     /* behind the traces; 0 if they are exact */
 } ik_gp_terms;
 
 typedef struct ik_gp_method {
@@ -40,9 +39,14 @@ typedef struct ik_gp_method {
     /* The posterior's variances [m] or covariance [m, m] at the points; never too small. */
     ik_status (*variance)(ik_gp_system *system, const double *points, int64_t m, double *out);
     ik_status (*covariance)(ik_gp_system *system, const double *points, int64_t m, double *out);
+    /* A^-1 K(training, points) as a row-major [n, m], for at most IK_GP_BATCH points. */
+    ik_status (*weights)(ik_gp_system *system, const double *points, int64_t m, double *out);
 } ik_gp_method;
 
 extern const ik_gp_method ik_gp_cholesky, ik_gp_iterative;
+
+/* The diagonal of A^-1, from a Cholesky system. */
+ik_status ik_gp_inverse_diagonal(ik_gp_system *system, double *diagonal);
 
 struct ik_gp_system {
     const ik_gp_method *method;
@@ -50,7 +54,7 @@ struct ik_gp_system {
     ik_gp_team *team;
     int64_t rows;
     const double *x;
-    ik_gp_kernel kernel;
+    ik_gp_kernel kernel; /* whose outputscale is the rows' mean prior variance */
     double fitted_noise;
     double *noise; /* per row: the fitted and the known */
     double mean_noise;
@@ -78,6 +82,10 @@ static inline ik_gp_batch ik_gp_batch_of(const ik_gp_system *system, int64_t col
 static inline ik_gp_job ik_gp_own_job(const ik_gp_system *system) {
     return ik_gp_job_between(&system->kernel, system->x, system->rows, system->x, system->rows);
 }
+
+/* Adds parts of tr(A^-1 K) and tr(A^-1), which give the traces that no pass covers. */
+void ik_gp_add_variance_traces(const ik_gp_system *system, double of_kernel, double of_inverse,
+                               double *traces);
 
 /* Adds to the sums behind sampled traces, from probes z with u = A^-1 z and w = cov(z)^-1 z.
  * `z_dot_w` is summed over the columns. ik_gp_average_traces ends the sums. */

@@ -5,16 +5,10 @@
 
 #include <string.h>
 
-/* A multiprocessor does about this many CPU threads' worth of kernel products. Shares come from
- * such properties and never from timing, so that a rerun repeats. */
-enum { MULTIPROCESSOR_SPEED = 4 };
-
 static ik_status open_worker(ik_gp_worker *worker, ik_device device) {
     IK_TRY(ik_queue_open(device, NULL, &worker->queue));
     ik_queue *queue = &worker->queue;
     worker->dense.queue = queue;
-    worker->speed =
-        queue->gpu ? MULTIPROCESSOR_SPEED * queue->gpu->multiprocessors : queue->threads;
     if (!queue->gpu)
         return IK_OK;
     ik_gpu_visit visit;
@@ -22,7 +16,24 @@ static ik_status open_worker(ik_gp_worker *worker, ik_device device) {
     return ik_queue_leave(queue, &visit, ik_gpu.create_stream(&queue->stream));
 }
 
-ik_status ik_gp_team_open(ik_gp_team *team, const ik_device *devices, int64_t count) {
+static ik_status seat_workers(ik_gp_team *team, ik_group *group) {
+    ik_gp_seat *seats;
+    IK_TRY(IK_NEW(&team->pool, seats, team->count));
+    for (int i = 0; i < team->count; i++) {
+        const ik_queue *queue = &team->workers[i].queue;
+        int sharers = 0;
+        for (int other = 0; other < team->count; other++)
+            sharers += ik_same_device(team->workers[other].queue.device, queue->device);
+        seats[i] = ik_gp_seat_of(queue, sharers);
+    }
+    ik_gp_team_go_alone(team, !group);
+    IK_TRY(ik_gp_seating_open(&team->pool, NULL, seats, team->count, &team->local));
+    return group ? ik_gp_seating_open(&team->pool, group, seats, team->count, &team->shared)
+                 : IK_OK;
+}
+
+ik_status ik_gp_team_open(ik_gp_team *team, const ik_device *devices, int64_t count,
+                          ik_group *group) {
     if (count < 1 || count > IK_GP_MAX_DEVICES || !devices)
         return IK_FAIL(IK_ERR_ARGUMENT, "%" PRId64 " devices: name 1 to %d", count,
                        IK_GP_MAX_DEVICES);
@@ -32,14 +43,11 @@ ik_status ik_gp_team_open(ik_gp_team *team, const ik_device *devices, int64_t co
     team->host = &team->workers[count];
     ik_gp_worker *next = team->workers;
     for (int gpus = 1; gpus >= 0; gpus--)
-        for (int64_t i = 0; i < count; i++) {
-            if (ik_is_gpu(devices[i]) != gpus)
-                continue;
-            IK_TRY(open_worker(next, devices[i]));
-            next->speed_before = team->total_speed;
-            team->total_speed += next++->speed;
-        }
-    return open_worker(team->host, IK_HOST);
+        for (int64_t i = 0; i < count; i++)
+            if (ik_is_gpu(devices[i]) == gpus)
+                IK_TRY(open_worker(next++, devices[i]));
+    IK_TRY(open_worker(team->host, IK_HOST));
+    return seat_workers(team, group);
 }
 
 static void release_buffer(ik_gp_buffer *buffer) {
@@ -155,6 +163,8 @@ static ik_status mirror_job(ik_gp_worker *worker, ik_gp_step step, ik_gp_job *jo
         IK_TRY(mirror(worker, views[i] == &job->out ? IK_GP_OUT : IK_GP_IN, &views[i]->data,
                       (size_t)(views[i]->rows * views[i]->columns) * size));
     size_t links = (size_t)(job->x1.rows * job->neighbour_count);
+    if (job->expression)
+        IK_TRY(mirror(worker, IK_GP_IN, &job->expression, ik_gp_expression_bytes(job->expression)));
     IK_TRY(mirror(worker, IK_GP_IN, &job->noise, (size_t)job->x2.rows * sizeof(double)));
     IK_TRY(mirror(worker, IK_GP_OUT, &job->neighbours, links * sizeof(int32_t)));
     return mirror(worker, IK_GP_OUT, &job->weights, links * sizeof(double));
@@ -162,7 +172,7 @@ static ik_status mirror_job(ik_gp_worker *worker, ik_gp_step step, ik_gp_job *jo
 
 ik_status ik_gp_start(ik_gp_worker *worker, ik_gp_step step, ik_gp_job job) {
     ik_queue *queue = &worker->queue;
-    ik_gp_backend backend = ik_gp_backend_for(queue, job.dtype);
+    ik_gp_backend backend = ik_gp_backend_for(queue, &job);
     ik_gp_operation operation = (ik_gp_operation[]){backend.product, backend.fill,
                                                     backend.derivative, backend.condition}[step];
     size_t bytes = 0;
@@ -176,13 +186,13 @@ ik_status ik_gp_start(ik_gp_worker *worker, ik_gp_step step, ik_gp_job job) {
     return ik_queue_leave(queue, &visit, operation(queue, &job, NULL));
 }
 
-ik_status ik_gp_team_share(ik_gp_team *team, int64_t rows,
+ik_status ik_gp_team_share(ik_gp_team *team, ik_gp_load_kind load, int64_t rows,
                            ik_status (*start)(const ik_gp_share *share, void *context),
                            void *context) {
     for (int i = 0; i < team->count; i++) {
         ik_gp_worker *worker = &team->workers[i];
-        int64_t first = rows * worker->speed_before / team->total_speed;
-        int64_t end = rows * (worker->speed_before + worker->speed) / team->total_speed;
+        int64_t first = ik_gp_first_row(team->seating, load, rows, i);
+        int64_t end = ik_gp_first_row(team->seating, load, rows, i + 1);
         if (end > first)
             IK_TRY(start(&(ik_gp_share){worker, i, first, end - first}, context));
     }
@@ -191,42 +201,64 @@ ik_status ik_gp_team_share(ik_gp_team *team, int64_t rows,
     return IK_OK;
 }
 
-typedef struct shared_job {
-    ik_gp_step step;
-    const ik_gp_job *job;
-    int64_t first_row;
-} shared_job;
-
-static ik_status start_rows(const ik_gp_share *share, void *context) {
-    const shared_job *whole = context;
-    ik_gp_job job = *whole->job;
-    int64_t first = whole->first_row + share->first;
+/* The part of a job that belongs to some rows of x1. */
+static ik_gp_job rows_of(ik_gp_job job, int64_t first, int64_t count) {
     ik_gp_view *by_row[] = {&job.x1, &job.out, &job.u};
     for (int i = 0; i < (job.u.data ? 3 : 2); i++) {
         by_row[i]->data = (char *)by_row[i]->data +
                           (size_t)(first * by_row[i]->columns) * ik_dtype_size(job.dtype);
-        by_row[i]->rows = share->count;
+        by_row[i]->rows = count;
     }
     job.first_row += first;
     if (job.neighbours) {
         job.neighbours += first * job.neighbour_count;
         job.weights += first * job.neighbour_count;
     }
-    return ik_gp_start(share->worker, whole->step, job);
+    return job;
+}
+
+typedef struct shared_job {
+    ik_gp_step step;
+    ik_gp_job job;
+} shared_job;
+
+static ik_status start_rows(const ik_gp_share *share, void *context) {
+    const shared_job *whole = context;
+    return ik_gp_start(share->worker, whole->step, rows_of(whole->job, share->first, share->count));
+}
+
+static ik_status run_rows(ik_gp_team *team, ik_gp_step step, ik_gp_job job) {
+    ik_gp_load_kind load = job.dtype == IK_FLOAT32 ? IK_GP_FLOAT32_PASS : IK_GP_FLOAT64_PASS;
+    int64_t rows = job.x1.rows;
+    size_t links = job.neighbours ? (size_t)job.neighbour_count : 0;
+    IK_TRY(ik_gp_team_share(team, load, rows, start_rows, &(shared_job){step, job}));
+    if (links) {
+        IK_TRY(
+            ik_gp_gather_rows(team->seating, load, rows, job.neighbours, links * sizeof(int32_t)));
+        IK_TRY(ik_gp_gather_rows(team->seating, load, rows, job.weights, links * sizeof(double)));
+    }
+    return ik_gp_gather_rows(team->seating, load, rows, job.out.data,
+                             (size_t)job.out.columns * ik_dtype_size(job.dtype));
 }
 
 ik_status ik_gp_team_run(ik_gp_team *team, ik_gp_step step, const ik_gp_job *job) {
     /* A GPU cannot be stopped inside a launch, so no launch takes much over a second. */
-    int64_t rows_at_once = ik_max(((int64_t)1 << 37) / ik_max(job->x2.rows, 1), 1024) * team->count;
+    int64_t seats = ik_gp_seat_count(team->seating),
+            pairs = (int64_t)1 << (job->expression ? 33 : 37);
+    int64_t rows_at_once = ik_max(pairs / ik_max(job->x2.rows, 1), 1024) * seats;
+    /* Later rows see more, so the shares are only even within a narrow band. */
+    if (job->earlier_only && seats > 1)
+        rows_at_once = ik_min(rows_at_once, ik_max(job->x1.rows / 8, 1024 * seats));
     for (int64_t first = 0; first < job->x1.rows; first += rows_at_once)
-        IK_TRY(ik_gp_team_share(team, ik_min(rows_at_once, job->x1.rows - first), start_rows,
-                                &(shared_job){step, job, first}));
+        IK_TRY(
+            run_rows(team, step, rows_of(*job, first, ik_min(rows_at_once, job->x1.rows - first))));
     return IK_OK;
 }
 
 ik_gp_job ik_gp_job_between(const ik_gp_kernel *kernel, const double *x1, int64_t m,
                             const double *x2, int64_t n) {
     return (ik_gp_job){.kind = kernel->kind,
+                       .expression = kernel->plain ? NULL : kernel->expression,
                        .dtype = IK_FLOAT64,
                        .x1 = ik_gp_row_major(x1, m, kernel->dims),
                        .x2 = ik_gp_row_major(x2, n, kernel->dims),

@@ -1,13 +1,16 @@
 /* The devices that share one problem. Each worker owns a range of rows.
  *
  * The solvers keep their vectors on the host and hand jobs on host memory to the team. A GPU worker
- * copies in what it lacks and copies results back; a CPU worker uses the memory where it is.
+ * copies in what it lacks and copies results back; a CPU worker uses the memory where it is. So no
+ * device needs peer access. With several ranks, each runs the same solver on its own copy of the
+ * vectors, and only the rows of a job's result travel.
  */
 #ifndef IK_GP_TEAM_H
 #define IK_GP_TEAM_H
 
 #include "core/pool.h"
 #include "gp/backend.h"
+#include "gp/seating.h"
 #include "primitives/dense.h"
 
 typedef enum ik_gp_step { IK_GP_PRODUCT, IK_GP_FILL, IK_GP_DERIVATIVE, IK_GP_CONDITION } ik_gp_step;
@@ -15,7 +18,7 @@ typedef enum ik_gp_step { IK_GP_PRODUCT, IK_GP_FILL, IK_GP_DERIVATIVE, IK_GP_CON
 /* Arrays that stay on every device, so that only vectors travel. */
 typedef enum ik_gp_resident { IK_GP_INPUTS, IK_GP_INPUTS_F32, IK_GP_RESIDENTS } ik_gp_resident;
 
-enum { IK_GP_MAX_DEVICES = 1024, IK_GP_SLOTS = 10 };
+enum { IK_GP_MAX_DEVICES = 1024, IK_GP_SLOTS = 12 };
 
 /* Device memory that only grows, mirroring `used` bytes at `host`. */
 typedef struct ik_gp_buffer {
@@ -30,7 +33,6 @@ typedef struct ik_gp_buffer {
 typedef struct ik_gp_worker {
     ik_queue queue;
     ik_dense_engine dense;
-    int64_t speed_before, speed; /* its place among the team's total */
     ik_gp_buffer workspace, residents[IK_GP_RESIDENTS], slots[IK_GP_SLOTS];
     int slots_used;
 } ik_gp_worker;
@@ -39,13 +41,24 @@ typedef struct ik_gp_team {
     ik_pool pool;
     ik_gp_worker *workers; /* GPUs first: they start their shares while a CPU blocks on its own */
     int count;
-    int64_t total_speed;
-    ik_gp_worker *host; /* for the small dense steps, whichever devices were named */
+    ik_gp_seating local, shared;  /* among these workers alone, and among those of all ranks */
+    const ik_gp_seating *seating; /* the one in force */
+    ik_gp_worker *host;           /* for the small dense steps, whichever devices were named */
 } ik_gp_team;
 
 /* The team starts as zeros, and is closed even after a failure. Closing returns `status`. */
-ik_status ik_gp_team_open(ik_gp_team *team, const ik_device *devices, int64_t count);
+ik_status ik_gp_team_open(ik_gp_team *team, const ik_device *devices, int64_t count,
+                          ik_group *group);
 ik_status ik_gp_team_close(ik_gp_team *team, ik_status status);
+
+/* Whether this rank works on its own from now on. */
+static inline void ik_gp_team_go_alone(ik_gp_team *team, bool alone) {
+    team->seating = alone ? &team->local : &team->shared;
+}
+
+static inline ik_group *ik_gp_group(const ik_gp_team *team) {
+    return team->seating->group;
+}
 
 /* Starts a public call: takes the current thread settings and the call's cancel flag. */
 void ik_gp_team_begin(ik_gp_team *team, const volatile int *cancel);
@@ -63,12 +76,13 @@ typedef struct ik_gp_share {
     int64_t first, count;
 } ik_gp_share;
 
-/* Calls `start` for each share of `rows` that is not empty, then collects all results. */
-ik_status ik_gp_team_share(ik_gp_team *team, int64_t rows,
+/* Calls `start` for each of this rank's shares of `rows` that is not empty, then collects their
+ * results. */
+ik_status ik_gp_team_share(ik_gp_team *team, ik_gp_load_kind load, int64_t rows,
                            ik_status (*start)(const ik_gp_share *share, void *context),
                            void *context);
 
-/* Shares a job on dense row-major host arrays by the rows of x1. */
+/* Shares a job on dense row-major host arrays by the rows of x1. Every rank gets all results. */
 ik_status ik_gp_team_run(ik_gp_team *team, ik_gp_step step, const ik_gp_job *job);
 
 /* ---- One worker. Results reach the host at ik_gp_collect. ---- */

@@ -114,13 +114,16 @@ static void shared_rows_give_one_devices_likelihood(void **state) {
 static void cg_notices_when_float32_lies(void **state) {
     (void)state;
     enum { N = 400 };
-    double lengthscale[DIMS] = {3, 3, 3}, solution[N], residual[N];
-    ik_gp_hyper hyper = {{IK_GP_RBF, DIMS, lengthscale, 1}, lengthscale, 1e-7};
+    double solution[N], residual[N];
+    ik_gp_options options = {sizeof options, .kernel = "rbf(lengthscale=3)",
+                             .noise = &(double){1e-7}};
+    ik_gp_hyper hyper;
     ik_gp_team team = {0};
     ik_gp_problem problem = {&team, .tol = 1e-3};
     ik_gp_system system;
     ik_pool pool = {0};
-    assert_ok(ik_gp_team_open(&team, &IK_HOST, 1));
+    assert_ok(ik_gp_read_hyper(&pool, &options, &(ik_gp_inputs){.count = DIMS}, &hyper));
+    assert_ok(ik_gp_team_open(&team, &IK_HOST, 1, NULL));
     assert_ok(ik_gp_problem_load(&pool, &(ik_gp_data){N, DIMS, inputs, targets, NULL}, &problem));
     assert_ok(ik_gp_system_open(&system, &problem, &hyper, IK_GP_CG));
     system.cg->precise = false;

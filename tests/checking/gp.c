@@ -9,14 +9,14 @@ static ik_status begin(const ik_queue *queue, const ik_gp_job *job, bool query, 
         return IK_OK;
     return CHECKING_LAUNCH(queue, host, queue->workspace, job->x1.data, job->x2.data,
                            job->lengthscale.data, job->out.data, job->v.data, job->u.data,
-                           job->w.data, job->noise, job->neighbours, job->weights);
+                           job->w.data, job->noise, job->neighbours, job->weights, job->expression);
 }
 
 #define CHECKED(operation)                                                                  \
     static ik_status operation(const ik_queue *queue, const ik_gp_job *job, size_t *used) { \
         ik_queue host;                                                                      \
         IK_TRY(begin(queue, job, used, &host));                                             \
-        return ik_gp_backend_for(&host, job->dtype).operation(&host, job, used);            \
+        return ik_gp_backend_for(&host, job).operation(&host, job, used);                   \
     }
 
 CHECKED(product)
@@ -25,3 +25,4 @@ CHECKED(derivative)
 CHECKED(condition)
 
 const ik_gp_backend ik_gp_gpu = {product, fill, derivative, condition};
+const ik_gp_backend ik_gp_gpu_expression = {product, fill, derivative, condition};

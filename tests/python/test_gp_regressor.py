@@ -96,7 +96,7 @@ def test_the_optimum_is_as_high_as_scikit_learns(device, kernel):
     oracle = reference_model(
         z, y, kernel, [1, 1], 1, 0.1, normalize_y=True, optimizer="fmin_l_bfgs_b"
     )
-    model = GPRegressor(kernel, devices=[device]).fit(x, y)
+    model = GPRegressor(kernel, devices=[device], priors=False).fit(x, y)
     assert model.converged_
     assert model.log_marginal_likelihood_value_ > oracle.log_marginal_likelihood_value_ - 0.02
 

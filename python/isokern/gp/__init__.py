@@ -1,12 +1,19 @@
 """Exact Gaussian-process regression, on NumPy arrays or on torch tensors of any device."""
 
-from ._functions import LogMarginalLikelihood, kernel_matmul, log_marginal_likelihood
-from ._regressor import GPRegressor, load
+from ._functions import (
+    LogMarginalLikelihood,
+    kernel_matmul,
+    kernel_matmul_backward,
+    log_marginal_likelihood,
+)
+from ._regressor import GPRegressor, LeaveOneOut, load
 
 __all__ = [
     "GPRegressor",
+    "LeaveOneOut",
     "LogMarginalLikelihood",
     "kernel_matmul",
+    "kernel_matmul_backward",
     "load",
     "log_marginal_likelihood",
 ]

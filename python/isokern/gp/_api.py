@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import math
 import operator
 import sys
 import warnings
+from collections.abc import Mapping
 from ctypes import (
     POINTER,
+    Structure,
     c_char_p,
     c_double,
     c_int32,
@@ -26,6 +29,14 @@ from .._tensors import EXEC, TENSOR, current_stream, is_torch, real_array
 from ..errors import InputError
 
 _DOUBLES, _NAMES = POINTER(c_double), POINTER(c_char_p)
+
+
+class Bound(Structure):
+    _fields_ = (("name", c_char_p), ("lower", c_double), ("upper", c_double))
+
+
+class Hyperparameter(Structure):
+    _fields_ = (("name", c_char_p), ("value", c_double))
 
 
 class Options(Sized):
@@ -50,6 +61,14 @@ class Options(Sized):
         ("progress", c_void_p),
         ("user", c_void_p),
         ("schema", c_void_p),
+        ("bounds", POINTER(Bound)),
+        ("bound_count", c_int64),
+        ("restarts", c_int32),
+        ("priors", c_int32),
+        ("checkpoint", c_char_p),
+        ("checkpoint_delay", c_double),
+        ("resume", c_int32),
+        ("ranks", c_void_p),
     )
 
 
@@ -86,6 +105,9 @@ class Summary(Sized):
         ("warning_count", c_int64),
         ("devices", POINTER(Device)),
         ("device_count", c_int64),
+        ("hyperparameters", POINTER(Hyperparameter)),
+        ("hyperparameter_count", c_int64),
+        ("is_expression", c_int32),
     )
 
 
@@ -100,6 +122,10 @@ class Prediction(Sized):
         ("covariance", TENSOR),
         ("variance_used", c_char_p),
         ("converged", c_int32),
+        ("mean_gradient", TENSOR),
+        ("deviation_gradient", TENSOR),
+        ("samples", TENSOR),
+        ("seed", c_uint64),
     )
 
 
@@ -107,6 +133,7 @@ _OPTIONS, _MODEL, _NEW_MODEL = POINTER(Options), c_void_p, POINTER(c_void_p)
 matmul = declare("ik_gp_kernel_matmul", EXEC, c_char_p, *[TENSOR] * 4, c_double, TENSOR)
 matmul_workspace = declare("ik_gp_kernel_matmul_workspace", *[TENSOR] * 3, POINTER(c_size_t))
 matmul_shared = declare("ik_gp_kernel_matmul_shared", _OPTIONS, *[TENSOR] * 4)
+matmul_backward = declare("ik_gp_kernel_matmul_backward", _OPTIONS, *[TENSOR] * 6)
 likelihood = declare(
     "ik_gp_log_marginal_likelihood", _OPTIONS, TENSOR, TENSOR, POINTER(Likelihood), c_void_p
 )
@@ -114,6 +141,7 @@ fit = declare("ik_gp_fit", _OPTIONS, *[TENSOR] * 3, _NEW_MODEL)
 free = declare("ik_gp_free", _MODEL, result=None)
 describe = declare("ik_gp_describe", _MODEL, POINTER(Summary))
 predict = declare("ik_gp_predict", _MODEL, TENSOR, POINTER(Prediction))
+leave_one_out = declare("ik_gp_leave_one_out", _MODEL, POINTER(Prediction), TENSOR)
 save = declare("ik_gp_save", _MODEL, c_char_p)
 save_memory = declare("ik_gp_save_memory", _MODEL, c_void_p, c_size_t, POINTER(c_size_t))
 load = declare("ik_gp_load", _OPTIONS, c_char_p, _NEW_MODEL)
@@ -204,9 +232,35 @@ def set_solver(options: Options, solver: str, tol: float | None, seed: int | Non
         options.tol = as_number("tol", tol)
         if options.tol == 0:
             raise InputError("tol is 0, but must lie between 0 and 1")
-    try:
-        options.seed = operator.index(seed or 0)
-    except TypeError:
-        options.seed = 0
-    if options.seed != (seed or 0):
-        raise InputError(f"the seed is {seed!r}, but must be a whole number from 0 to 2**64 - 1")
+    options.seed = as_count("the seed", seed or 0, 64)
+
+
+def as_count(name: str, value: Any, bits: int) -> int:
+    if not hasattr(value, "__index__") or not 0 <= operator.index(value) < 2**bits:
+        raise InputError(f"{name} is {value!r}, but must be a whole number from 0 to 2**{bits} - 1")
+    return operator.index(value)
+
+
+def _bound_list(bounds: Any, fixed: Any) -> list[Bound]:
+    if not isinstance(bounds or {}, Mapping):
+        raise InputError(f"bounds must map names to (lower, upper), but is {bounds!r}")
+    limits = list((bounds or {}).items())
+    if isinstance(fixed, Mapping):
+        limits += [(name, (value, value)) for name, value in fixed.items()]
+    else:
+        names = [fixed] if isinstance(fixed, str) else fixed or []
+        limits += [(name, (math.nan, math.nan)) for name in names]
+    for name, pair in limits:
+        if on_host(name, pair).shape != (2,):
+            raise InputError(f"{name} needs (lower, upper) as bounds, or one number to be fixed at")
+    return [Bound(as_name("a hyperparameter", name), *on_host(name, pair)) for name, pair in limits]
+
+
+def set_search(options: Options, bounds: Any, fixed: Any, restarts: Any, priors: Any) -> None:
+    limits = _bound_list(bounds, fixed)
+    options.bounds, options.bound_count = (Bound * len(limits))(*limits), len(limits)
+    if restarts is not None:
+        options.restarts = as_count("restarts", restarts, 31) or -1
+    if priors not in ("auto", True, False):
+        raise InputError(f"priors is {priors!r}, but must be 'auto', True or False")
+    options.priors = 0 if priors == "auto" else 1 if priors else -1

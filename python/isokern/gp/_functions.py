@@ -12,9 +12,12 @@ from typing import Any
 import numpy as np
 
 from .._native import NO_BAD_INDEX, call_interruptibly, check
+from .._ranks import SharedCall
 from .._tensors import current_stream, is_torch, pack, pack_exec
 from ..errors import ConvergenceWarning, InputError
 from . import _api
+
+_BATCH_KERNELS = ("rbf", "matern12", "matern32", "matern52")
 
 
 def _address(array: Any) -> int:
@@ -72,6 +75,19 @@ def _multiply_in_place(
         row -= len(array)
 
 
+def _as_matrices(**arrays: Any) -> list[Any]:
+    return [_api.as_points(name, array) for name, array in arrays.items()]
+
+
+def _product_options(
+    x: Any, kernel: str, lengthscale: Any, outputscale: Any, devices: Any
+) -> _api.Options:
+    """With no devices, a product runs where its tensors are."""
+    options = _api.device_options([getattr(x, "device", "cpu")] if devices is None else devices, x)
+    _api.set_kernel(options, kernel, lengthscale, outputscale)
+    return options
+
+
 def kernel_matmul(
     x1: Any,
     x2: Any,
@@ -80,26 +96,54 @@ def kernel_matmul(
     lengthscale: Any = 1.0,
     outputscale: Any = 1.0,
     devices: Any = None,
+    process_group: Any = None,
 ) -> Any:
     """K(x1, x2) @ v, without storing K. `v` is a vector or a matrix.
 
     The result is of x1's kind and on its device: float32 if all three are, and else float64. It
-    carries no autograd history. With `devices`, they share the rows of x1. A row's bits depend
-    neither on the other rows nor on the number of threads or like devices.
+    carries no autograd history. `devices` and the ranks of a `process_group` share the rows of x1.
+    A row's bits depend neither on the other rows nor on the number of threads or like devices.
     """
-    v = _api.as_real("v", v)
-    columns = v[:, None] if v.ndim == 1 else v
-    dtype, arrays = _common_dtype([_api.as_points("x1", x1), _api.as_points("x2", x2), columns])
-    x1 = arrays[0]
-    out = _api.empty_like(x1, (*x1.shape[:1], *columns.shape[1:2]), dtype)
-    if devices is None:
+    with SharedCall(process_group) as call:
+        v = _api.as_real("v", v)
+        dtype, arrays = _common_dtype(_as_matrices(x1=x1, x2=x2, v=v))
+        x1 = arrays[0]
+        out = _api.empty_like(x1, (*x1.shape[:1], *arrays[2].shape[1:2]), dtype)
+        shared = devices is not None or process_group is not None or kernel not in _BATCH_KERNELS
+        if shared:
+            options = _product_options(x1, kernel, lengthscale, outputscale, devices)
+    if shared:
+        call.run(_api.matmul_shared, options, *map(pack, (*arrays, out)))
+    else:
         scales = _lengthscale_beside(x1, lengthscale, dtype)
         _multiply_in_place(kernel, arrays, scales, _api.as_number("outputscale", outputscale), out)
-    else:
-        options = _api.device_options(devices, x1)
-        _api.set_kernel(options, kernel, lengthscale, outputscale)
-        call_interruptibly(options, _api.matmul_shared, options, *map(pack, (*arrays, out)))
     return out[:, 0] if v.ndim == 1 else out
+
+
+def kernel_matmul_backward(
+    x1: Any,
+    x2: Any,
+    v: Any,
+    u: Any,
+    kernel: str = "matern52",
+    lengthscale: Any = 1.0,
+    outputscale: Any = 1.0,
+    devices: Any = None,
+    by: str = "lengthscale",
+) -> Any:
+    """A gradient of the sum of u * (K(x1, x2) @ v): by each log length scale, or `by="x1"`.
+
+    For the gradient by x2, swap x1 with x2 and u with v.
+    """
+    if by not in ("lengthscale", "x1"):
+        raise InputError(f"by is {by!r}, but must be 'lengthscale' or 'x1'")
+    dtype, arrays = _common_dtype(_as_matrices(x1=x1, x2=x2, v=v, u=u))
+    x1 = arrays[0]
+    out = _api.empty_like(x1, x1.shape if by == "x1" else x1.shape[-1:], dtype)
+    results = (None, out) if by == "x1" else (out, None)
+    options = _product_options(x1, kernel, lengthscale, outputscale, devices)
+    call_interruptibly(options, _api.matmul_backward, options, *map(pack, (*arrays, *results)))
+    return out
 
 
 @dataclass(frozen=True)
@@ -127,22 +171,23 @@ def log_marginal_likelihood(
     tol: float | None = None,
     seed: int = 0,
     devices: Any = None,
+    process_group: Any = None,
 ) -> LogMarginalLikelihood:
     """The log marginal likelihood of y at x, with its gradient, in the data's own units.
 
     grad["lengthscale"] is a float for one shared length scale, and else an array. A solve that
     falls short gives a ConvergenceWarning and `converged=False`.
     """
-    x, y = _api.as_points("X", x), _api.as_column("y", y)
-    scales = _api.on_host("lengthscale", lengthscale)
-    options = _api.device_options(devices, x)
-    _api.set_kernel(options, kernel, scales, outputscale, noise)
-    _api.set_solver(options, solver, tol, seed)
-    options.mean = _api.as_number("mean", mean)
-    found, gradient = _api.Likelihood(), np.empty(scales.size + 2)
-    call_interruptibly(
-        options, _api.likelihood, options, pack(x), pack(y), found, _address(gradient)
-    )
+    with SharedCall(process_group) as call:
+        x, y = _api.as_points("X", x), _api.as_column("y", y)
+        scales = _api.on_host("lengthscale", lengthscale)
+        options = _api.device_options(call.devices(devices, x), x)
+        _api.set_kernel(options, kernel, scales, outputscale, noise)
+        _api.set_solver(options, solver, tol, seed)
+        options.mean = _api.as_number("mean", mean)
+        found, gradient = _api.Likelihood(), np.empty(scales.size + 2)
+        arguments = pack(x), pack(y), found, _address(gradient)
+    call.run(_api.likelihood, options, *arguments)
     if not found.converged:
         message = (
             f"conjugate gradients did not converge: the relative residual is {found.residual:.2g}"

@@ -48,6 +48,20 @@ static int64_t visible_rows(const ik_gp_job *job, int64_t row) {
     return job->earlier_only ? job->first_row + row : job->x2.rows;
 }
 
+static void measure_distances(const row_tile *rows, int64_t first, int count, lane_rows *tile) {
+    const ik_gp_job *job = rows->job;
+    if (!job->expression) {
+        distances_to(rows->rows, rows->scales, job->x2, first, count, tile);
+        return;
+    }
+    IK_ISA_NAME(ik_gp_expression_tile)(rows, job->x2, first, count, tile);
+    for (int j = 0; j < count; j++) { /* less the row's own prior, which orders nothing */
+        double prior = ik_gp_job_prior(job, element(job->x2, first + j, 0));
+        for (int r = 0; r < ROW_VECTORS; r++)
+            tile[j].part[r] = prior - 2 * tile[j].part[r];
+    }
+}
+
 static void find_nearest(const row_tile *rows, candidate *heaps) {
     const ik_gp_job *job = rows->job;
     int size = job->neighbour_count;
@@ -55,11 +69,11 @@ static void find_nearest(const row_tile *rows, candidate *heaps) {
     for (int i = 0; i < TILE_ROWS * size; i++)
         heaps[i] = (candidate){INFINITY, -1};
     for (int lane = 0; lane < TILE_ROWS; lane++)
-        lanes_of(&limits)[lane] = lane < rows->live ? INFINITY : -1;
+        lanes_of(&limits)[lane] = lane < rows->live ? INFINITY : -INFINITY;
     int64_t end = visible_rows(job, rows->first + rows->live - 1);
     for (int64_t first = 0; first < end; first += TILE_POINTS) {
         int count = (int)ik_min(TILE_POINTS, end - first);
-        distances_to(rows->rows, rows->scales, job->x2, first, count, tile);
+        measure_distances(rows, first, count, tile);
         for (int j = 0; j < count; j++) {
             unsigned closer = 0;
             for (int r = 0; r < ROW_VECTORS; r++)
@@ -103,7 +117,7 @@ static void fill_local_matrix(const row_tile *rows, int64_t row, const candidate
     }
     for (int i = 0; i < count; i++)
         *element(matrix, i, i) +=
-            job->noise[nearest[i].row] + IK_GP_LOCAL_JITTER * job->outputscale;
+            job->noise[nearest[i].row] + IK_GP_LOCAL_JITTER * *element(matrix, i, i);
     /* Only this row's off-diagonal is wanted; a larger pivot cannot fail by rounding. */
     *element(matrix, count, count) *= 2;
 }
@@ -121,7 +135,7 @@ static void condition_row(const row_tile *rows, int64_t row, candidate *nearest,
     if (status != IK_OK || !positive)
         count = 0; /* the prior variance is still an upper bound */
     const double *last_row = memory->matrix + count;
-    double variance = job->outputscale;
+    double variance = ik_gp_job_prior(job, element(job->x1, row, 0));
     for (int i = 0; i < count; i++)
         variance -= last_row[i * order] * last_row[i * order];
     *element(job->out, row, 0) = fmax(variance, 0);

@@ -2,41 +2,6 @@
  * Each sum runs over ascending points, even and odd ones apart within a tile. */
 #include "gp/cpu/solver_pass.h"
 
-static void weigh_by_matrix(const row_tile *rows, int64_t first, int count, lane_rows *tile) {
-    for (int j = 0; j < count; j++) {
-        const double *column = element(rows->job->w, rows->first, first + j);
-        lane_rows weights = {0};
-        if (rows->live == TILE_ROWS)
-            memcpy(&weights, column, sizeof weights);
-        else
-            memcpy(&weights, column, (size_t)rows->live * sizeof(double));
-        for (int r = 0; r < ROW_VECTORS; r++)
-            tile[j].part[r] *= weights.part[r];
-    }
-}
-
-static void weigh_by_factors(const lane_rows *u, ik_gp_view v, int64_t first, int count,
-                             lane_rows *tile) {
-    for (int j = 0; j < count; j += POINT_STEP) {
-        lane_rows weights[POINT_STEP] = {0};
-        for (int64_t c = 0; c < v.columns; c++) {
-            IK_UNROLL
-            for (int p = 0; p < POINT_STEP; p++) {
-                vreal factor = vsplat(*element(v, first + ik_min(j + p, count - 1), c));
-                IK_UNROLL
-                for (int r = 0; r < ROW_VECTORS; r++)
-                    weights[p].part[r] = vfma(u[c].part[r], factor, weights[p].part[r]);
-            }
-        }
-        IK_UNROLL
-        for (int p = 0; p < POINT_STEP; p++) {
-            IK_UNROLL
-            for (int r = 0; r < ROW_VECTORS; r++)
-                tile[j + p].part[r] *= weights[p].part[r];
-        }
-    }
-}
-
 IK_INLINE void add_point(const lane_rows *coordinate, double other, const lane_rows *weight,
                          lane_rows *sum) {
     IK_UNROLL
@@ -74,10 +39,7 @@ static void differentiate_tile(const row_tile *rows) {
         int count = (int)ik_min(TILE_POINTS, job->x2.rows - j);
         distances_to(rows->rows, rows->scales, job->x2, j, count, tile);
         tile_map(job->kind, true, count, tile);
-        if (job->w.data)
-            weigh_by_matrix(rows, j, count, tile);
-        else
-            weigh_by_factors(u, job->v, j, count, tile);
+        weigh_tile(rows, u, j, count, tile);
         add_coordinates(rows, j, count, tile, totals);
     }
     for (int lane = 0; lane < rows->live; lane++)

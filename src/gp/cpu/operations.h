@@ -11,5 +11,7 @@ IK_DECLARE_PER_ISA(ik_gp_cpu_operation, ik_gp_product_f64);
 IK_DECLARE_PER_ISA(ik_gp_cpu_operation, ik_gp_fill);
 IK_DECLARE_PER_ISA(ik_gp_cpu_operation, ik_gp_derivative);
 IK_DECLARE_PER_ISA(ik_gp_cpu_operation, ik_gp_condition);
+IK_DECLARE_PER_ISA(ik_gp_cpu_operation, ik_gp_expression_product);
+IK_DECLARE_PER_ISA(ik_gp_cpu_operation, ik_gp_expression_derivative);
 
 #endif

@@ -61,16 +61,70 @@ static inline __attribute__((nonnull)) void distances_to(const lane_rows *rows,
     tile_distances(rows, element(x2, first, 0), count, x2.columns, scales, tile);
 }
 
+/* The job's expression between the tile's rows and `count` rows of x2. */
+void IK_ISA_NAME(ik_gp_expression_tile)(const row_tile *rows, ik_gp_view x2, int64_t first,
+                                        int count, lane_rows *tile);
+
+static inline void weigh_by_matrix(const row_tile *rows, int64_t first, int count,
+                                   lane_rows *tile) {
+    for (int j = 0; j < count; j++) {
+        const double *column = element(rows->job->w, rows->first, first + j);
+        lane_rows weights = {0};
+        if (rows->live == TILE_ROWS)
+            memcpy(&weights, column, sizeof weights);
+        else
+            memcpy(&weights, column, (size_t)rows->live * sizeof(double));
+        for (int r = 0; r < ROW_VECTORS; r++)
+            tile[j].part[r] *= weights.part[r];
+    }
+}
+
+static inline void weigh_by_factors(const lane_rows *u, ik_gp_view v, int64_t first, int count,
+                                    lane_rows *tile) {
+    for (int j = 0; j < count; j += POINT_STEP) {
+        lane_rows weights[POINT_STEP] = {0};
+        for (int64_t c = 0; c < v.columns; c++) {
+            IK_UNROLL
+            for (int p = 0; p < POINT_STEP; p++) {
+                vreal factor = vsplat(*element(v, first + ik_min(j + p, count - 1), c));
+                IK_UNROLL
+                for (int r = 0; r < ROW_VECTORS; r++)
+                    weights[p].part[r] = vfma(u[c].part[r], factor, weights[p].part[r]);
+            }
+        }
+        IK_UNROLL
+        for (int p = 0; p < POINT_STEP; p++) {
+            IK_UNROLL
+            for (int r = 0; r < ROW_VECTORS; r++)
+                tile[j + p].part[r] *= weights[p].part[r];
+        }
+    }
+}
+
+/* Multiplies a tile by a derivative's weights. `u` holds the tile's rows of the job's. */
+static inline void weigh_tile(const row_tile *rows, const lane_rows *u, int64_t first, int count,
+                              lane_rows *tile) {
+    if (rows->job->w.data)
+        weigh_by_matrix(rows, first, count, tile);
+    else
+        weigh_by_factors(u, rows->job->v, first, count, tile);
+}
+
 /* Writes the first `columns` kernel values of each row into a column-major `out`. */
 static inline void fill_rows(const row_tile *rows, ik_gp_view x2, int64_t columns, ik_gp_view out) {
     lane_rows tile[TILE_POINTS];
+    double scale = rows->job->expression ? 1 : rows->job->outputscale;
     for (int64_t j = 0; j < columns; j += TILE_POINTS) {
         int count = (int)ik_min(TILE_POINTS, columns - j);
-        distances_to(rows->rows, rows->scales, x2, j, count, tile);
-        tile_map(rows->job->kind, false, count, tile);
+        if (rows->job->expression) {
+            IK_ISA_NAME(ik_gp_expression_tile)(rows, x2, j, count, tile);
+        } else {
+            distances_to(rows->rows, rows->scales, x2, j, count, tile);
+            tile_map(rows->job->kind, false, count, tile);
+        }
         for (int p = 0; p < count; p++) {
             for (int r = 0; r < ROW_VECTORS; r++)
-                tile[p].part[r] *= rows->job->outputscale;
+                tile[p].part[r] *= scale;
             double *column = element(out, rows->first, j + p);
             if (rows->live == TILE_ROWS)
                 memcpy(column, &tile[p], sizeof tile[p]);

@@ -1,6 +1,6 @@
 /* Conditioning each point on its nearest rows: a warp finds them, then a block factors their
  * kernel matrix, with the point itself as the last row. */
-#include "gp/cuda/tile.cuh"
+#include "gp/cuda/expression.cuh"
 
 namespace {
 
@@ -39,6 +39,14 @@ struct Shortlist {
     }
 };
 
+/* Less the query's own prior, which orders nothing. */
+__device__ double expression_distance(const ik_gp_job &job, int64_t row, int64_t point) {
+    const double *other = point_of(job.x2, ik_min(point, job.x2.rows - 1));
+    return ik_gp_job_prior(&job, other) -
+           2 * expression_between(job.expression, point_of(job.x1, row), other);
+}
+
+template <bool PLAIN>
 __global__ void __launch_bounds__(SEARCH_WARPS *WARP)
     find_nearest(Pairs<double> pairs, ik_gp_job job, int capacity, int32_t *neighbours) {
     extern __shared__ double lists[];
@@ -55,7 +63,7 @@ __global__ void __launch_bounds__(SEARCH_WARPS *WARP)
         const double *points = pairs.points + first * pairs.dims + lane;
         double t[BLOCK / WARP] = {};
 #pragma unroll 4
-        for (int64_t k = 0; k < pairs.dims; k++)
+        for (int64_t k = 0; PLAIN && k < pairs.dims; k++)
 #pragma unroll
             for (int i = 0; i < BLOCK / WARP; i++) {
                 double difference =
@@ -65,6 +73,8 @@ __global__ void __launch_bounds__(SEARCH_WARPS *WARP)
 #pragma unroll
         for (int i = 0; i < BLOCK / WARP; i++) {
             int64_t point = first + i * WARP + lane;
+            if (!PLAIN)
+                t[i] = expression_distance(job, row, point);
             bool closer = t[i] < limit && point < visible;
             unsigned takers = __ballot_sync(~0U, closer);
             if (closer) {
@@ -85,7 +95,7 @@ __global__ void __launch_bounds__(SEARCH_WARPS *WARP)
 }
 
 /* One point's system. Thread i owns row i; row `count` is the point itself. */
-struct LocalFactor {
+template <bool PLAIN> struct LocalFactor {
     double *matrix; /* column-major, blockDim.x apart */
     const int32_t *nearest;
     int count;
@@ -100,18 +110,20 @@ struct LocalFactor {
             others[q] = &element<double>(job.x2, nearest[min(first + q, count - 1)], 0);
             a[q] = 0;
         }
-        for (int64_t k = 0; k < job.x2.columns; k++)
+        for (int64_t k = 0; PLAIN && k < job.x2.columns; k++)
 #pragma unroll
             for (int q = 0; q < PANEL; q++) {
                 double difference = (own[k] - others[q][k]) * scales[k];
                 a[q] = fma(difference, difference, a[q]);
             }
-        map_distances<false, PANEL>(job.kind, a);
+        if (PLAIN)
+            map_distances<false, PANEL>(job.kind, a);
 #pragma unroll
         for (int q = 0; q < PANEL; q++) {
-            a[q] *= job.outputscale;
+            a[q] =
+                PLAIN ? a[q] * job.outputscale : expression_between(job.expression, own, others[q]);
             if (threadIdx.x == first + q && threadIdx.x < count)
-                a[q] += job.noise[nearest[threadIdx.x]] + IK_GP_LOCAL_JITTER * job.outputscale;
+                a[q] += job.noise[nearest[threadIdx.x]] + IK_GP_LOCAL_JITTER * a[q];
         }
     }
 
@@ -172,21 +184,24 @@ struct LocalFactor {
     }
 };
 
+template <bool PLAIN>
 __global__ void __launch_bounds__(MAX_ORDER)
     condition_on(ik_gp_job job, const double *scales, const int32_t *neighbours, double *scratch) {
     extern __shared__ double shared[];
     int i = threadIdx.x, size = job.neighbour_count;
     for (int64_t row = blockIdx.x; row < job.x1.rows; row += gridDim.x) {
         const int32_t *nearest = neighbours + row * size;
-        LocalFactor local = {scratch + (int64_t)blockIdx.x * blockDim.x * blockDim.x, nearest,
-                             __syncthreads_count(i < size && nearest[i] >= 0)};
+        LocalFactor<PLAIN> local = {scratch + (int64_t)blockIdx.x * blockDim.x * blockDim.x,
+                                    nearest, __syncthreads_count(i < size && nearest[i] >= 0)};
         const double *own = i < local.count ? &element<double>(job.x2, nearest[i], 0)
                                             : &element<double>(job.x1, row, 0);
         double squares = local.factor(job, scales, own, shared);
         /* After a breakdown the prior variance is still an upper bound. */
         bool broken = __syncthreads_or(!isfinite(squares));
         if (i == local.count)
-            element<double>(job.out, row, 0) = fmax(job.outputscale - (broken ? 0 : squares), 0.0);
+            element<double>(job.out, row, 0) = fmax(
+                (PLAIN ? job.outputscale : ik_gp_job_prior(&job, own)) - (broken ? 0 : squares),
+                0.0);
         if (job.weights) {
             double weight = local.weight(shared);
             if (i < size)
@@ -212,11 +227,13 @@ ik_status ik_gp_condition_cuda(const ik_queue *queue, const ik_gp_job *job, size
     while (capacity < 2 * job->neighbour_count)
         capacity *= 2;
     IK_TRY(pack_pairs(queue, job, pairs));
-    IK_TRY(ik_cuda_launch(queue, "finding the nearest rows", find_nearest,
+    IK_TRY(ik_cuda_launch(queue, "finding the nearest rows",
+                          job->expression ? find_nearest<false> : find_nearest<true>,
                           ik_ceil_div(m, SEARCH_WARPS), SEARCH_WARPS * WARP,
                           SEARCH_WARPS * capacity * (sizeof(double) + sizeof(int32_t)), pairs, *job,
                           capacity, neighbours));
-    return ik_cuda_launch(queue, "conditioning on the nearest rows", condition_on, factors, order,
-                          (PANEL + order) * PANEL * sizeof(double), *job, pairs.frame.scales,
+    return ik_cuda_launch(queue, "conditioning on the nearest rows",
+                          job->expression ? condition_on<false> : condition_on<true>, factors,
+                          order, (PANEL + order) * PANEL * sizeof(double), *job, pairs.frame.scales,
                           neighbours, scratch);
 }

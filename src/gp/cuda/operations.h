@@ -8,6 +8,10 @@ ik_status ik_gp_product_cuda(const ik_queue *queue, const ik_gp_job *job, size_t
 ik_status ik_gp_fill_cuda(const ik_queue *queue, const ik_gp_job *job, size_t *used);
 ik_status ik_gp_derivative_cuda(const ik_queue *queue, const ik_gp_job *job, size_t *used);
 ik_status ik_gp_condition_cuda(const ik_queue *queue, const ik_gp_job *job, size_t *used);
+ik_status ik_gp_expression_product_cuda(const ik_queue *queue, const ik_gp_job *job, size_t *used);
+ik_status ik_gp_expression_fill_cuda(const ik_queue *queue, const ik_gp_job *job, size_t *used);
+ik_status ik_gp_expression_derivative_cuda(const ik_queue *queue, const ik_gp_job *job,
+                                           size_t *used);
 IK_END_C
 
 #endif

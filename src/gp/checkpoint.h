@@ -1,0 +1,31 @@
+/* The optimiser's place, in a small file that any set of devices can carry on from. */
+#ifndef IK_GP_CHECKPOINT_H
+#define IK_GP_CHECKPOINT_H
+
+#include "core/group.h"
+
+typedef struct ik_gp_checkpoint {
+    const char *path; /* NULL for none */
+    ik_group *group;  /* its first rank reads and writes */
+    uint64_t fingerprint;
+    double due; /* no file is written before this time */
+
+    int64_t size;
+    double *at;   /* the hyperparameters' logarithms */
+    int64_t rows; /* of the stage; 0 before the first */
+    bool unsaved;
+} ik_gp_checkpoint;
+
+/* Sets `due` this far from now. */
+void ik_gp_checkpoint_delay(ik_gp_checkpoint *checkpoint, double seconds);
+
+/* Fills in `at` and `rows`, unless there is no file. Another job's file is an error. */
+ik_status ik_gp_checkpoint_read(ik_gp_checkpoint *checkpoint);
+
+/* Takes a new place, and flushes it. */
+ik_status ik_gp_checkpoint_move(ik_gp_checkpoint *checkpoint, int64_t rows, const double *at);
+
+/* Writes the place if it is new and a write is due. */
+ik_status ik_gp_checkpoint_flush(ik_gp_checkpoint *checkpoint);
+
+#endif

@@ -1,0 +1,89 @@
+/* The gradients of the predictive mean and deviation by the query's inputs. */
+#include "core/transfer.h"
+#include "gp/query.h"
+
+#include <math.h>
+#include <string.h>
+
+static ik_gp_job by_input(const ik_gp_query *query, double *out) {
+    ik_gp_job job = ik_gp_query_job(query);
+    job.expression = query->model->hyper.expression;
+    job.by_input = true;
+    job.out = ik_gp_row_major(out, query->count, job.x1.columns);
+    return job;
+}
+
+static ik_status write_in_own_units(const ik_gp_query *query, double *gradient,
+                                    const ik_tensor *out) {
+    const ik_gp_model *model = query->model;
+    for (int64_t i = 0; i < query->count * model->data.dims; i++)
+        gradient[i] *= model->target_scale / model->input_scale[i % model->data.dims];
+    return ik_tensor_write(out, query->request->stream, IK_FLOAT64, gradient);
+}
+
+static ik_status differentiate_mean(ik_gp_query *query, double *gradient) {
+    double *ones;
+    IK_TRY(IK_NEW(&query->pool, ones, query->count));
+    for (int64_t i = 0; i < query->count; i++)
+        ones[i] = 1;
+    ik_gp_job job = by_input(query, gradient);
+    job.u = ik_gp_row_major(ones, query->count, 1);
+    job.v = ik_gp_row_major(query->model->shuffled_alpha, job.x2.rows, 1);
+    return ik_gp_team_run(&query->model->team, IK_GP_DERIVATIVE, &job);
+}
+
+/* The variance is k(x, x) - k^T w with w = A^-1 k, so its gradient is dk(x, x) - 2 dk^T w. */
+static ik_status differentiate_batch(const ik_gp_query *batch, double *weights, double *cross,
+                                     double *gradient) {
+    ik_gp_model *model = batch->model;
+    ik_gp_system *system = &model->system;
+    int64_t n = system->rows, m = batch->count, dims = model->data.dims;
+    IK_TRY(ik_pool_release(&system->scratch,
+                           system->method->weights(system, batch->points, m, weights)));
+    IK_TRY(ik_gp_start_fill(model->team.host, &model->hyper.kernel, batch->points, system->x, false,
+                            ik_dense_packed(cross, m, n)));
+    double explained[IK_GP_BATCH];
+    ik_gp_dots(ik_gp_batch_of(system, m), weights, cross, NULL, explained);
+    ik_gp_job job = by_input(batch, gradient);
+    job.w = ik_gp_view_of(ik_dense_packed(weights, m, n));
+    IK_TRY(ik_gp_start(model->team.host, IK_GP_DERIVATIVE, job));
+    for (int64_t i = 0; i < m; i++) {
+        double *row = gradient + i * dims;
+        for (int64_t k = 0; k < dims; k++)
+            row[k] *= -2;
+        double prior = ik_gp_expression_diagonal(job.expression, batch->points + i * dims, row);
+        double variance = fmax(prior - explained[i], 0) + ik_gp_added_noise(batch);
+        for (int64_t k = 0; k < dims; k++) /* a deviation of 0 is a minimum */
+            row[k] = variance > 0 ? row[k] / (2 * sqrt(variance)) : 0;
+    }
+    return IK_OK;
+}
+
+static ik_status differentiate_deviation(ik_gp_query *query, double *gradient) {
+    int64_t dims = query->model->data.dims,
+            size = query->model->data.rows * ik_min(query->count, IK_GP_BATCH);
+    double *weights, *cross;
+    IK_TRY(IK_NEW(&query->pool, weights, size));
+    IK_TRY(IK_NEW(&query->pool, cross, size));
+    for (int64_t first = 0; first < query->count; first += IK_GP_BATCH) {
+        ik_gp_query batch = {query->model, query->request, .points = query->points + first * dims,
+                             .count = ik_min(IK_GP_BATCH, query->count - first)};
+        IK_TRY(differentiate_batch(&batch, weights, cross, gradient + first * dims));
+    }
+    return IK_OK;
+}
+
+ik_status ik_gp_predict_gradients(ik_gp_query *query) {
+    const ik_gp_prediction *request = query->request;
+    double *gradient;
+    IK_TRY(IK_NEW(&query->pool, gradient, query->count * query->model->data.dims));
+    if (request->mean_gradient) {
+        IK_TRY(differentiate_mean(query, gradient));
+        IK_TRY(write_in_own_units(query, gradient, request->mean_gradient));
+    }
+    if (!request->deviation_gradient)
+        return IK_OK;
+    IK_TRY(ik_gp_begin_exact(query));
+    IK_TRY(ik_gp_end_exact(query, differentiate_deviation(query, gradient)));
+    return write_in_own_units(query, gradient, request->deviation_gradient);
+}

@@ -1,0 +1,88 @@
+"""Bounds, fixed values, restarts and priors."""
+
+import numpy as np
+import pytest
+from sklearn.gaussian_process import GaussianProcessRegressor
+from sklearn.gaussian_process.kernels import RBF, ConstantKernel, WhiteKernel
+
+import isokern as ik
+from gp_support import reference_model, wavy
+from support import public_file
+
+
+def fit(x, y, kernel="rbf", **options):
+    return ik.gp.GPRegressor(kernel, **{"devices": ["cpu"], "priors": False, **options}).fit(x, y)
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+def test_bounds_and_fixed_values_give_scikit_learns_optimum():
+    x, y = wavy(120, 2)
+    kernel = ConstantKernel(2, "fixed") * RBF([1, 1], [(0.1, 0.5), (0.1, 9)]) + WhiteKernel(
+        0.1, (0.05, 1)
+    )
+    oracle = GaussianProcessRegressor(kernel, alpha=0).fit(x, y)
+    bounds = {"lengthscale": (0.1, 9), "lengthscale[x0]": (0, 0.5), "noise": (0.05, np.inf)}
+    for held in ({"fixed": {"outputscale": 2}}, {"fixed": ["outputscale"], "outputscale": 2}):
+        model = fit(x, y, normalize=False, bounds=bounds, **held)
+        assert (model.outputscale_, model.noise_) == (2, pytest.approx(0.05))
+        assert model.lengthscale_ == pytest.approx(np.exp(oracle.kernel_.theta[:2]), rel=0.02)
+
+
+def test_a_fixed_period_and_a_noise_of_zero_stay():
+    x = np.linspace(0, 40, 30)
+    fixed = {"periodic.period": 7, "noise": 0}
+    model = fit(x, np.sin(x) + np.cos(0.37 * x**2), "periodic + matern12", fixed=fixed)
+    assert model.hyperparameters_["periodic.period[x0]"] == pytest.approx(7, rel=1e-14)
+    assert model.noise_ == 0
+
+
+def test_restarts_escape_a_bad_start():
+    x = np.random.default_rng(0).uniform(0, 20, 80)
+    y = np.sin(3 * x) + 0.1 * np.cos(1000 * x)
+    start = {"lengthscale": 100, "outputscale": 1e-3, "noise": 1}
+    assert fit(x, y, **start).noise_ > 0.9
+    assert fit(x, y, restarts=8, **start).noise_ < 0.03
+
+
+def test_priors_are_on_below_200_rows_and_stay_out_of_the_likelihood():
+    for rows in (199, 200):
+        x, y = wavy(rows, 2)
+        default = fit(x, y, priors="auto", normalize=False)
+        assert default.noise_ == fit(x, y, priors=rows < 200, normalize=False).noise_
+        assert default.noise_ != fit(x, y, priors=rows >= 200, normalize=False).noise_
+        values = default.lengthscale_, default.outputscale_, default.noise_
+        expected = reference_model(x, y, "rbf", *values).log_marginal_likelihood_value_
+        assert default.log_marginal_likelihood_value_ == pytest.approx(expected)
+
+
+@pytest.mark.filterwarnings("ignore::isokern.ConvergenceWarning")
+def test_priors_keep_intervals_honest_on_20_rows():
+    table = np.loadtxt(public_file("data/concrete.csv"), delimiter=";", skiprows=1)
+    coverage = {False: [], "auto": []}
+    for seed in range(20):
+        train, test = np.split(np.random.default_rng(seed).permutation(table), [20])
+        for priors, found in coverage.items():
+            model = fit(train[:, :-1], train[:, -1], "matern52", priors=priors)
+            mean, std = model.predict(test[:, :-1], return_std=True, include_noise=True)
+            found.append(np.mean(np.abs(test[:, -1] - mean) < 1.96 * std))
+    assert np.median(coverage[False]) < 0.8 and 0.88 <= np.median(coverage["auto"]) < 0.98
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"bounds": {"period": (1, 2)}}, "no hyperparameter 'period'.*lengthscale\\[x0\\]"),
+        ({"bounds": {"noise": (2, 1)}}, "bounds of noise are 2 and 1"),
+        ({"bounds": {"noise": (-1, 1)}}, "must rise from 0"),
+        ({"bounds": {"noise": 1}}, "needs \\(lower, upper\\)"),
+        ({"bounds": [1, 2]}, "must map names"),
+        ({"fixed": {"lengthscale": 0}}, "lengthscale is 0"),
+        ({"fixed": "lengthscale[x9]"}, "no hyperparameter"),
+        ({"restarts": -1}, "restarts is -1"),
+        ({"restarts": 10**6}, "limit is 1000"),
+        ({"priors": "weak"}, "priors is 'weak'"),
+    ],
+)
+def test_bad_settings_are_named(options, message):
+    with pytest.raises(ik.InputError, match=message):
+        fit(*wavy(9, 2), **options)
