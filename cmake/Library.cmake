@@ -63,3 +63,12 @@ if(ISOKERN_HAS_CUDA)
   set_property(SOURCE src/core/cuda/runtime.c PROPERTY
     COMPILE_DEFINITIONS IK_CUDA_TEXT="${ISOKERN_CUDA_TEXT}")
 endif()
+
+# The same objects as an archive, with what a program must link beside it.
+add_library(isokern_static STATIC ${ISOKERN_HOST_OBJECTS} $<TARGET_OBJECTS:isokern>)
+add_dependencies(isokern_static isokern)
+set_target_properties(isokern_static PROPERTIES OUTPUT_NAME isokern LINKER_LANGUAGE C)
+set(ISOKERN_STATIC_NEEDS ${JANSSON_LIBRARY} ${OpenMP_C_LIBRARIES} -lpthread -ldl -lm)
+if(ISOKERN_HAS_CUDA)
+  list(PREPEND ISOKERN_STATIC_NEEDS ${ISOKERN_CUDART} -lrt -lstdc++)
+endif()

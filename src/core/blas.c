@@ -34,7 +34,9 @@ static void load(void) {
     const char *chosen = getenv("ISOKERN_OPENBLAS");
     if (chosen)
         adopt(dlopen(chosen, RTLD_NOW | RTLD_LOCAL));
-    else if (!adopt(ik_open_nearby("isokern.libs/libscipy_openblas*.so")))
+    else if (!adopt(ik_open_nearby("isokern.libs/libscipy_openblas*.so")) &&
+             !adopt(dlopen("libscipy_openblas.so",
+                           RTLD_NOW | RTLD_LOCAL))) /* by a static link's rpath */
         adopt(dlopen("libopenblas.so.0", RTLD_NOW | RTLD_LOCAL));
 }
 

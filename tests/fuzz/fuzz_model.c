@@ -17,11 +17,12 @@
     "\"log_marginal_likelihood\":-1,\"standard_error\":0,\"warnings\":{\"noise_at_floor\":true}"
 #define ARRAY(name, shape, offsets) \
     ",\"" name "\":{\"dtype\":\"F64\",\"shape\":[" shape "],\"data_offsets\":[" offsets "]}"
-#define ARRAYS                                                                                     \
-    ARRAY("x", "2,3", "0,48")                                                                      \
-    ARRAY("y", "2", "48,64")                                                                       \
-    ARRAY("alpha", "2", "8,24") ARRAY("input_mean", "3", "0,24") ARRAY("input_scale", "3", "8,32") \
-        ARRAY("kernel.0.0.lengthscale", "3", "16,40")
+#define ARRAYS                       \
+    ARRAY("x", "2,3", "0,48")        \
+    ARRAY("y", "2", "48,64")         \
+    ARRAY("alpha", "2", "8,24")      \
+    ARRAY("input_mean", "3", "0,24") \
+    ARRAY("input_scale", "3", "8,32") ARRAY("kernel.0.0.lengthscale", "3", "16,40")
 
 const char *const fuzz_seeds[] = {
     DESCRIPTION "}\n" ARRAYS ARRAY("known_noise", "2", "0,16"),
