@@ -89,15 +89,17 @@ int settle_notations(bound_columns *bound, const records *in, const grid *rows) 
 /* ---- Rows ---- */
 
 /* The flag that would settle the error just reported, if one would. */
-static const char *cure(const records *in, const ik_schema *schema, int64_t index,
-                        int64_t row_number) {
+static const char *cure(const bound_columns *bound, const records *in, const ik_schema *schema,
+                        int64_t index, int64_t row_number) {
     ik_column column = {.size = sizeof column};
     ik_schema_column(schema, index, &column);
     if (strstr(ik_last_error(), "' is ambiguous: "))
         return column.kind == IK_CELL_DATE ? "; give --dates day-first, month-first or year-first"
                                            : "; give --decimal point or --decimal comma";
-    return !in->layout.header_line && row_number == 1
-               ? "; if this row names the columns, give --header yes"
+    if (!in->layout.header_line && row_number == 1)
+        return "; if this row names the columns, give --header yes";
+    return schema == bound->inferred
+               ? "; correct it, or name the column in --ignore or --categorical"
                : "";
 }
 
@@ -107,8 +109,9 @@ int encode_row(const bound_columns *bound, int64_t first, const ik_schema *schem
         int64_t source = bound->sources[first + i];
         if (ik_schema_encode_cell(schema, i, &bound->notations[first + i],
                                   grid_cell(rows, row, source), values) != IK_OK)
-            return records_refuse(in, rows, row, source, "%s%s", ik_last_error(),
-                                  cure(in, schema, i, in->row - (rows->row_count - 1 - row)));
+            return records_refuse(
+                in, rows, row, source, "%s%s", ik_last_error(),
+                cure(bound, in, schema, i, in->row - (rows->row_count - 1 - row)));
     }
     return EXIT_OK;
 }

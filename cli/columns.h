@@ -9,6 +9,7 @@ typedef struct bound_columns {
     int64_t count;
     int64_t *sources; /* the table's column behind each of ours */
     ik_notation *notations;
+    const ik_schema *inferred; /* the schema whose kinds these very rows decided, if any */
 } bound_columns;
 
 /* Appends the table's column `source`. */

@@ -162,6 +162,7 @@ static int infer_schemas(dataset *data, loaded *table) {
     data->schema = data->outcomes = NULL;
     TRY(check(ik_schema_new(&data->schema)));
     TRY(check(ik_schema_new(&data->outcomes)));
+    table->bound.inferred = data->schema;
     TRY(resize(&table->cells, (size_t)table->count, sizeof(char *)));
     for (int64_t i = 0; i < table->bound.count; i++)
         TRY(stop_signal ? EXIT_FAILED : infer_column(data, table, i));

@@ -2,6 +2,7 @@
  * numbers or dates where the later rows do. */
 #include "layout.h"
 
+#include <ctype.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
@@ -99,6 +100,23 @@ static bool looks_like_units(const survey *s, int64_t row) {
     return 2 * units > filled;
 }
 
+/* A name has letters, and does not come again in its column. */
+static bool looks_like_spoilt_data(const survey *s, int64_t row) {
+    for (int64_t column = 0; column < s->columns; column++) {
+        const char *cell = grid_cell(&s->rows, row, column);
+        bool lettered = false;
+        for (const char *c = cell; *c; c++)
+            lettered |= isalpha((unsigned char)*c) || (*c & 0x80) || *c == '#';
+        if (s->kinds[column] != IK_CELL_CATEGORY && !lettered && strpbrk(cell, "0123456789"))
+            return true;
+        for (int64_t later = row + 1; lettered && later < s->rows.row_count && later < row + 50;
+             later++)
+            if (strcmp(cell, grid_cell(&s->rows, later, column)) == 0)
+                return true;
+    }
+    return false;
+}
+
 static bool could_be_header(const survey *s, int64_t row, row_traits traits) {
     return 2 * traits.filled > s->columns ||
            (traits.filled == s->columns - 1 && is_blank(grid_cell(&s->rows, row, 0)));
@@ -106,7 +124,7 @@ static bool could_be_header(const survey *s, int64_t row, row_traits traits) {
 
 /* Sets *data to the first row of data, or past the last, and *header to a row or -1. */
 static int find_rows(const survey *s, int64_t *header, int64_t *data) {
-    int64_t most_names = 0;
+    int64_t most_names = 0, doubtful = -1; /* a row such as Rows,20: data unless a header follows */
     *header = -1;
     for (*data = s->first; *data < s->rows.row_count; ++*data) {
         int64_t row = *data;
@@ -121,12 +139,17 @@ static int find_rows(const survey *s, int64_t *header, int64_t *data) {
                              "give --header yes or --header no",
                              s->name, s->rows.rows[row].line);
         numbered = numbered && (traits.odd || plainly);
-        if (!numbered && traits.typical && traits.typical >= traits.odd && (full || *header >= 0))
-            break;
+        if (!numbered && traits.typical && traits.typical >= traits.odd) {
+            if (*header >= 0 || (full && !traits.odd))
+                break;
+            doubtful = doubtful < 0 ? row : doubtful;
+            continue;
+        }
         int64_t names = traits.filled - traits.repeats;
         bool under = *header >= 0 && s->rows.rows[row].line == s->rows.rows[*header].line + 1;
         bool named =
-            *header < 0 || (traits.odd && !traits.typical && !(under && looks_like_units(s, row)));
+            *header < 0 || (traits.odd && !traits.typical && !looks_like_spoilt_data(s, row) &&
+                            !(under && looks_like_units(s, row)));
         if (full && named && names >= most_names) {
             most_names = names;
             *header = row;
@@ -134,6 +157,7 @@ static int find_rows(const survey *s, int64_t *header, int64_t *data) {
         if (*header >= 0 && !s->any_typed)
             break;
     }
+    *data = *header < 0 && doubtful >= 0 ? doubtful : *data;
     return EXIT_OK;
 }
 

@@ -33,7 +33,7 @@ int find_layout(sample start, header_wish wish, layout *found);
 /* Fills `rows` with the sample's records, without those that never hold data. */
 int cut_sample(sample start, char separator, grid *rows);
 
-/* An empty row, a rule of dashes or a Markdown fence. */
+/* An empty row, a rule of dashes, a Markdown fence or DOS's end-of-file mark. */
 bool is_filler(const grid *rows, int64_t row);
 
 /* A line behind a '#', other than a spreadsheet's #N/A. */

@@ -12,7 +12,7 @@ static const char candidates[] = {'\t', ';', '|', ',', WIDE_SPACES, ANY_SPACES, 
 bool is_filler(const grid *rows, int64_t row) {
     const grid_row *at = &rows->rows[row];
     bool ruled = at->filled == 0;
-    if (strncmp(grid_cell(rows, row, 0), "```", 3) == 0)
+    if (strncmp(grid_cell(rows, row, 0), "```", 3) == 0 || *grid_cell(rows, row, 0) == '\x1a')
         return at->filled == 1;
     for (int64_t column = 0; column < at->filled; column++) {
         const char *cell = grid_cell(rows, row, column);
@@ -95,12 +95,26 @@ static bool looks_uncut(const char *cell, char separator) {
     return false;
 }
 
+/* Pairs such as 1,5 are one column of numbers only if no header above them has a separator. */
+static bool is_one_column(const grid *rows, int64_t first) {
+    bool numbers = false, parted = false;
+    for (int64_t row = first; row < rows->row_count; row++) {
+        const char *cell = grid_cell(rows, row, 0);
+        ik_cell_kind kind = ik_cell_classify(cell);
+        numbers |= kind == IK_CELL_NUMBER;
+        parted |= kind == IK_CELL_CATEGORY && strpbrk(cell, ",;\t|");
+    }
+    return !numbers || !parted;
+}
+
 /* The share of rows with the usual width, less the share of their cells that look uncut. */
 static double merit(const grid *rows, char separator, int64_t width) {
     int64_t first = first_uncommented(rows);
     int64_t counted = 0, fitting = 0, uncut = 0;
     if (width == 1 && separator != NO_SEPARATOR && count_fitting(rows, first, 2) == 0)
         return -1;
+    if (separator == NO_SEPARATOR && !is_one_column(rows, first))
+        return -0.99; /* so only if nothing else parts the rows */
     for (int64_t row = first; row < rows->row_count; row++) {
         bool fits = row_fits(&rows->rows[row], width);
         counted += fits || !is_commented(rows, row);

@@ -122,7 +122,6 @@ def class_facts(name: str, kind: type) -> Iterator[str]:
     if dataclasses.is_dataclass(kind):
         members |= {field.name for field in dataclasses.fields(kind)}
     for member in members:
-        value = inspect.getattr_static(kind, member, None)
         special = member in ("__call__", "__contains__", "__getitem__", "__iter__", "__len__")
         if member == "__init__":
             yield from signature_facts(name, kind.__init__)  # type: ignore[misc]

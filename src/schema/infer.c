@@ -167,7 +167,7 @@ static ik_status list_categories(ik_pool *pool, const char *const *cells, int64_
 /* ---- Kinds ---- */
 
 /* The unit that most numbers carry, if there is one: Boyer and Moore's vote. *agreeing counts the
- * numbers that have it or have none. */
+ * numbers that have it or have none; labels such as 1st and 2nd are no numbers at all. */
 static ik_span usual_unit(const char *const *cells, int64_t count, int64_t *agreeing) {
     ik_span leader = ik_trim(NULL);
     ik_number number;
@@ -180,10 +180,18 @@ static ik_span usual_unit(const char *const *cells, int64_t count, int64_t *agre
         leader = lead ? leader : number.unit;
         lead += ik_compare_folded(leader, number.unit, IK_FOLD_CODING) ? -1 : 1;
     }
-    for (int64_t i = 0; any && i < count; i++)
-        if (read_either_way(ik_trim(cells[i]), &number) && number.unit.start != number.unit.end &&
-            ik_compare_folded(leader, number.unit, IK_FOLD_CODING))
-            --*agreeing;
+    bool all_suffixed = true;
+    int64_t others = 0;
+    for (int64_t i = 0; any && i < count; i++) {
+        ik_span text = ik_trim(cells[i]);
+        if (!read_either_way(text, &number))
+            continue;
+        bool has_unit = number.unit.start != number.unit.end;
+        others += has_unit && ik_compare_folded(leader, number.unit, IK_FOLD_CODING);
+        all_suffixed = all_suffixed && has_unit && ik_is_letter(*number.unit.start) &&
+                       number.unit.start > text.start && ik_is_digit(number.unit.start[-1]);
+    }
+    *agreeing = others && all_suffixed ? 0 : *agreeing - others;
     return leader;
 }
 

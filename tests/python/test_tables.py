@@ -182,6 +182,16 @@ def test_numbers_as_names():
     assert fit_json("-", "--header", "no", input="0,1,2\n" + rows)["rows"] == 4
 
 
+@pytest.mark.parametrize("above", ["Sales, 2024\n", "% one\n// two\n", "By,Ann\nRows,3\n\n"])
+def test_notes_above_two_columns_of_whole_numbers(tmp_path, above):
+    text = "x,y\n1,2\n3,5\n4,4\n"
+    assert fit(tmp_path, above + text + "\x1a")[0] == fit(tmp_path, text)[0]
+
+
+def test_a_sparse_first_row_is_data():
+    assert fit_json("-", input="1,,\n3,5,1\n4,4,2\n")["dropped_rows"] == 1
+
+
 def test_one_column_with_decimal_commas(tmp_path):
     fit(tmp_path, "x,y\n1,1\n2,4\n3,8\n")
     assert results(tmp_path / "m", "x\n1,5\n2,25\n") == results(tmp_path / "m", "x\n1.5\n2.25\n")
@@ -270,6 +280,7 @@ def test_categories(tmp_path):
     assert names(["EU", "NA", "EU", ""]) == ["EU", "NA"]
     assert names(["red", "NA", "None", "red"]) == ["None", "red"]
     assert names(["Aa", "AA", "aa", "aa"], "--categorical", "x") == ["AA", "Aa", "aa"]
+    assert names(["3rd", "1st", "3rd"]) == ["1st", "3rd"]
     assert names([3, 1, 3], "--categorical", "x") == ["1", "3"]
     assert names(["Red", "red", "red.", " red ", "blue"]) == ["blue", "red"]
     assert "'Red' is taken as 'red'" in fit(tmp_path, column(["Red", "red", "red", "blue"]))[1]
@@ -344,6 +355,8 @@ def test_a_row_of_totals_is_left_out(tmp_path, model):
         ("x,y\n1,a\n2,b\n", "'a' is not a number, as a target must be"),
         ("a,b,y\n1,,1\n,2,2\n", "every row has a missing cell"),
         ("a,,y\n1,2,3\n", "column 2 has no name"),
+        ("a,y\nu,<5\nv,1\nw,2\n", "'<5' is not a finite number"),
+        ("a,y\nu,lost\nv,1\nu,2\n", "'lost' is not a finite number"),
         ("x\n1\n2\n", "has one column"),
         ("x,y\n1,5,2,5\n3,5,4,5\n", "line 1 has 2 fields, but the rows below it have 4"),
         ("x,y\n3,5,2\n4,5,4\n", "line 1 has 2 fields, but the rows below it have 3"),
