@@ -140,7 +140,7 @@ static int find_rows(const survey *s, int64_t *header, int64_t *data) {
                              s->name, s->rows.rows[row].line);
         numbered = numbered && (traits.odd || plainly);
         if (!numbered && traits.typical && traits.typical >= traits.odd) {
-            if (*header >= 0 || (full && !traits.odd))
+            if (!traits.odd && (full || *header >= 0))
                 break;
             doubtful = doubtful < 0 ? row : doubtful;
             continue;
@@ -150,7 +150,10 @@ static int find_rows(const survey *s, int64_t *header, int64_t *data) {
         bool named =
             *header < 0 || (traits.odd && !traits.typical && !looks_like_spoilt_data(s, row) &&
                             !(under && looks_like_units(s, row)));
-        if (full && named && names >= most_names) {
+        /* Once rows could be data, only a gap starts another table. */
+        bool apart = *header < 0 || doubtful < *header ||
+                     s->rows.rows[row].line > s->rows.rows[row - 1].line + 1;
+        if (full && named && apart && names >= most_names) {
             most_names = names;
             *header = row;
         }
