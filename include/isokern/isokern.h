@@ -6,6 +6,7 @@
 #include <isokern/gp.h>
 #include <isokern/memory.h>
 #include <isokern/mvn.h>
+#include <isokern/quantum.h>
 #include <isokern/random.h>
 #include <isokern/ranks.h>
 #include <isokern/schema.h>

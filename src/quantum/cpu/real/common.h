@@ -1,0 +1,37 @@
+/* The CPU kernels of one instruction set and precision; see quantum/kernels.h. */
+#ifndef IK_QUANTUM_CPU_COMMON_H
+#define IK_QUANTUM_CPU_COMMON_H
+
+#include "core/threads.h"
+#include "quantum/rotation.h"
+
+#ifdef __clang__
+IK_INLINE vreal vshuffle2(vreal a, vreal b, vmask from) {
+    vreal out;
+    for (int lane = 0; lane < LANES; lane++)
+        out[lane] = from[lane] < LANES ? a[from[lane]] : b[from[lane] - LANES];
+    return out;
+}
+#define vshuffle(a, from) vshuffle2(a, a, from)
+#else
+#define vshuffle __builtin_shuffle
+#define vshuffle2 __builtin_shuffle
+#endif
+
+IK_INLINE vmask lane_numbers(void) {
+    vmask numbers;
+    for (int lane = 0; lane < LANES; lane++)
+        numbers[lane] = lane;
+    return numbers;
+}
+
+size_t IK_REAL_NAME(quantum_tile_bytes)(int bits, int dtype, bool is_backward);
+ik_status IK_REAL_NAME(quantum_apply)(const ik_queue *queue, const quantum_job *job,
+                                      const quantum_pass *pass);
+ik_status IK_REAL_NAME(quantum_undo)(const ik_queue *queue, const quantum_job *job,
+                                     const quantum_pass *pass, double *moments);
+ik_status IK_REAL_NAME(quantum_expect)(const ik_queue *queue, const quantum_job *job, int first,
+                                       int count, double *out);
+ik_status IK_REAL_NAME(quantum_seed)(const ik_queue *queue, const quantum_job *job);
+
+#endif

@@ -1,0 +1,200 @@
+/* The light steps, one entry at a time, for C and CUDA alike. An entry is (row, column), and
+ * writes nothing that another entry of its step reads or writes. */
+#ifndef IK_QUANTUM_ENTRIES_H
+#define IK_QUANTUM_ENTRIES_H
+
+#include "quantum/rotation.h"
+
+/* C cannot name a template's argument, so each entry takes the state to fix the type. */
+#define ENTRY(name)                                                                            \
+    OVER_REAL void name(const quantum_job *job, const quantum_step *step __attribute__((unused)), \
+                        real *state __attribute__((unused)), int64_t row, int64_t column)
+
+#define ROW_OF(states) ((real *)(states) + (row << (job->bits + 1)))
+
+/* ---- Amplitude embedding. The column is a segment or an amplitude. ---- */
+
+OVER_REAL void given_amplitude(const quantum_job *job, int64_t row, int64_t index, real value[2]) {
+    const ik_quantum_amplitudes *given = &job->amplitudes;
+    int64_t column = given->first_input + (index << given->is_complex);
+    bool is_given = index < given->count;
+    value[0] = is_given ? VIEW_AT(job->inputs, row, column) : (real)given->padding;
+    value[1] = is_given && given->is_complex ? VIEW_AT(job->inputs, row, column + 1) : (real)0;
+}
+
+/* What the given amplitudes are multiplied by: NaN for a bad row. */
+IN_KERNEL double amplitude_scale(const quantum_job *job, int64_t row) {
+    double norm = sqrt(job->norms[row]);
+    if (job->amplitudes.norm == IK_QUANTUM_NORMALIZE)
+        return norm > 0 && isfinite(norm) ? 1 / norm : NAN;
+    return job->amplitudes.norm == IK_QUANTUM_ANY_NORM || fabs(norm - 1) <= 1e-4 ? 1 : NAN;
+}
+
+ENTRY(square_amplitudes) {
+    int64_t length = (int64_t)quantum_bit(job->amplitude_bits) / step->columns;
+    double sum = 0;
+    for (int64_t index = column * length; index < (column + 1) * length; index++) {
+        real value[2];
+        given_amplitude(job, row, index, value);
+        sum += (double)value[0] * value[0] + (double)value[1] * value[1];
+    }
+    job->partials[row * step->columns + column] = sum;
+}
+
+ENTRY(load_amplitudes) {
+    real value[2], *to = ROW_OF(state) + 2 * column;
+    double scale = amplitude_scale(job, row);
+    if (column == 0 && isnan(scale))
+        REPORT_BAD_ROW(job, row);
+    given_amplitude(job, row, column, value);
+    to[0] = (real)(scale * value[0]);
+    to[1] = (real)(scale * value[1]);
+}
+
+ENTRY(overlap_amplitudes) {
+    int64_t length = (int64_t)quantum_bit(job->amplitude_bits + 1) / step->columns;
+    const real *psi = ROW_OF(state), *lambda = ROW_OF(job->adjoint);
+    double sum = 0;
+    for (int64_t at = column * length; at < (column + 1) * length; at++)
+        sum += (double)psi[at] * lambda[at];
+    job->partials[row * step->columns + column] = sum;
+}
+
+ENTRY(unload_amplitudes) {
+    const ik_quantum_amplitudes *given = &job->amplitudes;
+    const real *psi = ROW_OF(state) + 2 * column, *lambda = ROW_OF(job->adjoint) + 2 * column;
+    double overlap = given->norm == IK_QUANTUM_NORMALIZE ? job->folded[row] : 0;
+    double scale = amplitude_scale(job, row);
+    int64_t first = given->first_input + (column << given->is_complex);
+    for (int part = 0; part <= given->is_complex; part++)
+        VIEW_AT(job->grad_inputs, row, first + part) +=
+            (real)(scale * (lambda[part] - overlap * psi[part]));
+}
+
+/* ---- Observables. The column is one of them. ---- */
+
+ENTRY(write_observables) {
+    quantum_observable observable = job->program.observables[column];
+    const double *mean = job->expectations + observable.sum * job->rows + row;
+    VIEW_AT(job->out, row, observable.column) =
+        (real)(observable.is_variance ? mean[job->rows] - *mean * *mean : *mean);
+}
+
+ENTRY(weigh_observables) {
+    quantum_observable observable = job->program.observables[column];
+    double *mean = job->expectations + observable.sum * job->rows + row;
+    double weight = 2 * (double)VIEW_AT(job->out, row, observable.column);
+    if (observable.is_variance)
+        mean[job->rows] = weight;
+    *mean = observable.is_variance ? -2 * *mean * weight : weight;
+}
+
+/* ---- Readouts ---- */
+
+/* The column is an outcome, and then a segment of the other wires. */
+ENTRY(sum_probabilities) {
+    const uint64_t *flips = job->program.masks + step->readout.first_mask;
+    int wires = step->readout.wires, segment_bits = quantum_segment_bits(job->bits - wires);
+    int summed = job->bits - wires - segment_bits;
+    uint64_t outcome = (uint64_t)column >> segment_bits;
+    uint64_t index = quantum_combine(flips, outcome) ^
+                     quantum_combine(flips + wires + summed, column ^ (outcome << segment_bits));
+    const real *psi = ROW_OF(state);
+    double sum = 0;
+    for (unsigned count = 1;; count++) {
+        sum += psi[2 * index] * psi[2 * index] + psi[2 * index + 1] * psi[2 * index + 1];
+        if (count >> summed)
+            break;
+        index ^= flips[wires + quantum_lowest_bit(count)];
+    }
+    if (segment_bits)
+        job->partials[row * step->columns + column] = sum;
+    else
+        VIEW_AT(job->out, row, step->readout.column + column) = (real)sum;
+}
+
+ENTRY(write_probabilities) {
+    VIEW_AT(job->out, row, step->readout.column + column) =
+        (real)job->folded[row * step->columns + column];
+}
+
+ENTRY(write_state) {
+    uint64_t index = quantum_combine(job->program.masks + step->readout.first_mask, column);
+    const real *psi = ROW_OF(state) + 2 * index;
+    real cosine = (real)job->phase[0], sine = (real)job->phase[1];
+    int64_t at = step->readout.column + 2 * column;
+    VIEW_AT(job->out, row, at) = cosine * psi[0] - sine * psi[1];
+    VIEW_AT(job->out, row, at + 1) = cosine * psi[1] + sine * psi[0];
+}
+
+/* The column is an index of the state. */
+ENTRY(seed_readout) {
+    const uint64_t *parities = job->program.masks + step->readout.first_mask + job->bits;
+    int64_t outcome = (int64_t)quantum_products(parities, step->readout.wires, column);
+    const real *psi = ROW_OF(state) + 2 * column;
+    real *lambda = ROW_OF(job->adjoint) + 2 * column;
+    if (step->readout.is_state) {
+        real cosine = (real)job->phase[0], sine = (real)job->phase[1];
+        real re = VIEW_AT(job->out, row, step->readout.column + 2 * outcome);
+        real im = VIEW_AT(job->out, row, step->readout.column + 2 * outcome + 1);
+        lambda[0] += cosine * re + sine * im;
+        lambda[1] += cosine * im - sine * re;
+    } else {
+        real weight = 2 * VIEW_AT(job->out, row, step->readout.column + outcome);
+        lambda[0] += weight * psi[0];
+        lambda[1] += weight * psi[1];
+    }
+}
+
+/* ---- From slopes to gradients. In a gather, the column is a use. ---- */
+
+ENTRY(clear_input_gradients) {
+    VIEW_AT(job->grad_inputs, row, column) = 0;
+}
+
+ENTRY(clear_weight_sums) {
+    job->weight_sums[row * step->columns + column] = 0;
+}
+
+ENTRY(gather_inputs) {
+    const quantum_use *use = job->program.uses + step->first_use + column;
+    double sum = 0;
+    for (int i = 0; i < use->run; i++)
+        sum += job->slopes[use[i].slope * job->rows + row];
+    if (use->run)
+        VIEW_AT(job->grad_inputs, row, use->index) += (real)sum;
+}
+
+ENTRY(gather_weights) {
+    const quantum_use *use = job->program.uses + step->first_use + column;
+    (void)row;
+    for (int i = 0; i < use->run; i++)
+        job->weight_sums[use->index] += job->folded[use[i].slope];
+}
+
+ENTRY(write_weight_gradients) {
+    double sum = 0;
+    for (int64_t part = 0; part < step->parts; part++)
+        sum += job->weight_sums[part * step->columns + column];
+    VIEW_AT(job->grad_weights, row, column) = (real)sum;
+}
+
+/* Calls `each` with every kind of step and its entry. */
+#define QUANTUM_ENTRIES(each)                                  \
+    each(QUANTUM_SQUARE_AMPLITUDES, square_amplitudes);        \
+    each(QUANTUM_LOAD_AMPLITUDES, load_amplitudes);            \
+    each(QUANTUM_OVERLAP_AMPLITUDES, overlap_amplitudes);      \
+    each(QUANTUM_UNLOAD_AMPLITUDES, unload_amplitudes);        \
+    each(QUANTUM_WRITE_OBSERVABLES, write_observables);        \
+    each(QUANTUM_WEIGH_OBSERVABLES, weigh_observables);        \
+    each(QUANTUM_SUM_PROBABILITIES, sum_probabilities);        \
+    each(QUANTUM_WRITE_PROBABILITIES, write_probabilities);    \
+    each(QUANTUM_WRITE_STATE, write_state);                    \
+    each(QUANTUM_SEED_READOUT, seed_readout);                  \
+    each(QUANTUM_CLEAR_INPUT_GRADIENTS, clear_input_gradients); \
+    each(QUANTUM_CLEAR_WEIGHT_SUMS, clear_weight_sums);        \
+    each(QUANTUM_GATHER_INPUTS, gather_inputs);                \
+    each(QUANTUM_GATHER_WEIGHTS, gather_weights);              \
+    each(QUANTUM_WRITE_WEIGHT_GRADIENTS, write_weight_gradients)
+
+#endif

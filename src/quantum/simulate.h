@@ -1,0 +1,26 @@
+/* The algorithm for the rows in flight, over a back end's kernels. */
+#ifndef IK_QUANTUM_SIMULATE_H
+#define IK_QUANTUM_SIMULATE_H
+
+#include "quantum/kernels.h"
+#include "quantum/plan.h"
+
+typedef struct quantum_flight {
+    const ik_quantum_plan *plan;
+    const quantum_schedule *schedule;
+    const quantum_kernels *kernels;
+    const ik_queue *queue;
+    bool is_backward;
+    quantum_job job;
+} quantum_flight;
+
+/* Lays out the scratch for job.rows rows and returns its size. With a `base`, it also sets the
+ * job's pointers to it. */
+size_t quantum_lay_out(quantum_flight *flight, char *base);
+
+/* Going backward, it adds to the gradients of the inputs and to job.weight_sums. */
+ik_status quantum_simulate(const quantum_flight *flight);
+
+ik_status quantum_map(const quantum_flight *flight, quantum_step step);
+
+#endif
