@@ -11,7 +11,7 @@ from ._settings import version as _version
 from .errors import ConvergenceWarning, DeviceError, InputError
 
 if TYPE_CHECKING:
-    from . import gp, mvn, random
+    from . import gp, mvn, quantum, random
 
 __version__ = _version()
 __all__ = [
@@ -23,6 +23,7 @@ __all__ = [
     "get_num_threads",
     "gp",
     "mvn",
+    "quantum",
     "random",
     "set_max_isa",
     "set_num_threads",

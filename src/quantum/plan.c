@@ -54,19 +54,18 @@ static ik_status fuse(compiler *work, const quantum_rotation *rotation) {
     ik_quantum_plan *plan = work->plan;
     IK_TRY(LIST_RESERVE(work->ops, 1));
     IK_TRY(LIST_RESERVE(work->links, 1));
-    IK_TRY(LIST_RESERVE(plan->constants, 4));
+    IK_TRY(LIST_RESERVE(plan->constants, 1));
     quantum_fused *op = op_for(work, &rotation->site);
     quantum_factor factor = rotation->factor;
     if (factor.source == IK_QUANTUM_CONSTANT) {
         const factor_link *last = op->factors ? &work->links.items[op->first_factor] : NULL;
         if (last && last->factor.source == IK_QUANTUM_CONSTANT) {
-            double *constant = plan->constants.items + 4 * (int64_t)last->factor.index;
+            double *constant = plan->constants.items[last->factor.index].wide;
             quantum_compose(constant, rotation->constant, constant);
             return IK_OK;
         }
-        factor.index = (int32_t)(plan->constants.count / 4);
-        for (int i = 0; i < 4; i++)
-            LIST_PUSH(plan->constants) = rotation->constant[i];
+        factor.index = (int32_t)plan->constants.count;
+        memcpy(LIST_PUSH(plan->constants).wide, rotation->constant, sizeof rotation->constant);
     }
     LIST_PUSH(work->links) = (factor_link){factor, op->first_factor};
     op->first_factor = (int32_t)work->links.count - 1;
@@ -108,6 +107,29 @@ static ik_status list_factors(compiler *work) {
             plan->factors.items[plan->factors.count - back] = work->links.items[at].factor;
     }
     return IK_OK;
+}
+
+/* Plain rounding gives every Hadamard the same wrong norm, and the error grows with depth. So each
+ * constant makes up for the excess of those before it, weighed by the share of the state. */
+static void narrow_constants(const compiler *work) {
+    double excess = 0;
+    for (int64_t i = 0; i < work->ops.count; i++) {
+        const quantum_fused *op = &work->ops.items[i];
+        double share = op->site.control[1] ? 0.25 : op->site.control[0] ? 0.5 : 1;
+        for (int k = 0; k < op->factors; k++) {
+            quantum_factor factor = work->plan->factors.items[op->first_factor + k];
+            if (factor.source != IK_QUANTUM_CONSTANT)
+                continue;
+            quantum_constant *constant = &work->plan->constants.items[factor.index];
+            double squared_norm = 0;
+            for (int part = 0; part < 4; part++) {
+                double value = constant->wide[part];
+                constant->narrow[part] = (float)(fabs(value) == 1 ? value : value * (1 - excess));
+                squared_norm += (double)constant->narrow[part] * constant->narrow[part];
+            }
+            excess += share * (squared_norm - 1) / 2;
+        }
+    }
 }
 
 /* ---- The index's bits ---- */
@@ -203,6 +225,7 @@ static ik_status compile(compiler *work) {
         IK_TRY(fuse(work, &circuit->rotations.items[i]));
     plan->info.fused_gates = work->ops.count;
     IK_TRY(list_factors(work));
+    narrow_constants(work);
     give_bits(work);
 
     uint64_t flip[QUANTUM_MAX_BITS] = {0}, parity[QUANTUM_MAX_BITS] = {0};

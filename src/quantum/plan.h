@@ -39,7 +39,7 @@ struct ik_quantum_plan {
     bool has_variance;
 
     LIST(quantum_factor) factors;
-    LIST(double) constants;
+    LIST(quantum_constant) constants;
     LIST(quantum_term) terms;
     LIST(int32_t) sum_starts;
     LIST(quantum_observable) observables;

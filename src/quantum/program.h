@@ -35,6 +35,12 @@ typedef struct quantum_factor {
     bool is_bit; /* x must be 0 or 1, and has no gradient */
 } quantum_factor;
 
+/* A quaternion in both precisions. */
+typedef struct quantum_constant {
+    double wide[4];
+    float narrow[4];
+} quantum_constant;
+
 /* A product of factors on one wire. Its masks are split between the place in a tile and the
  * tile's number. */
 typedef struct quantum_op {
@@ -90,7 +96,7 @@ typedef struct quantum_readout {
 
 typedef struct quantum_program {
     const quantum_factor *factors;
-    const double *constants; /* four each */
+    const quantum_constant *constants;
     const quantum_op *ops;
     const quantum_use *uses;
     const quantum_term *terms;

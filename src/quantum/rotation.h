@@ -35,6 +35,10 @@ typedef vreal lanes;
 #define VIEW_AT(view, row, column) \
     ((real *)(view).data)[(row) * (view).row_stride + (column) * (view).stride]
 
+#define CONSTANT_PART(job, factor, part)                                               \
+    (sizeof(real) == sizeof(float) ? (job)->program.constants[(factor)->index].narrow[part] \
+                                   : (real)(job)->program.constants[(factor)->index].wide[part])
+
 /* The cosine and sine in a factor that is not a constant. */
 OVER_REAL void factor_turn(const quantum_job *job, const quantum_factor *factor, int64_t row,
                            real *cosine, real *sine) {

@@ -3,6 +3,7 @@
 from .data import DataLoader, random_split
 from .generator import Generator
 from .mvn import MultivariateNormal, mixture_log_prob
+from .quantum import QuantumLayer
 from .random import rand, randint, randn, randperm
 from .samplers import DistributedSampler, RandomSampler
 
@@ -11,6 +12,7 @@ __all__ = [
     "DistributedSampler",
     "Generator",
     "MultivariateNormal",
+    "QuantumLayer",
     "RandomSampler",
     "mixture_log_prob",
     "rand",

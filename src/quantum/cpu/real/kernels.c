@@ -11,7 +11,7 @@ static void read_factor(const quantum_job *job, const quantum_factor *factor, in
         return;
     if (factor->source == IK_QUANTUM_CONSTANT) {
         for (int part = 0; part < 4; part++)
-            f[part] = vsplat((real)job->program.constants[4 * (int64_t)factor->index + part]);
+            f[part] = vsplat(CONSTANT_PART(job, factor, part));
         return;
     }
     real cosines[LANES] = {0}, sines[LANES] = {0};

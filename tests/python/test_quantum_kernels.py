@@ -1,0 +1,179 @@
+"""The simulator's numbers on every back end, around every edge of a vector, tile and pass."""
+
+import functools
+
+import numpy as np
+import pytest
+import torch
+
+import isokern as ik
+import isokern.torch as ikt
+from isokern.quantum import Circuit, Input, Weight
+from quantum_support import (
+    INPUTS,
+    WEIGHTS,
+    as_function,
+    build,
+    random_gates,
+    random_measurements,
+    reference,
+    with_gradients,
+)
+from support import TOLERANCE, relative_error
+
+DTYPES = ["float32", "float64"]
+
+
+def operands(rng, rows, features=INPUTS):
+    """Values that float32 holds exactly, so one reference serves both precisions."""
+    shapes = [(rows, features), (WEIGHTS,)]
+    return [torch.tensor(rng.normal(size=shape)).float().double() for shape in shapes]
+
+
+def assert_agrees(circuit, tensors, expected, device, dtype):
+    placed = [tensor.to(device, getattr(torch, dtype)) for tensor in tensors]
+    results = with_gradients(as_function(ikt.QuantumLayer(circuit)), *placed)
+    errors = [relative_error(*pair) for pair in zip(results, expected, strict=True)]
+    assert all(error < TOLERANCE[dtype] for error in errors), errors
+
+
+@functools.cache
+def random_case(qubits, rows, rounds, measures_state):
+    rng = np.random.default_rng([qubits, rows])
+    gates = random_gates(rng, qubits, rounds)
+    measurements = [("state",)] if measures_state else random_measurements(rng, qubits)
+    tensors = operands(rng, rows)
+    expected = with_gradients(functools.partial(reference, qubits, gates, measurements), *tensors)
+    return build(qubits, gates, measurements), tensors, expected
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize(
+    ("qubits", "rows", "rounds"),
+    [
+        *[(1, 300, 2), (2, 129, 2), (3, 17, 2), (4, 65, 1), (5, 1, 12), (6, 9, 1), (7, 5, 1)],
+        *[(8, 33, 1), (9, 3, 1), (10, 2, 1), (11, 3, 1), (12, 2, 1), (13, 3, 2), (15, 1, 2)],
+    ],
+)
+def test_random_circuits(backend, dtype, qubits, rows, rounds):
+    assert_agrees(*random_case(qubits, rows, rounds, False), backend, dtype)
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("qubits", [1, 3, 13])
+def test_the_state_keeps_its_global_phase(backend, dtype, qubits):
+    assert_agrees(*random_case(qubits, 2, 1, True), backend, dtype)
+
+
+@functools.cache
+def amplitude_case(qubits, wires, features, measures_state):
+    rng = np.random.default_rng(qubits)
+    gates = random_gates(rng, qubits)
+    measurements = [("state",)] if measures_state else random_measurements(rng, qubits)
+
+    def expected(inputs, weights):
+        padding = (0, 2 ** len(wires) - features)
+        given = torch.nn.functional.pad(inputs[:, INPUTS:], padding, value=0.25)
+        start = torch.zeros(len(inputs), 2 ** len(wires), 2 ** (qubits - len(wires))).double()
+        start[:, :, 0] = given / given.norm(dim=1, keepdim=True)
+        order = [*wires, *[wire for wire in range(qubits) if wire not in wires]]
+        start = start.reshape(-1, *[2] * qubits).permute(0, *(np.argsort(order) + 1).tolist())
+        return reference(qubits, gates, measurements, inputs, weights, start)
+
+    circuit = Circuit(qubits).amplitude_embedding(wires, True, features, 0.25, INPUTS)
+    tensors = operands(rng, 2, INPUTS + features)
+    return build(qubits, gates, measurements, circuit), tensors, with_gradients(expected, *tensors)
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize(
+    "case",
+    [
+        (3, (0, 1, 2), 8, True),
+        (4, (3, 1), 3, True),
+        (10, tuple(range(10)), 1000, False),
+        (13, (12, 0, 5), 8, False),
+        (13, tuple(range(13)), 2**13, False),
+    ],
+)
+def test_amplitude_embedding(backend, dtype, case):
+    assert_agrees(*amplitude_case(*case), backend, dtype)
+
+
+@pytest.mark.parametrize("qubits", [4, 14])
+def test_idle_wires_and_many_measurements(backend, qubits):
+    gates = [("RY", [qubits - 1], [Input(2)], False), ("CRX", [qubits - 1, 1], [Weight(4)], False)]
+    measurements = [("var", {f"Z{i % qubits}": 1.0 + i, "Y1": 0.5}) for i in range(17)]
+    measurements += [("probs", list(range(qubits))[::-1]), ("probs", [1])]
+    tensors = operands(np.random.default_rng(0), 2)
+    expected = with_gradients(functools.partial(reference, qubits, gates, measurements), *tensors)
+    assert_agrees(build(qubits, gates, measurements), tensors, expected, backend, "float64")
+
+
+def test_a_run_of_rotations_longer_than_an_op_or_a_pass(backend):
+    gates = [(f"R{'XYZ'[i % 3]}", [0], [Weight(i % 5) if i % 4 else Input(i % 3)], False)
+             for i in range(600)]  # fmt: skip
+    tensors = operands(np.random.default_rng(0), 3)
+    expected = with_gradients(functools.partial(reference, 1, gates, [("state",)]), *tensors)
+    assert_agrees(build(1, gates, [("state",)]), tensors, expected, backend, "float64")
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize(("qubits", "rows"), [(2, 300), (8, 70), (13, 5)])
+def test_a_rows_bits_depend_on_nothing_else(backend, dtype, qubits, rows):
+    rng = np.random.default_rng(1)
+    circuit = build(qubits, random_gates(rng, qubits), random_measurements(rng, qubits))
+    layer = ikt.QuantumLayer(circuit, device=backend, dtype=getattr(torch, dtype))
+    inputs = operands(rng, rows)[0].to(layer.weights).detach()
+
+    def run(some, threads):
+        ik.set_num_threads(threads)
+        some = some.detach().requires_grad_()
+        out = layer(some)
+        return out, *torch.autograd.grad(out[:, ::2].sum(), [some, layer.weights])
+
+    whole = run(inputs, 1)
+    assert all(map(torch.equal, whole, run(inputs, 3)))
+    for chosen in ([rows - 1], [3, 1, 2]):
+        part = run(inputs[chosen], 2)
+        assert torch.equal(part[0], whole[0][chosen])
+        assert torch.equal(part[1], whole[1][chosen])
+
+
+def test_strided_inputs_and_weights(backend):
+    circuit, (inputs, weights), expected = random_case(3, 17, 2, False)
+    by_column = inputs.T.contiguous().to(backend).T
+    spaced = weights.repeat_interleave(2).to(backend)[::2]
+    assert_agrees(circuit, (by_column, spaced), expected, backend, "float64")
+
+
+def test_nan_stays_in_its_row(backend):
+    circuit, (inputs, weights), expected = random_case(3, 17, 2, False)
+    spoiled = inputs.index_fill(0, torch.tensor(4), float("nan"))
+    out = as_function(ikt.QuantumLayer(circuit))(spoiled.to(backend), weights.to(backend)).cpu()
+    others = torch.arange(17) != 4
+    assert out[4].isnan().all()
+    assert relative_error(out[others], expected[0][others]) < 1e-10
+
+
+@pytest.mark.gpu
+def test_more_rows_than_one_flight():
+    layer = ikt.QuantumLayer(Circuit(2).angle_embedding().basic_entangler_layers(2).expval("Z1"))
+    tensors = torch.rand(70_000, 2).double(), torch.rand(4).double()
+    expected = with_gradients(as_function(layer), *tensors)
+    results = with_gradients(as_function(layer), *[tensor.cuda() for tensor in tensors])
+    assert all(relative_error(*pair) < 1e-10 for pair in zip(results, expected, strict=True))
+
+
+@pytest.mark.gpu
+def test_thirty_qubits():
+    if torch.cuda.mem_get_info()[0] < 18 * 2**30:
+        pytest.skip("needs 18 GiB of GPU memory")
+    circuit = Circuit(30).angle_embedding(rotation="Y")
+    for wire in range(29):
+        circuit.CNOT([wire, wire + 1])
+    layer = ikt.QuantumLayer(circuit.expval("Z0", "Z15", "Z29"), device="cuda")
+    inputs = torch.linspace(0.1, 0.4, 30)
+    expected = with_gradients(lambda x: x.cos().cumprod(0)[[0, 15, 29]], inputs.double())
+    results = with_gradients(layer, inputs.cuda())
+    assert all(relative_error(*pair) < 1e-5 for pair in zip(results, expected, strict=True))
