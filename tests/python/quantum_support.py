@@ -1,16 +1,19 @@
 """Random circuits, and a simulator in plain torch to compare with where PennyLane is too slow.
 
-test_quantum_pennylane.py holds that simulator to PennyLane's default.qubit.
+test_pennylane_layer.py holds that simulator to PennyLane's default.qubit.
 """
 
 import cmath
 import math
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from functools import reduce
 
 import numpy as np
 import torch
 
 from isokern.quantum import Angle, Circuit, Input, Weight
+from support import relative_error
 
 # Name: wires, angles.
 GATES = {
@@ -180,3 +183,25 @@ def with_gradients(function, *tensors):
 
 def as_function(layer):
     return lambda inputs, weights: torch.func.functional_call(layer, {"weights": weights}, inputs)
+
+
+def replicas_in_threads(layer, inputs, count=8):
+    """Does what DataParallel does: shallow replicas whose weights are plain tensors that lead back
+    to the layer's, each run in its own thread. Checks the outputs and the gradients."""
+    barrier = threading.Barrier(count)
+
+    def run(rows):
+        replica = layer._replicate_for_data_parallel()
+        for name, weight in layer.named_parameters():
+            setattr(replica, name, weight.clone())
+        barrier.wait()
+        return replica(rows)
+
+    with ThreadPoolExecutor(count) as pool:
+        out = torch.cat(list(pool.map(run, inputs.chunk(count))))
+    whole, weights = layer(inputs), list(layer.parameters())
+    assert torch.equal(out, whole)
+    gradients = (torch.autograd.grad(result.square().sum(), weights) for result in (out, whole))
+    assert all(relative_error(*pair) < 1e-5 for pair in zip(*gradients, strict=True))
+    if inputs.is_cuda:
+        assert torch.equal(torch.nn.DataParallel(layer, [0, 0])(inputs), whole)

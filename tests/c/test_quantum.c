@@ -1,0 +1,273 @@
+/* The simulator's C API: its device contract, and its memory use under the sanitizers. Every
+ * buffer is exactly as large as it must be. The Python tests compare with PennyLane. */
+#include "checking/checking.h"
+
+#include <isokern/quantum.h>
+#include <math.h>
+#include <pthread.h>
+
+enum { GPU = 2, ROWS = 3, THREADS = 8, OUTPUTS = 4 };
+
+/* RY(x_i + w_0) on each wire, then a chain of CNOTs. So <Z> on the last wire is the product of the
+ * cosines, and its variance and probabilities follow. */
+static ik_status describe_chain(ik_quantum_circuit *circuit, int qubits) {
+    for (int32_t wire = 0; wire < qubits; wire++) {
+        const ik_quantum_angle input = {IK_QUANTUM_INPUT, wire, 1}, shift = {IK_QUANTUM_WEIGHT, 0, 1};
+        IK_TRY(ik_quantum_add_gate(circuit, "RY", &wire, 1, &input, 1, 0));
+        IK_TRY(ik_quantum_add_gate(circuit, "RY", &wire, 1, &shift, 1, 0));
+    }
+    for (int32_t wire = 1; wire < qubits; wire++) {
+        const int32_t pair[] = {wire - 1, wire};
+        IK_TRY(ik_quantum_add_gate(circuit, "CNOT", pair, 2, NULL, 0, 0));
+        IK_TRY(ik_quantum_add_gate(circuit, "CZ", pair, 2, NULL, 0, 0));
+    }
+    char word[IK_QUANTUM_MAX_QUBITS + 1] = "";
+    memset(word, 'I', (size_t)qubits);
+    word[qubits - 1] = 'Z';
+    IK_TRY(ik_quantum_add_expectation(circuit, &(ik_quantum_term){1, word}, 1));
+    IK_TRY(ik_quantum_add_variance(circuit, &(ik_quantum_term){1, word}, 1));
+    return ik_quantum_add_probabilities(circuit, &(int32_t){qubits - 1}, 1);
+}
+
+static ik_status compile_chain(int qubits, ik_quantum_plan **plan) {
+    ik_quantum_circuit *circuit;
+    IK_TRY(ik_quantum_circuit_create(qubits, &circuit));
+    ik_status status = describe_chain(circuit, qubits);
+    if (status == IK_OK)
+        status = ik_quantum_compile(circuit, plan);
+    ik_quantum_circuit_destroy(circuit);
+    return status;
+}
+
+/* One call's tensors on a fake GPU. */
+typedef struct call {
+    const ik_quantum_plan *plan;
+    int gpu, qubits;
+    ik_tensor inputs, weights, out, grad_out, grad_inputs, grad_weights;
+    ik_exec exec;
+    bool is_right;
+} call;
+
+static double *at(const ik_tensor *tensor, int64_t index) {
+    return (double *)tensor->data + index;
+}
+
+static ik_tensor matrix_on(int gpu, int64_t rows, int64_t columns) {
+    void *data = checking_allocate(gpu, (size_t)(rows * columns) * sizeof(double));
+    return ik_matrix(data, checking_gpu(gpu), IK_FLOAT64, rows, columns);
+}
+
+static call prepare_call(const ik_quantum_plan *plan, int qubits, int gpu, double shift) {
+    call one = {.plan = plan, .gpu = gpu, .qubits = qubits};
+    one.inputs = matrix_on(gpu, ROWS, qubits), one.grad_inputs = matrix_on(gpu, ROWS, qubits);
+    one.out = matrix_on(gpu, ROWS, OUTPUTS), one.grad_out = matrix_on(gpu, ROWS, OUTPUTS);
+    one.weights = one.grad_weights =
+        ik_vector(checking_upload(gpu, &shift, sizeof shift), checking_gpu(gpu), IK_FLOAT64, 1);
+    one.grad_weights.data = checking_allocate(gpu, sizeof shift);
+    for (int i = 0; i < ROWS * qubits; i++)
+        *at(&one.inputs, i) = sin(i) / 3;
+    for (int i = 0; i < ROWS * OUTPUTS; i++)
+        *at(&one.grad_out, i) = i % OUTPUTS != 3;
+    one.exec = (ik_exec){.size = sizeof one.exec,
+                         .stream = checking_create_stream(gpu),
+                         .bad_index = checking_allocate(gpu, sizeof(int64_t))};
+    assert_ok(ik_quantum_backward_workspace(plan, &one.inputs, &one.weights, &one.grad_out,
+                                            &one.grad_inputs, &one.grad_weights,
+                                            &one.exec.workspace_bytes));
+    one.exec.workspace = (char *)checking_allocate(gpu, one.exec.workspace_bytes + 1) + 1;
+    return one;
+}
+
+static void release_call(const call *one) {
+    void *blocks[] = {one->inputs.data,      one->weights.data,   one->out.data,
+                      one->grad_inputs.data, one->grad_out.data,  one->grad_weights.data,
+                      one->exec.stream,      one->exec.bad_index, (char *)one->exec.workspace - 1};
+    for (size_t i = 0; i < sizeof blocks / sizeof *blocks; i++)
+        checking_release(blocks[i]);
+}
+
+static ik_status forward(const call *one) {
+    return ik_quantum_forward(&one->exec, one->plan, &one->inputs, &one->weights, &one->out);
+}
+
+static ik_status backward(const call *one) {
+    return ik_quantum_backward(&one->exec, one->plan, &one->inputs, &one->weights, &one->grad_out,
+                               &one->grad_inputs, &one->grad_weights);
+}
+
+static double error_of(const call *one) {
+    double error = 0, by_weight = 0, shift = *at(&one->weights, 0);
+    for (int row = 0; row < ROWS; row++) {
+        const double *x = at(&one->inputs, row * one->qubits);
+        double z = 1;
+        for (int i = 0; i < one->qubits; i++)
+            z *= cos(x[i] + shift);
+        const double expected[OUTPUTS] = {z, 1 - z * z, (1 + z) / 2, (1 - z) / 2};
+        for (int k = 0; k < OUTPUTS; k++)
+            error += fabs(*at(&one->out, row * OUTPUTS + k) - expected[k]);
+        for (int i = 0; i < one->qubits; i++) {
+            double slope = (1.5 - 2 * z) * z * -tan(x[i] + shift);
+            error += fabs(*at(&one->grad_inputs, row * one->qubits + i) - slope);
+            by_weight += slope;
+        }
+    }
+    return error + fabs(*at(&one->grad_weights, 0) - by_weight);
+}
+
+static void *run_call(void *context) {
+    call *one = context;
+    int elsewhere = (one->gpu + 1) % CHECKING_GPUS;
+    checking_set_current(elsewhere);
+    one->is_right = forward(one) == IK_OK && backward(one) == IK_OK && error_of(one) < 1e-11 &&
+                    *one->exec.bad_index == IK_NO_BAD_INDEX && checking_current() == elsewhere;
+    checking_set_current(0);
+    return NULL;
+}
+
+static void runs_on_a_device_that_is_not_current(void **state) {
+    (void)state;
+    const char *isas[] = {"portable", "avx2", "avx512"};
+    const int sizes[] = {1, 2, 5, 9, 12, 14};
+    for (int i = 0; i < 18; i++) {
+        ik_quantum_plan *plan = NULL;
+        assert_ok(ik_set_max_isa(isas[i % 3]));
+        assert_ok(compile_chain(sizes[i / 3], &plan));
+        call one = prepare_call(plan, sizes[i / 3], GPU, 0.1);
+        checking_reset();
+        run_call(&one);
+        assert_true(one.is_right);
+        assert_int_equal(checking_violations() + checking_allocations() + checking_waits(), 0);
+        for (int gpu = 0; gpu < CHECKING_GPUS; gpu++)
+            assert_int_equal(checking_was_entered(gpu) || checking_launches(gpu), gpu == GPU);
+        release_call(&one);
+        ik_quantum_plan_destroy(plan);
+    }
+    assert_ok(ik_set_max_isa(NULL));
+}
+
+static void threads_share_a_plan_across_devices(void **state) {
+    (void)state;
+    ik_quantum_plan *plan = NULL;
+    assert_ok(compile_chain(13, &plan));
+    call calls[THREADS];
+    pthread_t threads[THREADS];
+    for (int i = 0; i < THREADS; i++)
+        calls[i] = prepare_call(plan, 13, i % CHECKING_GPUS, 0.05 * i);
+    checking_reset();
+    for (int i = 0; i < THREADS; i++)
+        assert_int_equal(pthread_create(&threads[i], NULL, run_call, &calls[i]), 0);
+    for (int i = 0; i < THREADS; i++) {
+        pthread_join(threads[i], NULL);
+        assert_true(calls[i].is_right);
+        release_call(&calls[i]);
+    }
+    assert_int_equal(checking_violations(), 0);
+    ik_quantum_plan_destroy(plan);
+}
+
+/* Makes one change to a good call, and expects it to be refused. */
+#define REFUSES(operator, change, status, words)     \
+    do {                                             \
+        call bad = good;                             \
+        (void)(bad.change);                          \
+        assert_fails(operator(&bad), status, words); \
+    } while (0)
+
+static void refuses_what_is_misplaced_or_misshapen(void **state) {
+    (void)state;
+    ik_quantum_plan *plan = NULL;
+    assert_ok(compile_chain(3, &plan));
+    call good = prepare_call(plan, 3, GPU, 0), other = prepare_call(plan, 3, 1, 0);
+    checking_reset();
+    REFUSES(forward, weights = other.weights, IK_ERR_DEVICE,
+            "weights is on cuda:1 but inputs is on cuda:2");
+    REFUSES(forward, inputs.data = other.inputs.data, IK_ERR_DEVICE,
+            "inputs should be on cuda:2, but its memory is on cuda:1");
+    REFUSES(forward, out.data = (double[ROWS * OUTPUTS]){0}, IK_ERR_DEVICE, "is on cpu");
+    REFUSES(backward, grad_weights.data = other.grad_weights.data, IK_ERR_DEVICE, "grad_weights");
+    REFUSES(backward, exec.workspace = other.exec.workspace, IK_ERR_DEVICE, "the workspace");
+    REFUSES(backward, exec.workspace_bytes -= 1, IK_ERR_ARGUMENT, "workspace");
+    REFUSES(forward, inputs.shape[1] = 2, IK_ERR_SHAPE, "width 2, but the circuit reads 3");
+    REFUSES(forward, out.shape[0] = 2, IK_ERR_SHAPE, "must have shape [3, 4]");
+    REFUSES(forward, weights.dtype = IK_FLOAT32, IK_ERR_DTYPE, "weights is float32");
+    REFUSES(backward, grad_inputs.strides[0] = 0, IK_ERR_SHAPE, "zero stride");
+    REFUSES(forward, plan = NULL, IK_ERR_ARGUMENT, "plan is NULL");
+    ik_tensor outcomes = good.grad_out;
+    outcomes.dtype = IK_INT64;
+    assert_fails(ik_quantum_sample(&good.out, 0, 0, &outcomes), IK_ERR_DEVICE, "on the cpu");
+    assert_int_equal(checking_violations() + checking_launches(GPU) + checking_launches(1), 0);
+    assert_true(isnan(*at(&good.out, 0)));
+    release_call(&good), release_call(&other);
+    ik_quantum_plan_destroy(plan);
+
+    size_t bytes;
+    assert_ok(compile_chain(30, &plan));
+    ik_tensor inputs = ik_matrix(NULL, checking_gpu(GPU), IK_FLOAT64, ROWS, 30);
+    assert_fails(ik_quantum_forward_workspace(plan, &inputs, &good.weights, &good.out, &bytes),
+                 IK_ERR_MEMORY, "30 qubits are too many for the memory of cuda:2");
+    ik_quantum_plan_destroy(plan);
+}
+
+static void a_failed_allocation_leaks_nothing(void **state) {
+    (void)state;
+    int before = checking_live_resources(), nth = 0;
+    for (ik_status status = IK_ERR_MEMORY; status != IK_OK;) {
+        ik_quantum_plan *plan = NULL;
+        int64_t outcome = 0;
+        ik_tensor shares = ik_matrix((double[]){0, 1}, IK_HOST, IK_FLOAT64, 1, 2);
+        ik_tensor outcomes = ik_matrix(&outcome, IK_HOST, IK_INT64, 1, 1);
+        checking_fail_allocation(++nth);
+        status = compile_chain(14, &plan);
+        if (status == IK_OK)
+            status = ik_quantum_sample(&shares, 0, 0, &outcomes);
+        checking_fail_allocation(0);
+        assert_true(status == IK_OK ? outcome == 1 : status == IK_ERR_MEMORY);
+        ik_quantum_plan_destroy(plan);
+        assert_int_equal(checking_live_resources(), before);
+    }
+    assert_true(nth > 30);
+}
+
+/* On the CPU in float32: a refused gate leaves no trace, and a zero row spoils only itself. */
+static void amplitudes_and_the_state(void **state) {
+    (void)state;
+    ik_quantum_circuit *circuit;
+    ik_quantum_plan *plan = NULL;
+    const int32_t wires[] = {0, 0};
+    const ik_quantum_amplitudes amplitudes = {.size = sizeof amplitudes, .count = 2};
+    const ik_quantum_angle angle = {IK_QUANTUM_INPUT, 2, M_PI};
+    assert_ok(ik_quantum_circuit_create(1, &circuit));
+    assert_ok(ik_quantum_add_amplitudes(circuit, wires, 1, &amplitudes));
+    assert_fails(ik_quantum_add_gate(circuit, "CZ", wires, 2, NULL, 0, 0), IK_ERR_ARGUMENT, "twice");
+    assert_ok(ik_quantum_add_gate(circuit, "PhaseShift", wires, 1, &angle, 1, 0));
+    assert_ok(ik_quantum_add_unitary(circuit, wires, 1, (double[]){0, 0, 1, 0, 1, 0, 0, 0}));
+    assert_ok(ik_quantum_add_state(circuit));
+    assert_ok(ik_quantum_compile(circuit, &plan));
+    ik_quantum_circuit_destroy(circuit);
+
+    float given[] = {3, 4, 0.5F, 0, 0, 0}, result[8];
+    int64_t bad_row;
+    ik_tensor inputs = ik_matrix(given, IK_HOST, IK_FLOAT32, 2, 3);
+    ik_tensor out = ik_matrix(result, IK_HOST, IK_FLOAT32, 2, 4);
+    ik_exec exec = {.size = sizeof exec, .bad_index = &bad_row};
+    assert_ok(ik_quantum_forward_workspace(plan, &inputs, NULL, &out, &exec.workspace_bytes));
+    exec.workspace = test_malloc(exec.workspace_bytes);
+    assert_ok(ik_quantum_forward(&exec, plan, &inputs, NULL, &out));
+    const float expected[] = {0, 0.8F, 0.6F, 0};
+    for (int i = 0; i < 4; i++)
+        assert_true(fabsf(result[i] - expected[i]) < 1e-6F && isnan(result[4 + i]));
+    assert_int_equal(bad_row, 1);
+    test_free(exec.workspace);
+    ik_quantum_plan_destroy(plan);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(runs_on_a_device_that_is_not_current),
+        cmocka_unit_test(threads_share_a_plan_across_devices),
+        cmocka_unit_test(refuses_what_is_misplaced_or_misshapen),
+        cmocka_unit_test(a_failed_allocation_leaks_nothing),
+        cmocka_unit_test(amplitudes_and_the_state),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
