@@ -138,7 +138,7 @@ class Builder:
         return _add_amplitudes(self.handle, *_pack_wires(wires), amplitudes)
 
     def _observable(self, terms: Sequence[tuple[float, Word]], is_variance: bool) -> Any:
-        packed = (_Term * len(terms))(*[(value, self._spell(word)) for value, word in terms])
+        packed = (_Term * len(terms))(*[_Term(value, self._spell(word)) for value, word in terms])
         return (_add_variance if is_variance else _add_expectation)(self.handle, packed, len(terms))
 
     def _spell(self, word: Word) -> bytes:

@@ -150,7 +150,7 @@ class Circuit:
         entries = (array.conj().T if adjoint else array).tobytes()
         return self._add("unitary", self._wires(wires), entries)
 
-    # ---- Templates. Embeddings read the inputs from `first_input` on; layers take new weights. ----
+    # ---- Templates. Embeddings read from `first_input` on; layers take new weights. ----
 
     def angle_embedding(
         self, wires: Wires | None = None, rotation: str = "X", first_input: int = 0

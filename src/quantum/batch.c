@@ -145,8 +145,8 @@ static ik_status lay_out(batch *work, ik_device device) {
     const quantum_job *job = &flight->job;
     size_t used = 0, program_bytes = list_program(work);
     ik_workspace_take(&used, flight->kernels->upload ? program_bytes : 0);
-    work->weight_sums_offset =
-        ik_workspace_take(&used, (size_t)(work->parts * job->grad_weights.columns) * sizeof(double));
+    work->weight_sums_offset = ik_workspace_take(
+        &used, (size_t)(work->parts * job->grad_weights.columns) * sizeof(double));
     work->tile_bytes = flight->kernels->tile_bytes(flight->schedule->passes.items[0].bits,
                                                    job->dtype, flight->is_backward);
     work->tiles_offset = ik_workspace_take(&used, work->tile_bytes * (size_t)work->threads);
@@ -229,7 +229,8 @@ static ik_status run_part(const batch *work, int64_t part, int worker) {
         skip_rows(&job->out, job->first_row, job->dtype);
         job->weight_sums += part * job->grad_weights.columns;
         job->tiles = queue.workspace + work->tiles_offset + worker * work->tile_bytes;
-        quantum_lay_out(&flight, queue.workspace + work->flights_offset + worker * work->flight_bytes);
+        quantum_lay_out(&flight,
+                        queue.workspace + work->flights_offset + worker * work->flight_bytes);
         IK_TRY(quantum_simulate(&flight));
     }
     return IK_OK;
@@ -282,8 +283,7 @@ static ik_status run(const ik_exec *exec, const ik_quantum_plan *plan, arguments
                                    {out_name(&given), given.out},
                                    {"grad_inputs", given.grad_inputs},
                                    {"grad_weights", given.grad_weights}};
-    return ik_launch(exec, operands, sizeof operands / sizeof *operands,
-                     work.bytes, launch, &work);
+    return ik_launch(exec, operands, sizeof operands / sizeof *operands, work.bytes, launch, &work);
 }
 
 static ik_status query(const ik_quantum_plan *plan, arguments given, size_t *bytes) {

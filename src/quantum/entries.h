@@ -6,7 +6,7 @@
 #include "quantum/rotation.h"
 
 /* C cannot name a template's argument, so each entry takes the state to fix the type. */
-#define ENTRY(name)                                                                            \
+#define ENTRY(name)                                                                               \
     OVER_REAL void name(const quantum_job *job, const quantum_step *step __attribute__((unused)), \
                         real *state __attribute__((unused)), int64_t row, int64_t column)
 
@@ -180,21 +180,21 @@ ENTRY(write_weight_gradients) {
 }
 
 /* Calls `each` with every kind of step and its entry. */
-#define QUANTUM_ENTRIES(each)                                  \
-    each(QUANTUM_SQUARE_AMPLITUDES, square_amplitudes);        \
-    each(QUANTUM_LOAD_AMPLITUDES, load_amplitudes);            \
-    each(QUANTUM_OVERLAP_AMPLITUDES, overlap_amplitudes);      \
-    each(QUANTUM_UNLOAD_AMPLITUDES, unload_amplitudes);        \
-    each(QUANTUM_WRITE_OBSERVABLES, write_observables);        \
-    each(QUANTUM_WEIGH_OBSERVABLES, weigh_observables);        \
-    each(QUANTUM_SUM_PROBABILITIES, sum_probabilities);        \
-    each(QUANTUM_WRITE_PROBABILITIES, write_probabilities);    \
-    each(QUANTUM_WRITE_STATE, write_state);                    \
-    each(QUANTUM_SEED_READOUT, seed_readout);                  \
+#define QUANTUM_ENTRIES(each)                                   \
+    each(QUANTUM_SQUARE_AMPLITUDES, square_amplitudes);         \
+    each(QUANTUM_LOAD_AMPLITUDES, load_amplitudes);             \
+    each(QUANTUM_OVERLAP_AMPLITUDES, overlap_amplitudes);       \
+    each(QUANTUM_UNLOAD_AMPLITUDES, unload_amplitudes);         \
+    each(QUANTUM_WRITE_OBSERVABLES, write_observables);         \
+    each(QUANTUM_WEIGH_OBSERVABLES, weigh_observables);         \
+    each(QUANTUM_SUM_PROBABILITIES, sum_probabilities);         \
+    each(QUANTUM_WRITE_PROBABILITIES, write_probabilities);     \
+    each(QUANTUM_WRITE_STATE, write_state);                     \
+    each(QUANTUM_SEED_READOUT, seed_readout);                   \
     each(QUANTUM_CLEAR_INPUT_GRADIENTS, clear_input_gradients); \
-    each(QUANTUM_CLEAR_WEIGHT_SUMS, clear_weight_sums);        \
-    each(QUANTUM_GATHER_INPUTS, gather_inputs);                \
-    each(QUANTUM_GATHER_WEIGHTS, gather_weights);              \
+    each(QUANTUM_CLEAR_WEIGHT_SUMS, clear_weight_sums);         \
+    each(QUANTUM_GATHER_INPUTS, gather_inputs);                 \
+    each(QUANTUM_GATHER_WEIGHTS, gather_weights);               \
     each(QUANTUM_WRITE_WEIGHT_GRADIENTS, write_weight_gradients)
 
 #endif

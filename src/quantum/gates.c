@@ -192,7 +192,8 @@ ik_status ik_quantum_add_gate(ik_quantum_circuit *circuit, const char *name, con
     for (int i = 0; i < angle_count; i++) {
         if (angles[i].source == IK_QUANTUM_CONSTANT)
             continue;
-        int64_t *width = angles[i].source == IK_QUANTUM_INPUT ? &circuit->inputs : &circuit->weights;
+        int64_t *width =
+            angles[i].source == IK_QUANTUM_INPUT ? &circuit->inputs : &circuit->weights;
         *width = ik_max(*width, angles[i].index + 1);
         circuit->checks_values |= is_bit;
     }

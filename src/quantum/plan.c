@@ -177,8 +177,9 @@ static ik_status translate_observables(const ik_quantum_circuit *circuit, const 
     IK_TRY(LIST_RESERVE(plan->observables, circuit->observables.count));
     for (int64_t i = 0; i < circuit->terms.count; i++) {
         quantum_term term = circuit->terms.items[i];
-        LIST_PUSH(plan->terms) = (quantum_term){
-            quantum_combine(flip, term.flip), quantum_combine(parity, term.parity), term.coefficient};
+        LIST_PUSH(plan->terms) =
+            (quantum_term){quantum_combine(flip, term.flip), quantum_combine(parity, term.parity),
+                           term.coefficient};
     }
     LIST_PUSH(plan->sum_starts) = 0;
     for (int64_t i = 0; i < circuit->sum_ends.count; i++)

@@ -13,7 +13,8 @@
 #define OVER_LANES template <typename lanes> IN_KERNEL
 #define OVER_REAL template <typename real> IN_KERNEL
 #define MAD fma
-#define REPORT_BAD_ROW(job, row) ik_cuda_report_bad_index((job)->bad_index, (job)->first_row + (row))
+#define REPORT_BAD_ROW(job, row) \
+    ik_cuda_report_bad_index((job)->bad_index, (job)->first_row + (row))
 IN_KERNEL void sine_and_cosine(float x, float *sine, float *cosine) {
     sincosf(x, sine, cosine);
 }
@@ -35,7 +36,7 @@ typedef vreal lanes;
 #define VIEW_AT(view, row, column) \
     ((real *)(view).data)[(row) * (view).row_stride + (column) * (view).stride]
 
-#define CONSTANT_PART(job, factor, part)                                               \
+#define CONSTANT_PART(job, factor, part)                                                    \
     (sizeof(real) == sizeof(float) ? (job)->program.constants[(factor)->index].narrow[part] \
                                    : (real)(job)->program.constants[(factor)->index].wide[part])
 

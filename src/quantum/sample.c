@@ -62,7 +62,8 @@ ik_status ik_quantum_sample(const ik_tensor *probabilities, uint64_t seed, uint6
     IK_TRY(ik_tensor_check("probabilities", probabilities, 2, IK_REAL_DTYPES));
     IK_TRY(ik_tensor_check_output("outcomes", outcomes, 2, IK_DTYPE_BIT(IK_INT64)));
     if (probabilities->shape[0] != outcomes->shape[0])
-        return IK_FAIL(IK_ERR_SHAPE, "probabilities has shape %s and outcomes %s: their rows differ",
+        return IK_FAIL(IK_ERR_SHAPE,
+                       "probabilities has shape %s and outcomes %s: their rows differ",
                        ik_shape_name(probabilities).text, ik_shape_name(outcomes).text);
     ik_device device;
     const ik_operand operands[] = {{"probabilities", probabilities}, {"outcomes", outcomes}};

@@ -74,7 +74,8 @@ static void select_ops(scheduler *work, selection *pass) {
         span_include(&pass->tile, quantum_bit(bit), work->bits);
 }
 
-/* The basis in which each vector has one pivot, so a place in the tile is the index's pivot bits. */
+/* The basis in which each vector has one pivot, so a place in the tile is the index's pivot bits.
+ */
 static void reduce_basis(const quantum_span *tile, uint64_t *basis) {
     for (uint64_t left = tile->pivots, origin; left; left &= left - 1) {
         uint64_t pivot = left & -left;

@@ -110,8 +110,8 @@ static ik_status read_out(const quantum_flight *flight, quantum_readout readout)
     IK_TRY(map_readout(flight, QUANTUM_SUM_PROBABILITIES, readout, readout.wires + segment_bits));
     if (segment_bits == 0)
         return IK_OK;
-    IK_TRY(fold(flight, (int64_t)1 << readout.wires, (int64_t)1 << segment_bits,
-                flight->job.folded));
+    IK_TRY(
+        fold(flight, (int64_t)1 << readout.wires, (int64_t)1 << segment_bits, flight->job.folded));
     return map_readout(flight, QUANTUM_WRITE_PROBABILITIES, readout, readout.wires);
 }
 

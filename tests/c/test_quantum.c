@@ -12,7 +12,8 @@ enum { GPU = 2, ROWS = 3, THREADS = 8, OUTPUTS = 4 };
  * cosines, and its variance and probabilities follow. */
 static ik_status describe_chain(ik_quantum_circuit *circuit, int qubits) {
     for (int32_t wire = 0; wire < qubits; wire++) {
-        const ik_quantum_angle input = {IK_QUANTUM_INPUT, wire, 1}, shift = {IK_QUANTUM_WEIGHT, 0, 1};
+        const ik_quantum_angle input = {IK_QUANTUM_INPUT, wire, 1},
+                               shift = {IK_QUANTUM_WEIGHT, 0, 1};
         IK_TRY(ik_quantum_add_gate(circuit, "RY", &wire, 1, &input, 1, 0));
         IK_TRY(ik_quantum_add_gate(circuit, "RY", &wire, 1, &shift, 1, 0));
     }
@@ -238,7 +239,8 @@ static void amplitudes_and_the_state(void **state) {
     const ik_quantum_angle angle = {IK_QUANTUM_INPUT, 2, M_PI};
     assert_ok(ik_quantum_circuit_create(1, &circuit));
     assert_ok(ik_quantum_add_amplitudes(circuit, wires, 1, &amplitudes));
-    assert_fails(ik_quantum_add_gate(circuit, "CZ", wires, 2, NULL, 0, 0), IK_ERR_ARGUMENT, "twice");
+    assert_fails(ik_quantum_add_gate(circuit, "CZ", wires, 2, NULL, 0, 0), IK_ERR_ARGUMENT,
+                 "twice");
     assert_ok(ik_quantum_add_gate(circuit, "PhaseShift", wires, 1, &angle, 1, 0));
     assert_ok(ik_quantum_add_unitary(circuit, wires, 1, (double[]){0, 0, 1, 0, 1, 0, 0, 0}));
     assert_ok(ik_quantum_add_state(circuit));

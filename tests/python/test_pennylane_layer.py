@@ -87,14 +87,20 @@ def as_qnode(qubits, gates, measurements):
 @pytest.mark.parametrize(("qubits", "seed"), [(1, 0), (3, 1), (4, 2), (6, 3)])
 def test_random_circuits_over_every_gate(device, qubits, seed):
     rng = np.random.default_rng(seed)
-    gates, measurements = support.random_gates(rng, qubits), support.random_measurements(rng, qubits)
+    gates, measurements = (
+        support.random_gates(rng, qubits),
+        support.random_measurements(rng, qubits),
+    )
     qnode, tensors = as_qnode(qubits, gates, measurements), (rows(4, 3), rows(5))
     expected = with_gradients(
         lambda x, w: torch.hstack([one.reshape(4, -1) for one in qnode(x, w)]), *tensors
     )
     plain = functools.partial(support.reference, qubits, gates, measurements)
     assert_close(with_gradients(plain, *tensors), expected)
-    ours = [TorchLayer(qnode, {"weights": 5}), ikt.QuantumLayer(support.build(qubits, gates, measurements))]
+    ours = [
+        TorchLayer(qnode, {"weights": 5}),
+        ikt.QuantumLayer(support.build(qubits, gates, measurements)),
+    ]
     for layer in ours:
         for dtype in ("float32", "float64"):
             placed = [tensor.to(device, getattr(torch, dtype)) for tensor in tensors]
@@ -413,7 +419,9 @@ def test_copies_give_the_same_outputs():
     out = layer(inputs)
     assert torch.equal(copy.deepcopy(layer)(inputs), out)
     assert torch.equal(pickle.loads(pickle.dumps(layer))(inputs), out)
-    assert not torch.equal(torch.func.functional_call(layer, {"weights": torch.ones(6, 2)}, inputs), out)
+    assert not torch.equal(
+        torch.func.functional_call(layer, {"weights": torch.ones(6, 2)}, inputs), out
+    )
 
 
 def test_replicas_trace_and_run_in_threads(device):

@@ -184,7 +184,9 @@ def test_torch_func(device):
     function = as_function(ikt.QuantumLayer(entangler()))
     inputs, weights = torch.rand(4, 3).double().to(device), torch.rand(2, 18).double().to(device)
     jacobian = torch.autograd.functional.jacobian(function, (inputs, weights[0]))
-    assert all(map(torch.allclose, torch.func.jacrev(function, (0, 1))(inputs, weights[0]), jacobian))
+    assert all(
+        map(torch.allclose, torch.func.jacrev(function, (0, 1))(inputs, weights[0]), jacobian)
+    )
     per_row = torch.vmap(torch.func.grad(lambda x, w: function(x, w).sum(), 1), (0, None))
     assert torch.allclose(per_row(inputs, weights[0]), jacobian[1].sum(1))
     ensemble = torch.vmap(function, (None, 0))(inputs, weights)

@@ -51,12 +51,12 @@ class _Values:
         return self._add_block(value, count << is_complex), is_complex
 
 
-@primitive
+@primitive  # type: ignore[untyped-decorator]
 def _forward(plan: Plan, inputs: np.ndarray, weights: np.ndarray) -> np.ndarray:
     return plan.forward(np.asarray(inputs), np.asarray(weights))
 
 
-@primitive
+@primitive  # type: ignore[untyped-decorator]
 def _backward(plan: Plan, *arrays: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return plan.backward(*[np.asarray(array, arrays[0].dtype) for array in arrays])
 

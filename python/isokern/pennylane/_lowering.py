@@ -24,7 +24,6 @@ _NAMES = """Hadamard PauliX PauliY PauliZ S T SX RX RY RZ PhaseShift Rot U3 CNOT
 CSWAP CRX CRY CRZ ControlledPhaseShift IsingXX IsingYY IsingZZ MultiRZ GlobalPhase"""
 _GATES = {getattr(qml, name): name for name in _NAMES.split()}
 _IDLE = (qml.Identity, qml.Barrier, qml.WireCut, qml.Snapshot)
-_BY_GENERATOR = (qml.ops.Evolution, qml.PCPhase)  # their own decompositions cannot be traced
 _MOST_DIAGONALISED_WIRES = 5
 _MOST_VARIANCE_TERMS = 256  # past this, PennyLane's measurement of the state costs less
 
@@ -97,6 +96,15 @@ def wire_order(tape: Any, device_wires: Any) -> list[Hashable]:
     return order
 
 
+def _generator(op: Any) -> Any:
+    """For an operation whose own decomposition is missing, or looks at its angle."""
+    if isinstance(op, qml.ops.Evolution):
+        return qml.s_prod(-1, op.base)
+    if isinstance(op, qml.PCPhase) or (not op.has_decomposition and op.has_generator):
+        return op.generator()
+    return None
+
+
 class _Lowering:
     def __init__(self, order: Sequence[Hashable], parameters: Parameters) -> None:
         self.numbers = {wire: number for number, wire in enumerate(order)}
@@ -143,8 +151,8 @@ class _Lowering:
             raise InputError(f"a {op.name} on several wires must be constant, not trained")
         if is_trained and isinstance(op, qml.ops.Controlled):
             return self.decompose_controlled(op.base, op.control_wires, op.control_values)
-        if is_trained and op.has_generator and (isinstance(op, _BY_GENERATOR) or not op.has_decomposition):
-            parts = self.decompose_by_generator(op.data[0], op.generator())
+        if is_trained and (generator := _generator(op)) is not None:
+            parts = self.decompose_by_generator(op.data[0], generator)
             if parts is not None:
                 return parts
         if not isinstance(op, qml.operation.Channel):

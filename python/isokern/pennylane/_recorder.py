@@ -112,7 +112,7 @@ class FeatureIndexing(TorchFunctionMode):
     """While one row has shape [1, features], makes `inputs[i]` feature i."""
 
     def __init__(self, inputs: Tensor) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
+        super().__init__()
         self.inputs = inputs
 
     def __torch_function__(self, func: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:

@@ -86,7 +86,11 @@ class _Places:
             if node.tensor.is_complex():
                 raise Untraceable("it has a complex angle")
             columns = self.inputs if node.is_per_row else self.weights
-            return INPUT if node.is_per_row else WEIGHT, columns.add(node.slot, node.tensor) + place, 1
+            return (
+                INPUT if node.is_per_row else WEIGHT,
+                columns.add(node.slot, node.tensor) + place,
+                1,
+            )
 
     def amplitudes(self, value: Any) -> tuple[int, bool]:
         with torch._C.DisableTorchFunction():
@@ -129,7 +133,9 @@ class Trace:
     fixed: Sequence[Tensor]
     weight_dependence: str | None
 
-    def operands(self, rows: Tensor, weights: Sequence[Tensor], dtype: Any) -> tuple[Tensor, Tensor]:
+    def operands(
+        self, rows: Tensor, weights: Sequence[Tensor], dtype: Any
+    ) -> tuple[Tensor, Tensor]:
         """The plan's inputs and weights, for rows[batch, features]."""
         slots = {**dict(enumerate(weights, 1)), **self.outside}
         for step in self.shared_steps:

@@ -24,7 +24,15 @@ class UnsupportedError(DeviceError, InputError):  # type: ignore[misc]
     """An error of both libraries' kinds, so that either `except` catches it."""
 
 
-@qml.transform
+@qml.transform  # type: ignore[untyped-decorator]
+def _refuse_channels(tape: Any) -> Any:
+    for op in tape.operations:
+        if isinstance(op, qml.operation.Channel | qml.QubitDensityMatrix):
+            raise UnsupportedError(f"{op.name} is not supported: isokern.qubit has no mixed states")
+    return (tape,), preprocess.null_postprocessing
+
+
+@qml.transform  # type: ignore[untyped-decorator]
 def _split_if_sampled(tape: Any) -> Any:
     """Some of PennyLane's sampling takes one state at a time."""
     if tape.shots and tape.batch_size is not None:
@@ -77,6 +85,7 @@ class QubitDevice(Device):  # type: ignore[misc]
     def preprocess_transforms(self, execution_config: Any = None) -> Any:
         pipeline = qml.CompilePipeline()
         pipeline.add_transform(qml.defer_measurements, allow_postselect=False)
+        pipeline.add_transform(_refuse_channels)
         pipeline.add_transform(preprocess.device_resolve_dynamic_wires, self.wires, False)
         pipeline.add_transform(preprocess.validate_device_wires, self.wires, name=self.name)
         pipeline.add_transform(

@@ -265,7 +265,9 @@ class TorchLayer(torch.nn.Module):
         self, features: Sequence[int], rows: Tensor, weights: Sequence[Tensor], working: Any
     ) -> tuple[Tensor, Shape]:
         if rows.shape[0] == 0:
-            out, shape = self._run_rows(features, _probe((1, rows.shape[1]), rows), weights, working)
+            out, shape = self._run_rows(
+                features, _probe((1, rows.shape[1]), rows), weights, working
+            )
             return out[:0], shape
         outs = []
         for number, row in enumerate(rows):
@@ -279,10 +281,14 @@ class TorchLayer(torch.nn.Module):
             outs.append(out)
         return torch.cat(outs), shape
 
-    def _run_row(self, row: Tensor, weights: Sequence[Tensor], working: Any) -> tuple[Tensor, Shape]:
+    def _run_row(
+        self, row: Tensor, weights: Sequence[Tensor], working: Any
+    ) -> tuple[Tensor, Shape]:
         first_error: Exception | None = None
         for inputs in (row.clone(), row[None].clone()):
-            arguments = {name: w.clone() for name, w in zip(self._weight_names, weights, strict=True)}
+            arguments = {
+                name: w.clone() for name, w in zip(self._weight_names, weights, strict=True)
+            }
             try:
                 with FeatureIndexing(inputs):
                     tape, shape = build_tape(self.qnode.func, {self.input_arg: inputs, **arguments})

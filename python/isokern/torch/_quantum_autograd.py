@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -119,7 +119,7 @@ class _Gradient(torch.autograd.Function):
     @staticmethod
     def vmap(info: Any, dims: Sequence[int | None], *arguments: Any) -> Any:
         members = _members(info.batch_size, dims, arguments[:3])
-        results = [_Gradient.apply(*member, arguments[3]) for member in members]
+        results = [_gradient(*member, arguments[3]) for member in members]
         return tuple(torch.stack(parts) for parts in zip(*results, strict=True)), (0, 0)
 
 
@@ -135,7 +135,7 @@ class _Eager(torch.autograd.Function):
         if torch._C._functorch.is_legacy_batchedtensor(grad):
             raise NotImplementedError("for a circuit's batched gradients, use torch.func.jacrev")
         if torch.is_grad_enabled() or torch._C._are_functorch_transforms_active():
-            return *_Gradient.apply(*ctx.saved_tensors, grad, ctx.plan), None, None
+            return *_gradient(*ctx.saved_tensors, grad, ctx.plan), None, None
         inputs, weights = ctx.saved_tensors
         return *_backward(inputs, weights, grad, ctx.plan, ctx.needs_input_grad), None, None
 
@@ -157,21 +157,24 @@ class _Transformed(torch.autograd.Function):
         if dims[1] is None:
             stacked = inputs.movedim(dims[0], 0)
             out = evaluate(plan, stacked.flatten(0, 1), weights, validate)
-            return out.unflatten(0, stacked.shape[:2]), 0
+            return out.reshape(*stacked.shape[:2], plan.outputs), 0
         members = _members(info.batch_size, dims, arguments[:2])
-        return torch.stack([evaluate(plan, *member, validate) for member in members]), 0
+        return torch.stack([evaluate(plan, rows, shared, validate) for rows, shared in members]), 0
+
+
+_gradient: Callable[..., Any] = _Gradient.apply
+_compiled: Callable[..., Tensor] = _Compiled.apply
+_transformed: Callable[..., Tensor] = _Transformed.apply
+_eager: Callable[..., Tensor] = _Eager.apply
 
 
 def evaluate(plan: Plan, inputs: Tensor, weights: Tensor, validate: bool = True) -> Tensor:
     """out[rows, plan.outputs]. Both tensors are float32, or both float64."""
-    out: Tensor
     if torch.compiler.is_compiling():
-        out = _Compiled.apply(inputs, weights, plan.number, plan.outputs)
-    elif torch._C._are_functorch_transforms_active():
-        out = _Transformed.apply(inputs, weights, plan, validate)
-    else:
-        out = _Eager.apply(inputs, weights, plan, validate)
-    return out
+        return _compiled(inputs, weights, plan.number, plan.outputs)
+    if torch._C._are_functorch_transforms_active():
+        return _transformed(inputs, weights, plan, validate)
+    return _eager(inputs, weights, plan, validate)
 
 
 def working_dtypes(inputs: Tensor, weights: Sequence[Tensor]) -> tuple[torch.dtype, torch.dtype]:

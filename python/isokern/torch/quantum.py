@@ -58,5 +58,5 @@ class QuantumLayer(torch.nn.Module):
         if len(batch) != 1:
             out = out.reshape(*batch, self.plan.outputs)
         if self.returns_state:
-            return torch.view_as_complex(out.unflatten(-1, (-1, 2)))
+            return torch.view_as_complex(out.reshape(*batch, self.plan.outputs // 2, 2))
         return out.to(result)

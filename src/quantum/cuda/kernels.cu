@@ -160,8 +160,16 @@ ik_status map(const ik_queue *queue, const quantum_job *job, const quantum_step 
 
 const quantum_kernels *quantum_gpu_kernels(void) {
     static const quantum_kernels kernels = {
-        upload, tile_bytes,          prepare,           quantum_cuda_apply, quantum_cuda_undo,
-        chain,  quantum_cuda_expect, quantum_cuda_seed, fold,               map,
+        upload,
+        tile_bytes,
+        prepare,
+        quantum_cuda_apply,
+        quantum_cuda_undo,
+        chain,
+        quantum_cuda_expect,
+        quantum_cuda_seed,
+        fold,
+        map,
     };
     return &kernels;
 }

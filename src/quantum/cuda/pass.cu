@@ -141,9 +141,8 @@ template <typename real> IN_KERNEL amplitude<real> *shared_tiles() {
 }
 
 template <typename real>
-__global__ void __launch_bounds__(BLOCK)
-    apply_kernel(const __grid_constant__ quantum_job job,
-                 const __grid_constant__ quantum_pass pass) {
+__global__ void __launch_bounds__(BLOCK) apply_kernel(const __grid_constant__ quantum_job job,
+                                                      const __grid_constant__ quantum_pass pass) {
     const team us(job, pass);
     amplitude<real> *psi = shared_tiles<real>() + (threadIdx.x >> us.bits) * tile_pitch(pass.bits);
     amplitude<real> *state = (amplitude<real> *)job.state + (us.row << job.bits);

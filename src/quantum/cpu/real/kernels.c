@@ -114,10 +114,10 @@ typedef struct map_call {
     const quantum_step *step;
 } map_call;
 
-#define MAP_ENTRIES(kind, entry)                            \
-    case kind:                                              \
+#define MAP_ENTRIES(kind, entry)                             \
+    case kind:                                               \
         for (int64_t column = first; column < end; column++) \
-            entry(job, step, job->state, row, column);      \
+            entry(job, step, job->state, row, column);       \
         break
 
 static void map_some(void *context, int64_t task, int thread) {
