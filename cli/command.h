@@ -22,6 +22,10 @@ enum { EXIT_OK = 0, EXIT_FAILED = 1, EXIT_BAD_INPUT = 2 };
 /* One line on standard error. Control characters in it are replaced. */
 void say(const char *label, const char *format, ...) __attribute__((format(printf, 2, 3)));
 
+/* From now on prints nothing, and keeps the latest error in `error`. NULL prints again. */
+enum { MESSAGE_BYTES = 2048 };
+void hold_messages(char error[MESSAGE_BYTES]);
+
 #define BAD_INPUT(...) (say("error", __VA_ARGS__), EXIT_BAD_INPUT)
 #define FAILED(...) (say("error", __VA_ARGS__), EXIT_FAILED)
 #define WARN(...) say("warning", __VA_ARGS__)

@@ -10,19 +10,23 @@
  */
 static const double poor_coverage = 0.9, rare_chance = 0.02;
 
-int forecast_rows(ik_gp_model *model, const examples *set, forecast *result) {
+static int forecast_and_score(ik_gp_model *model, const examples *set, bool left_out,
+                              forecast *result) {
     int64_t m = set->rows, covered = 0;
     TRY(resize(&result->means, (size_t)m, sizeof(double)));
     TRY(resize(&result->deviations, (size_t)m, sizeof(double)));
     ik_tensor x = examples_inputs(set), mean = ik_vector(result->means, x.device, IK_FLOAT64, m);
     ik_tensor deviation = ik_vector(result->deviations, x.device, IK_FLOAT64, m);
-    ik_gp_prediction prediction = {sizeof prediction, .include_noise = 1, .cancel = &stop_signal,
-                                   .mean = &mean, .deviation = &deviation};
-    TRY(check(ik_gp_predict(model, &x, &prediction)));
+    ik_gp_prediction prediction = {sizeof prediction,       .include_noise = 1,
+                                   .cancel = &stop_signal,  .mean = &mean,
+                                   .deviation = &deviation, .variance_used = "exact"};
+    TRY(check(left_out ? ik_gp_leave_one_out(model, &prediction, NULL)
+                       : ik_gp_predict(model, &x, &prediction)));
     double squares = 0, surprise = 0;
     for (int64_t i = 0; i < m; i++) {
         const double *outcome = example_at(set, i) + set->inputs;
-        result->deviations[i] = hypot(result->deviations[i], sqrt(outcome[1]));
+        if (!left_out) /* which has the known noise already */
+            result->deviations[i] = hypot(result->deviations[i], sqrt(outcome[1]));
         double error = outcome[0] - result->means[i], z = error / result->deviations[i];
         squares += error * error;
         surprise += (z * z + log(2 * M_PI)) / 2 + log(result->deviations[i]);
@@ -36,16 +40,25 @@ int forecast_rows(ik_gp_model *model, const examples *set, forecast *result) {
     return EXIT_OK;
 }
 
+int forecast_rows(ik_gp_model *model, const examples *set, forecast *result) {
+    return forecast_and_score(model, set, false, result);
+}
+
+int forecast_left_out(ik_gp_model *model, const examples *training, forecast *result) {
+    return forecast_and_score(model, training, true, result);
+}
+
 void forecast_free(forecast *result) {
     free(result->means);
     free(result->deviations);
     *result = (forecast){0};
 }
 
-void print_scores(const forecast *tested) {
+void print_scores(const char *kind_of_rows, const forecast *tested) {
     printf("On %" PRId64
-           " test rows: RMSE %.4g, NLL %.3f, 95%% intervals cover %.1f%% (variance: %s).\n",
-           tested->rows, tested->rmse, tested->nll, 100 * tested->coverage, tested->variance);
+           " %s rows: RMSE %.4g, NLL %.3f, 95%% intervals cover %.1f%% (variance: %s).\n",
+           tested->rows, kind_of_rows, tested->rmse, tested->nll, 100 * tested->coverage,
+           tested->variance);
 }
 
 json_t *scores_json(const forecast *tested) {

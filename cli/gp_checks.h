@@ -13,9 +13,11 @@ typedef struct forecast {
 } forecast;
 
 int forecast_rows(ik_gp_model *model, const examples *set, forecast *result);
+/* Each training row from all the others. */
+int forecast_left_out(ik_gp_model *model, const examples *training, forecast *result);
 void forecast_free(forecast *result);
 
-void print_scores(const forecast *tested);
+void print_scores(const char *kind_of_rows, const forecast *tested);
 
 /* NULL if memory runs out. */
 json_t *scores_json(const forecast *tested);

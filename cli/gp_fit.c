@@ -1,25 +1,34 @@
 #include "gp_checks.h"
 #include "gp_plot.h"
+#include "gp_search.h"
 #include "gp_summary.h"
 #include "output.h"
 #include "progress.h"
+#include "ranks.h"
 
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
+
+/* Unless one is asked for, a fit this short leaves no checkpoint. */
+static const double checkpoint_delay = 5;
 
 typedef struct fit_flags {
     dataset_flags rows;
-    const char *kernel, *solver, *devices, *seed, *output, *plot, *json;
+    search_flags search;
+    const char *kernel, *solver, *devices, *seed, *output, *plot, *json, *loo, *checkpoint, *resume;
 } fit_flags;
 
 typedef struct fit_job {
     fit_flags flags;
+    world world;
+    char checkpoint[PATH_MAX + 16];
     ik_gp_options options;
     ik_device *devices;
     dataset data;
     ik_gp_model *model;
-    forecast tested;
+    forecast tested, left_out;
     cautions cautions;
     double seconds;
 } fit_job;
@@ -48,6 +57,73 @@ static int check_paths(const fit_flags *flags) {
     return EXIT_OK;
 }
 
+/* A pipe or a device has no place beside it for one. */
+static const char *default_checkpoint(fit_job *job) {
+    struct stat target;
+    const char *model = job->flags.output;
+    if (!model || strlen(model) > PATH_MAX ||
+        (lstat(model, &target) == 0 && !S_ISREG(target.st_mode)))
+        return NULL;
+    snprintf(job->checkpoint, sizeof job->checkpoint, "%s.checkpoint", model);
+    const char *name = strrchr(job->checkpoint, '/');
+    return strlen(name ? name : job->checkpoint) < NAME_MAX - 32 ? job->checkpoint : NULL;
+}
+
+static int choose_checkpoint(fit_job *job) {
+    const fit_flags *flags = &job->flags;
+    ik_gp_options *options = &job->options;
+    const char *path = options->checkpoint =
+        flags->checkpoint ? flags->checkpoint : default_checkpoint(job);
+    options->checkpoint_delay = flags->checkpoint || flags->resume ? 0 : checkpoint_delay;
+    options->resume = flags->resume != NULL;
+    if (!speaks(&job->world))
+        return EXIT_OK;
+    if (!path)
+        return flags->resume
+                   ? BAD_INPUT(
+                         "--resume needs the --output or the --checkpoint of the fit to resume")
+                   : EXIT_OK;
+    TRY(check_path(flags, "--checkpoint", path));
+    if ((flags->output && same_destination(path, flags->output)) ||
+        (flags->plot && same_destination(path, flags->plot)))
+        return BAD_INPUT("--checkpoint needs a file of its own");
+    bool exists = access(path, F_OK) == 0;
+    if (flags->rows.table.quiet || exists == (flags->resume != NULL))
+        return EXIT_OK;
+    NOTE(exists ? "starting afresh; with --resume, the fit would carry on from '%s'"
+                : "starting afresh, since there is no '%s'",
+         path);
+    return EXIT_OK;
+}
+
+static void remove_checkpoint(const fit_job *job) {
+    struct stat file;
+    const char *path = job->options.checkpoint;
+    if (path && !job->options.fixed && stat(path, &file) == 0 && S_ISREG(file.st_mode))
+        unlink(path);
+}
+
+static int prepare(fit_job *job) {
+    fit_flags *flags = &job->flags;
+    ik_gp_options *options = &job->options;
+    *options = (ik_gp_options){sizeof *options, .cancel = &stop_signal, .kernel = flags->kernel,
+                               .solver = flags->solver, .ranks = ranks_of(&job->world)};
+    TRY(parse_seed(flags->seed, &options->seed));
+    TRY(parse_search(&flags->search, options));
+    if (options->ranks && (strcmp(flags->rows.data, "-") == 0 ||
+                           (flags->rows.test && strcmp(flags->rows.test, "-") == 0)))
+        return BAD_INPUT("under mpirun every rank reads the table, so it cannot be standard input");
+    if (speaks(&job->world))
+        TRY(check_paths(flags));
+    TRY(choose_checkpoint(job));
+    TRY(dataset_load(&job->data, &flags->rows, options->seed));
+    TRY(parse_devices(flags->devices, &job->devices, &options->device_count));
+    if (!flags->devices || strcmp(flags->devices, "all") == 0)
+        keep_own_devices(&job->world, flags->devices, job->devices, &options->device_count);
+    options->devices = job->devices;
+    return EXIT_OK;
+}
+
 static int fit(fit_job *job) {
     const examples *training = &job->data.training;
     ik_tensor x = examples_inputs(training), y = examples_targets(training),
@@ -56,7 +132,8 @@ static int fit(fit_job *job) {
     ik_gp_options options = job->options;
     options.schema = job->data.schema;
     options.target_name = job->data.target_name;
-    options.progress = !job->flags.rows.table.quiet && isatty(STDERR_FILENO) ? progress_draw : NULL;
+    if (speaks(&job->world) && !job->flags.rows.table.quiet && isatty(STDERR_FILENO))
+        options.progress = progress_draw;
     options.user = &bar;
     ik_status status =
         ik_gp_fit(&options, &x, &y, job->flags.rows.noise_column ? &noise : NULL, &job->model);
@@ -76,6 +153,8 @@ static int report_json(const fit_job *job, const ik_gp_summary *summary) {
         failed |= json_array_append_new(json_object_get(result, "warnings"),
                                         json_string(job->cautions.texts[i]));
     failed |= json_object_set_new(result, "devices", devices);
+    failed |= json_object_set_new(result, "ranks",
+                                  json_integer(job->options.ranks ? job->options.ranks->count : 1));
     failed |= json_object_set_new(result, "seconds", json_real(job->seconds));
     failed |=
         json_object_set_new(result, "dropped_rows",
@@ -83,6 +162,8 @@ static int report_json(const fit_job *job, const ik_gp_summary *summary) {
                                          (job->flags.rows.holdout ? job->data.test.dropped : 0)));
     if (job->tested.rows)
         failed |= json_object_set_new(result, "test", scores_json(&job->tested));
+    if (job->left_out.rows)
+        failed |= json_object_set_new(result, "loo", scores_json(&job->left_out));
     if (failed)
         json_decref(result);
     return print_json(failed ? NULL : result);
@@ -93,9 +174,13 @@ static void report_text(const fit_job *job, const ik_gp_summary *summary) {
     printf("\nFitted in %.3g s on ", job->seconds);
     for (int64_t i = 0; i < job->options.device_count; i++)
         printf("%s%s", i ? ", " : "", ik_device_name(job->devices[i]).text);
+    if (job->options.ranks)
+        printf(", as the first of %d ranks", job->options.ranks->count);
     printf(".\n");
+    if (job->left_out.rows)
+        print_scores("left-out", &job->left_out);
     if (job->tested.rows)
-        print_scores(&job->tested);
+        print_scores("test", &job->tested);
     if (job->flags.output) {
         printf("Saved as ");
         print_text(job->flags.output, 0);
@@ -105,16 +190,15 @@ static void report_text(const fit_job *job, const ik_gp_summary *summary) {
 
 static int run(fit_job *job) {
     const fit_flags *flags = &job->flags;
-    job->options = (ik_gp_options){sizeof job->options, .cancel = &stop_signal,
-                                   .kernel = flags->kernel, .solver = flags->solver};
-    TRY(parse_seed(flags->seed, &job->options.seed));
-    TRY(check_paths(flags));
-    TRY(dataset_load(&job->data, &flags->rows, job->options.seed));
-    TRY(parse_devices(flags->devices, &job->devices, &job->options.device_count));
-    job->options.devices = job->devices;
+    TRY(share_status(&job->world, prepare(job)));
     TRY(fit(job));
+    if (!speaks(&job->world))
+        return EXIT_OK;
     if (flags->output)
         TRY(check(ik_gp_save(job->model, flags->output)));
+    remove_checkpoint(job);
+    if (flags->loo)
+        TRY(forecast_left_out(job->model, &job->data.training, &job->left_out));
     if (job->data.test.rows)
         TRY(forecast_rows(job->model, &job->data.test, &job->tested));
     if (flags->plot)
@@ -145,7 +229,9 @@ int command_gp_fit(const invocation *call) {
          &rows->categorical, 0},
         {"--noise-column", "NAME", "each row's known variance, in the target's units squared",
          &rows->noise_column, 0},
-        {"--kernel", "K", "rbf, matern12, matern32 or matern52 (default)", &flags->kernel, 0},
+        {"--kernel", "K",
+         "matern52 (default), matern32, matern12, rbf, rq, periodic, linear; or with + and *",
+         &flags->kernel, 0},
         {"--solver", "S", "auto (default), cholesky or cg", &flags->solver, 0},
         {"--devices", "D,D", "cpu, cuda:N or all (default: first GPU, else cpu)", &flags->devices,
          0},
@@ -155,17 +241,25 @@ int command_gp_fit(const invocation *call) {
         {"--seed", "N", "for the holdout and the solver (default: 0)", &flags->seed, 0},
         {"--output", "MODEL", "save the model", &flags->output, 'o'},
         {"--plot", "FILE.svg", "draw the fit", &flags->plot, 0},
+        {"--loo", NULL, "score each training row as predicted from the others", &flags->loo, 0},
+        {"--checkpoint", "FILE", "follow the fit here (default: MODEL.checkpoint, after 5 s)",
+         &flags->checkpoint, 0},
+        {"--resume", NULL, "carry on from the checkpoint", &flags->resume, 0},
         {"--json", NULL, "print JSON instead of the summary", &flags->json, 0},
         {"--quiet", NULL, "no progress bar, notes or summary", &rows->table.quiet, 0},
+        SEARCH_ARGUMENTS(flags->search),
         LAYOUT_ARGUMENTS(rows->table),
         NOTATION_ARGUMENTS(rows->table),
         {0},
     };
     TRY(parse_arguments(call, arguments));
-    int status = run(&job);
+    int status = join_world(&job.world);
+    status = leave_world(&job.world, status == EXIT_OK ? run(&job) : status);
     ik_gp_free(job.model);
     dataset_free(&job.data);
     forecast_free(&job.tested);
+    forecast_free(&job.left_out);
+    search_free(&flags->search);
     free(job.devices);
     return status;
 }

@@ -24,6 +24,21 @@ static void print_inputs(const ik_gp_summary *summary) {
     }
 }
 
+static void print_hyperparameters(const ik_gp_summary *summary) {
+    int width = 0;
+    for (int64_t i = 0; i < summary->hyperparameter_count; i++)
+        if (text_width(summary->hyperparameters[i].name) > width)
+            width = text_width(summary->hyperparameters[i].name);
+    putchar('\n');
+    for (int64_t i = 0; i < summary->hyperparameter_count - 1; i++) {
+        printf("  ");
+        print_text(summary->hyperparameters[i].name, width);
+        printf("  %12.6g\n", summary->hyperparameters[i].value);
+    }
+    if (summary->normalized)
+        puts("  A period is in its column's units, and the rest are z-scored.");
+}
+
 /* Categories show in their inputs' names. */
 static void print_units(const ik_schema *schema) {
     ik_column column = {.size = sizeof column};
@@ -57,9 +72,10 @@ static json_t *columns_json(const ik_schema *schema) {
 void print_summary(const ik_gp_summary *summary, const ik_schema *schema) {
     printf("Gaussian process for '");
     print_text(summary->target_name, 0);
-    printf("': %" PRId64 " rows, %s kernel, %s solver\n", summary->rows, summary->kernel,
-           summary->solver);
-    print_inputs(summary);
+    printf("': %" PRId64 " rows, ", summary->rows);
+    print_text(summary->kernel, 0);
+    printf(" kernel, %s solver\n", summary->solver);
+    (summary->is_expression ? print_hyperparameters : print_inputs)(summary);
     print_units(schema);
     printf("\n  outputscale  %-10.3g (deviation %.3g in the target's units)\n",
            summary->outputscale, sqrt(summary->outputscale) * summary->target_scale);
@@ -73,7 +89,11 @@ void print_summary(const ik_gp_summary *summary, const ik_schema *schema) {
 
 json_t *summary_json(const ik_gp_summary *summary, const ik_schema *schema) {
     json_t *inputs = json_array(), *lengthscale = json_array(), *warnings = json_array();
+    json_t *by_name = json_object();
     int failed = 0;
+    for (int64_t i = 0; i < summary->hyperparameter_count; i++)
+        failed |= json_object_set_new(by_name, summary->hyperparameters[i].name,
+                                      json_real(summary->hyperparameters[i].value));
     for (int64_t k = 0; k < summary->inputs; k++)
         failed |= json_array_append_new(inputs, json_string(summary->input_names[k])) |
                   json_array_append_new(lengthscale, json_real(summary->lengthscale[k]));
@@ -86,6 +106,7 @@ json_t *summary_json(const ik_gp_summary *summary, const ik_schema *schema) {
         "lengthscale", lengthscale, "outputscale", summary->outputscale, "noise", summary->noise,
         "log_marginal_likelihood", summary->log_marginal_likelihood, "stderr",
         summary->standard_error, "converged", summary->converged, "warnings", warnings);
+    failed |= json_object_set_new(result, "hyperparameters", by_name);
     failed |= json_object_set_new(result, "columns", columns_json(schema));
     if (!failed)
         return result;

@@ -9,15 +9,24 @@ static char printable(char c) {
     return (unsigned char)c < ' ' || c == '\x7f' ? ' ' : c;
 }
 
+static char *held_error;
+
+void hold_messages(char error[MESSAGE_BYTES]) {
+    held_error = error;
+}
+
 void say(const char *label, const char *format, ...) {
-    char text[2048];
+    char text[MESSAGE_BYTES];
     va_list arguments;
     va_start(arguments, format);
     vsnprintf(text, sizeof text, format, arguments);
     va_end(arguments);
     for (char *c = text; *c; c++)
         *c = printable(*c);
-    fprintf(stderr, "isokern: %s: %s\n", label, text);
+    if (!held_error)
+        fprintf(stderr, "isokern: %s: %s\n", label, text);
+    else if (strcmp(label, "error") == 0)
+        memcpy(held_error, text, strlen(text) + 1);
 }
 
 int check(ik_status status) {

@@ -10,7 +10,7 @@ typedef struct world {
     mpi_world mpi;
 } world;
 
-/* Joins the other ranks, if a launcher started some. Pair a success with leave_world. */
+/* Joins the other ranks, if a launcher started some. Pair it with leave_world. */
 int join_world(world *joined);
 int leave_world(const world *joined, int status);
 

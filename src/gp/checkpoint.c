@@ -32,7 +32,8 @@ void ik_gp_checkpoint_delay(ik_gp_checkpoint *checkpoint, double seconds) {
 }
 
 /* Messages finish the sentence "the file ...". */
-static ik_status parse(ik_pool *pool, ik_safetensors *file, ik_gp_checkpoint *checkpoint) {
+static ik_status parse(ik_pool *pool, ik_safetensors *file, ik_gp_checkpoint *checkpoint,
+                       bool resume) {
     ik_bytes bytes;
     const char *format = NULL, *job = NULL, *rows = NULL;
     double *at = NULL;
@@ -42,6 +43,8 @@ static ik_status parse(ik_pool *pool, ik_safetensors *file, ik_gp_checkpoint *ch
                     &rows) != 0 ||
         strcmp(format, format_name) != 0)
         return IK_FAIL(IK_ERR_FILE, "is not a checkpoint");
+    if (!resume)
+        return IK_OK;
     if (strcmp(job, digits_of(checkpoint->fingerprint).text) != 0)
         return IK_FAIL(IK_ERR_FILE, "belongs to other rows, or another kernel, start or seed: "
                                     "repeat those, or start afresh");
@@ -52,12 +55,12 @@ static ik_status parse(ik_pool *pool, ik_safetensors *file, ik_gp_checkpoint *ch
     return checkpoint->rows > 0 ? IK_OK : IK_FAIL(IK_ERR_FILE, "is damaged: it has no rows");
 }
 
-ik_status ik_gp_checkpoint_read(ik_gp_checkpoint *checkpoint) {
+ik_status ik_gp_checkpoint_read(ik_gp_checkpoint *checkpoint, bool resume) {
     if (ik_group_rank(checkpoint->group) == 0 && checkpoint->path &&
         (access(checkpoint->path, F_OK) == 0 || errno != ENOENT)) {
         ik_pool pool = {0};
         ik_safetensors file = {0};
-        ik_status status = parse(&pool, &file, checkpoint);
+        ik_status status = parse(&pool, &file, checkpoint, resume);
         json_decref(file.header);
         if (status == IK_ERR_FILE)
             ik_set_error("the checkpoint '%s' %s", checkpoint->path, ik_last_error());

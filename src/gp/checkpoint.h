@@ -19,8 +19,9 @@ typedef struct ik_gp_checkpoint {
 /* Sets `due` this far from now. */
 void ik_gp_checkpoint_delay(ik_gp_checkpoint *checkpoint, double seconds);
 
-/* Fills in `at` and `rows`, unless there is no file. Another job's file is an error. */
-ik_status ik_gp_checkpoint_read(ik_gp_checkpoint *checkpoint);
+/* Refuses a file that is no checkpoint, which must not be overwritten. To `resume`, also refuses
+ * another job's, and fills in `at` and `rows`. There need be no file. */
+ik_status ik_gp_checkpoint_read(ik_gp_checkpoint *checkpoint, bool resume);
 
 /* Takes a new place, and flushes it. */
 ik_status ik_gp_checkpoint_move(ik_gp_checkpoint *checkpoint, int64_t rows, const double *at);

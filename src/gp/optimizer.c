@@ -314,8 +314,7 @@ static ik_status optimize(ik_pool *pool, search *s, ik_gp_optimum *optimum) {
         s->lower[i] = s->space->ranges[i].lower;
         s->upper[i] = s->space->ranges[i].upper;
     }
-    if (s->options->resume)
-        IK_TRY(ik_gp_checkpoint_read(&s->checkpoint));
+    IK_TRY(ik_gp_checkpoint_read(&s->checkpoint, s->options->resume));
     IK_TRY(run_stages(s, &optimum->converged));
 
     IK_TRY(set_hyper(s, s->best.at));

@@ -27,3 +27,9 @@ def wavy(rows, inputs, seed=0, noise=0.1):
 def gradient_vector(result):
     """In scikit-learn's order."""
     return np.hstack([result.grad[name] for name in ("outputscale", "lengthscale", "noise")])
+
+
+def write_table(folder, x, y):
+    path, header = folder / "rows.csv", ",".join([*(f"x{k}" for k in range(x.shape[1])), "y"])
+    np.savetxt(path, np.column_stack([x, y]), delimiter=",", header=header, comments="")
+    return path

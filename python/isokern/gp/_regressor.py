@@ -152,7 +152,7 @@ class GPRegressor(Regressor):
             model = _Model(self.devices)
             arguments = pack(x), pack(target), pack(known), model.handle
         call.run(_api.fit, options, *arguments)
-        if checkpoint is not None:
+        if checkpoint is not None and self.optimize:
             with contextlib.suppress(FileNotFoundError):
                 os.remove(checkpoint)
         summary = self._adopt(model)
