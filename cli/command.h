@@ -90,6 +90,7 @@ int command_gp_fit(const invocation *call);
 int command_gp_predict(const invocation *call);
 int command_gp_show(const invocation *call);
 int command_split(const invocation *call);
+int command_qasm(const invocation *call);
 int command_devices(const invocation *call);
 
 #endif

@@ -13,6 +13,7 @@ static const struct command {
     {"gp predict", "Add a model's means and intervals to a table", command_gp_predict},
     {"gp show", "Describe a saved model", command_gp_show},
     {"split", "Split a table's rows at random into several files", command_split},
+    {"qasm", "Simulate an OpenQASM 2 circuit and show its outcomes", command_qasm},
     {"devices", "List the devices and what was built", command_devices},
 };
 

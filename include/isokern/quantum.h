@@ -127,7 +127,7 @@ IK_API ik_status ik_quantum_plan_describe(const ik_quantum_plan *plan, ik_quantu
  * Errors, with the outputs untouched:
  *   IK_ERR_SHAPE, IK_ERR_DTYPE  a tensor does not fit the plan or the others
  *   IK_ERR_DEVICE               the tensors are not all on one device
- *   IK_ERR_MEMORY               the device cannot hold a state of so many qubits
+ *   IK_ERR_MEMORY               (from a query) the device cannot hold a state of so many qubits
  *   A bad value makes its row NaN, and the lowest such row goes to exec->bad_index.
  * These are batch operators: they queue their work on exec->stream, allocate nothing and never
  * wait. The workspace holds one state (two for gradients) for each row in flight, at any depth.

@@ -41,7 +41,7 @@ typedef struct batch {
 
 typedef struct arguments {
     const ik_tensor *inputs, *weights, *out, *grad_inputs, *grad_weights;
-    bool is_backward;
+    bool is_backward, is_query;
 } arguments;
 
 static const char *out_name(const arguments *given) {
@@ -140,7 +140,7 @@ static size_t list_program(batch *work) {
     return bytes;
 }
 
-static ik_status lay_out(batch *work, ik_device device) {
+static ik_status lay_out(batch *work, ik_device device, bool is_query) {
     quantum_flight *flight = &work->flight;
     const quantum_job *job = &flight->job;
     size_t used = 0, program_bytes = list_program(work);
@@ -154,16 +154,22 @@ static ik_status lay_out(batch *work, ik_device device) {
     work->flights_offset = ik_workspace_take(&used, work->flight_bytes * (size_t)work->workers);
     work->bytes = ik_workspace_bytes(used ? used : 1); /* so that it is never NULL */
 
-    double needed = (double)work->bytes, out = (double)ik_dtype_size(job->dtype);
-    needed += out * (double)work->rows * (double)flight->plan->info.outputs;
-    if (needed < SURELY_FITS || needed <= (double)ik_device_memory(device))
+    double needed = (double)work->bytes, outputs = (double)flight->plan->info.outputs;
+    if (!flight->is_backward)
+        needed += (double)ik_dtype_size(job->dtype) * (double)work->rows * outputs;
+    if (needed < SURELY_FITS || !is_query)
+        return IK_OK;
+    /* Linux grants more than it has, then kills the process when the pages are touched. */
+    double room =
+        (double)(ik_is_gpu(device) ? ik_device_memory(device) : ik_host_memory_available());
+    if (needed <= room)
         return IK_OK;
     return IK_FAIL(IK_ERR_MEMORY,
                    "%" PRId64 " qubits are too many for the memory of %s: %" PRId64 " row%s in %s "
                    "would take %.4g GiB, and it has %.4g",
                    flight->plan->info.qubits, ik_device_name(device).text, work->rows,
                    work->rows == 1 ? "" : "s", ik_dtype_name(job->dtype), needed / (1 << 30),
-                   (double)ik_device_memory(device) / (1 << 30));
+                   room / (1 << 30));
 }
 
 static ik_status plan_batch(const ik_quantum_plan *plan, const arguments *given, batch *work) {
@@ -203,7 +209,7 @@ static ik_status plan_batch(const ik_quantum_plan *plan, const arguments *given,
     if (has_own_state && work->parts == 1)
         work->threads = 1;
     work->workers = has_own_state ? work->threads : 1;
-    return lay_out(work, device);
+    return lay_out(work, device, given->is_query);
 }
 
 /* ---- Running ---- */
@@ -288,6 +294,7 @@ static ik_status run(const ik_exec *exec, const ik_quantum_plan *plan, arguments
 
 static ik_status query(const ik_quantum_plan *plan, arguments given, size_t *bytes) {
     batch work;
+    given.is_query = true;
     if (!bytes)
         return IK_FAIL(IK_ERR_ARGUMENT, "bytes is NULL");
     IK_TRY(plan_batch(plan, &given, &work));
@@ -311,13 +318,15 @@ ik_status ik_quantum_backward(const ik_exec *exec, const ik_quantum_plan *plan,
                               const ik_tensor *inputs, const ik_tensor *weights,
                               const ik_tensor *grad_out, const ik_tensor *grad_inputs,
                               const ik_tensor *grad_weights) {
-    return run(exec, plan, (arguments){inputs, weights, grad_out, grad_inputs, grad_weights, true});
+    return run(exec, plan,
+               (arguments){inputs, weights, grad_out, grad_inputs, grad_weights, true, false});
 }
 
 ik_status ik_quantum_backward_workspace(const ik_quantum_plan *plan, const ik_tensor *inputs,
                                         const ik_tensor *weights, const ik_tensor *grad_out,
                                         const ik_tensor *grad_inputs, const ik_tensor *grad_weights,
                                         size_t *bytes) {
-    return query(plan, (arguments){inputs, weights, grad_out, grad_inputs, grad_weights, true},
+    return query(plan,
+                 (arguments){inputs, weights, grad_out, grad_inputs, grad_weights, true, false},
                  bytes);
 }

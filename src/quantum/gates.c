@@ -102,7 +102,14 @@ static void push_constant(ik_quantum_circuit *circuit, const int32_t *wires, int
                           unsigned controls, const double quaternion[4]) {
     quantum_rotation *rotation = push_rotation(circuit, wires, target, controls);
     memcpy(rotation->constant, quaternion, sizeof rotation->constant);
-    rotation->site.is_diagonal = quaternion[QUANTUM_X] == 0 && quaternion[QUANTUM_Y] == 0;
+    /* Merging with the one before keeps a long circuit of constants small. */
+    if (circuit->rotations.count > 1 && rotation[-1].factor.source == IK_QUANTUM_CONSTANT &&
+        memcmp(&rotation[-1].site, &rotation->site, offsetof(quantum_site, is_diagonal)) == 0) {
+        rotation--, circuit->rotations.count--;
+        quantum_compose(rotation->constant, quaternion, rotation->constant);
+    }
+    rotation->site.is_diagonal =
+        rotation->constant[QUANTUM_X] == 0 && rotation->constant[QUANTUM_Y] == 0;
 }
 
 static void apply_step(ik_quantum_circuit *circuit, const step *one, const int32_t *wires,
