@@ -1,0 +1,275 @@
+/* The passes of each operation. One plan lays out the workspace for both the query and the run. */
+#include "attention/checks.h"
+#include "attention/pieces.h"
+#include "core/tensor.h"
+
+IK_DECLARE_PER_ISA(const attention_kernels, attention_kernels_f32);
+IK_DECLARE_PER_ISA(const attention_kernels, attention_kernels_f64);
+
+const attention_kernels *attention_cpu_kernels(ik_isa isa, int dtype) {
+    static const attention_kernels *const narrow[] = IK_PER_ISA(attention_kernels_f32);
+    static const attention_kernels *const wide[] = IK_PER_ISA(attention_kernels_f64);
+    return (dtype == IK_FLOAT64 ? wide : narrow)[isa];
+}
+
+/* Keeps every grid under 2^31 blocks, and every size in bytes far from overflow. */
+static const int64_t most_chunks = INT64_C(1) << 28;
+
+enum { OF_STATE, OF_GRADIENT, DIRECTIONS };
+
+typedef struct attention_plan {
+    attention_call call;
+    const attention_kernels *kernels;
+    char *workspace; /* NULL while measuring */
+    size_t used;
+    attention_states joints[DIRECTIONS], trails[DIRECTIONS];
+    double *joint_decays[DIRECTIONS];
+    attention_rows gate_gradient;
+} attention_plan;
+
+static void *take(attention_plan *plan, int64_t count, int dtype) {
+    size_t offset = ik_workspace_take(&plan->used, (size_t)count * ik_dtype_size(dtype));
+    return plan->workspace && count ? plan->workspace + offset : NULL;
+}
+
+static attention_states take_states(attention_plan *plan, int64_t unit) {
+    const attention_problem *problem = &plan->call.problem;
+    int64_t count = attention_joint_count(problem, unit) * problem->heads;
+    int64_t keys = problem->keys, size = keys * problem->values;
+    attention_states states = {.matrix_strides = {problem->heads * size, size, problem->values, 1},
+                               .normalizer_strides = {problem->heads * keys, keys, 1}};
+    states.matrix = take(plan, count * size, problem->state_dtype);
+    states.normalizer = take(plan, problem->normalize ? count * keys : 0, problem->state_dtype);
+    return states;
+}
+
+/* Without weights in the table, a reverse scan runs unscaled and scales what it writes. */
+static bool needs_table(const attention_call *call) {
+    if (call->problem.gated)
+        return true;
+    return call->operation == ATTENTION_BACKWARD &&
+           (call->problem.normalize || (call->has_grad_final && call->inputs.scale != 1));
+}
+
+static void lay_out(attention_plan *plan) {
+    const attention_call *call = &plan->call;
+    attention_problem *problem = &plan->call.problem;
+    int64_t places = problem->batch * problem->tokens;
+    plan->used = 0;
+    if (call->operation == ATTENTION_ONE_STEP)
+        return;
+    if (call->inputs.cu_seqlens)
+        problem->bounds = take(plan, problem->sequences + 2, IK_INT64);
+    if (needs_table(call))
+        problem->table = take(plan, places * problem->heads * TOKEN_FIELDS, problem->state_dtype);
+    problem->scratch = take(plan, (int64_t)problem->scratch_bytes * problem->threads, IK_UINT8);
+    int directions = call->operation == ATTENTION_BACKWARD ? DIRECTIONS : 1;
+    for (int way = 0; way < directions; way++) {
+        int64_t joints = attention_joint_count(problem, problem->segment);
+        plan->joints[way] = take_states(plan, problem->segment);
+        plan->joint_decays[way] = take(plan, joints * problem->heads, IK_FLOAT64);
+        if (call->wants_grad_decay)
+            plan->trails[way] = take_states(plan, ATTENTION_CHUNK);
+    }
+    plan->gate_gradient = call->grad_log_decay;
+    if (call->wants_grad_decay && call->decay_is_per_head)
+        plan->gate_gradient =
+            (attention_rows){.data = take(plan, places * problem->heads, problem->state_dtype),
+                             .batch = problem->tokens,
+                             .token = 1,
+                             .head = places,
+                             .dtype = problem->state_dtype};
+}
+
+static ik_status prepare(const ik_queue *queue, const attention_plan *plan) {
+    const attention_call *call = &plan->call;
+    const ik_tensor *bounds = call->inputs.cu_seqlens;
+    if (bounds) {
+        attention_bounds_job job = {call->problem, bounds->data, bounds->strides[0], bounds->dtype};
+        IK_TRY(plan->kernels->check_bounds(queue, &job));
+    }
+    if (!call->problem.table)
+        return IK_OK;
+    attention_table_job job = {.problem = call->problem, .log_decay = call->log_decay, .scale = 1};
+    if (call->operation == ATTENTION_BACKWARD) {
+        job.out = call->out;
+        job.grad_out = call->grad_out;
+        job.denominator = call->denominator;
+        job.scale = call->inputs.scale;
+    }
+    return plan->kernels->fill_table(queue, &job);
+}
+
+static attention_scan scan_of(const attention_plan *plan, attention_kind kind) {
+    const attention_call *call = &plan->call;
+    const attention_rows *const operands[][4] = {
+        [ATTENTION_OUTPUT] = {&call->q, &call->k, &call->v, &call->out},
+        [ATTENTION_GRAD_QUERY] = {&call->grad_out, &call->v, &call->k, &call->grad_q},
+        [ATTENTION_GRAD_KEY] = {&call->v, &call->grad_out, &call->q, &call->grad_k},
+        [ATTENTION_GRAD_VALUE] = {&call->k, &call->q, &call->grad_out, &call->grad_v},
+    };
+    bool is_weighted = kind != ATTENTION_OUTPUT && call->problem.table;
+    attention_scan scan = {.kind = kind,
+                           .x = *operands[kind][0],
+                           .y = *operands[kind][1],
+                           .z = *operands[kind][2],
+                           .out = *operands[kind][3],
+                           .scale = is_weighted ? 1 : call->inputs.scale,
+                           .leaving_scale = 1};
+    int way = attention_is_reverse(&scan) ? OF_GRADIENT : OF_STATE;
+    scan.entering = way == OF_STATE ? call->initial : call->grad_final;
+    scan.joints = plan->joints[way];
+    scan.joint_decays = plan->joint_decays[way];
+    if (attention_is_transposed(&scan))
+        scan.trail = plan->trails[way];
+    if (kind == ATTENTION_OUTPUT)
+        scan.leaving = call->final;
+    if (kind == ATTENTION_GRAD_KEY) {
+        scan.leaving = call->grad_initial;
+        scan.leaving_scale = scan.scale;
+    }
+    return scan;
+}
+
+static void add_scan(const attention_plan *plan, attention_pass *pass, attention_kind kind) {
+    attention_scan *scan = &pass->scans[pass->count++];
+    *scan = scan_of(plan, kind);
+    if (pass->summarises) {
+        scan->out.data = scan->trail.matrix = NULL;
+        scan->leaving_scale = 1;
+    }
+}
+
+static ik_status run_scans(const ik_queue *queue, const attention_plan *plan) {
+    const attention_call *call = &plan->call;
+    bool is_forward = call->operation == ATTENTION_FORWARD;
+    bool needs_query = call->grad_q.data || call->wants_grad_decay;
+    bool needs_key = call->grad_k.data || call->wants_grad_decay || call->grad_initial.matrix ||
+                     call->grad_initial.normalizer;
+    int first = call->problem.tokens > call->problem.segment ? 0 : 1;
+    for (int number = first; number < 2; number++) {
+        attention_pass pass = {.problem = call->problem,
+                               .summarises = number == 0,
+                               .denominator = call->denominator,
+                               .eps = call->inputs.eps};
+        if (is_forward)
+            add_scan(plan, &pass, ATTENTION_OUTPUT);
+        if (needs_query)
+            add_scan(plan, &pass, ATTENTION_GRAD_QUERY);
+        /* The two reverse scans share their joints. */
+        if (needs_key || (call->grad_v.data && pass.summarises))
+            add_scan(plan, &pass, ATTENTION_GRAD_KEY);
+        if (call->grad_v.data && !pass.summarises)
+            add_scan(plan, &pass, ATTENTION_GRAD_VALUE);
+        if (pass.count == 0)
+            break;
+        IK_TRY(plan->kernels->scan(queue, &pass));
+        if (pass.summarises && call->problem.tokens > 2 * call->problem.segment)
+            IK_TRY(plan->kernels->fold(queue, &pass));
+    }
+    return IK_OK;
+}
+
+static ik_status run_gate_gradient(const ik_queue *queue, const attention_plan *plan) {
+    const attention_call *call = &plan->call;
+    attention_gate_job job = {.problem = call->problem,
+                              .q = call->q,
+                              .k = call->k,
+                              .v = call->v,
+                              .grad_out = call->grad_out,
+                              .initial = call->initial,
+                              .trail = plan->trails[OF_STATE],
+                              .grad_final = call->grad_final,
+                              .grad_trail = plan->trails[OF_GRADIENT],
+                              .per_token = plan->gate_gradient};
+    if (call->decay_is_per_head)
+        job.per_head = call->grad_log_decay;
+    return plan->kernels->gate_gradient(queue, &job);
+}
+
+static ik_status launch(const ik_queue *queue, void *planned) {
+    attention_plan *plan = planned;
+    const attention_call *call = &plan->call;
+    if (call->problem.heads == 0)
+        return IK_OK;
+    if (call->operation == ATTENTION_ONE_STEP) {
+        attention_step_job job = {call->problem,      call->q,         call->k,       call->v,
+                                  call->log_decay,    call->out,       call->initial, call->final,
+                                  call->inputs.scale, call->inputs.eps};
+        return plan->kernels->step(queue, &job);
+    }
+    plan->workspace = queue->workspace;
+    lay_out(plan);
+    IK_TRY(prepare(queue, plan));
+    IK_TRY(run_scans(queue, plan));
+    return call->wants_grad_decay ? run_gate_gradient(queue, plan) : IK_OK;
+}
+
+static ik_status make_plan(attention_operation operation, const ik_attention_inputs *inputs,
+                           const ik_attention_outputs *outputs,
+                           const ik_attention_gradients *gradients, attention_plan *plan) {
+    *plan = (attention_plan){0};
+    IK_TRY(attention_check(operation, inputs, outputs, gradients, &plan->call));
+    attention_problem *problem = &plan->call.problem;
+    int64_t chunks = problem->batch * problem->tokens / ATTENTION_CHUNK + problem->sequences;
+    if (chunks > most_chunks / ik_max(1, problem->heads))
+        return IK_FAIL(IK_ERR_SHAPE,
+                       "q has shape %s, in %" PRId64 " sequences: heads x (sequences + tokens / "
+                       "64) may be at most 2^28, so split the batch",
+                       ik_shape_name(inputs->q).text, problem->sequences);
+    ik_device device = inputs->q->device;
+    IK_TRY(ik_device_check(device));
+    plan->kernels = ik_is_gpu(device) ? attention_gpu_kernels()
+                                      : attention_cpu_kernels(ik_active_isa(), problem->dtype);
+    problem->threads = ik_get_num_threads();
+    plan->kernels->plan(problem, plan->call.wants_grad_decay);
+    lay_out(plan);
+    return IK_OK;
+}
+
+static ik_status measure(attention_operation operation, const ik_attention_inputs *inputs,
+                         const ik_attention_outputs *outputs,
+                         const ik_attention_gradients *gradients, size_t *bytes) {
+    attention_plan plan;
+    if (!bytes)
+        return IK_FAIL(IK_ERR_ARGUMENT, "bytes is NULL");
+    IK_TRY(make_plan(operation, inputs, outputs, gradients, &plan));
+    *bytes = ik_workspace_bytes(plan.used);
+    return IK_OK;
+}
+
+static ik_status run(attention_operation operation, const ik_exec *exec,
+                     const ik_attention_inputs *inputs, const ik_attention_outputs *outputs,
+                     const ik_attention_gradients *gradients) {
+    attention_plan plan;
+    IK_TRY(make_plan(operation, inputs, outputs, gradients, &plan));
+    return ik_launch(exec, plan.call.operands, plan.call.operand_count,
+                     ik_workspace_bytes(plan.used), launch, &plan);
+}
+
+ik_status ik_attention_forward(const ik_exec *exec, const ik_attention_inputs *inputs,
+                               const ik_attention_outputs *outputs) {
+    return run(ATTENTION_FORWARD, exec, inputs, outputs, NULL);
+}
+
+ik_status ik_attention_forward_workspace(const ik_attention_inputs *inputs,
+                                         const ik_attention_outputs *outputs, size_t *bytes) {
+    return measure(ATTENTION_FORWARD, inputs, outputs, NULL, bytes);
+}
+
+ik_status ik_attention_backward(const ik_exec *exec, const ik_attention_inputs *inputs,
+                                const ik_attention_outputs *outputs,
+                                const ik_attention_gradients *gradients) {
+    return run(ATTENTION_BACKWARD, exec, inputs, outputs, gradients);
+}
+
+ik_status ik_attention_backward_workspace(const ik_attention_inputs *inputs,
+                                          const ik_attention_outputs *outputs,
+                                          const ik_attention_gradients *gradients, size_t *bytes) {
+    return measure(ATTENTION_BACKWARD, inputs, outputs, gradients, bytes);
+}
+
+ik_status ik_attention_step(const ik_exec *exec, const ik_attention_inputs *inputs,
+                            const ik_attention_outputs *outputs) {
+    return run(ATTENTION_ONE_STEP, exec, inputs, outputs, NULL);
+}

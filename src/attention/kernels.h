@@ -1,0 +1,143 @@
+/* What a back end does for attention.
+ *
+ * The output and the gradients of q, k and v are all one scan, out_t = x_t^T M_t, where M takes
+ * in y_t z_t^T token by token. With D the gradient of S, and do that of the output:
+ *
+ *   kind        x   y   z   M    direction
+ *   OUTPUT      q   k   v   S    forward
+ *   GRAD_QUERY  do  v   k   S^T  forward
+ *   GRAD_KEY    v   do  q   D^T  reverse
+ *   GRAD_VALUE  k   q   do  D    reverse
+ *
+ * Normalising gives v one more column, of ones, so that the state's last column is the normalizer
+ * and the output's is the denominator. `do` then has one more too, the token's TOKEN_EXTRA.
+ *
+ * A scan moves in steps of ATTENTION_STEP tokens, counted from its sequence's start. Sequences
+ * longer than the back end's segment are cut into segments that run side by side: a first pass
+ * summarises each into a state, and a fold turns those into the states at the joints.
+ */
+#ifndef IK_ATTENTION_KERNELS_H
+#define IK_ATTENTION_KERNELS_H
+
+#include "core/queue.h"
+
+#include <isokern/attention.h>
+
+IK_BEGIN_C
+
+enum {
+    ATTENTION_STEP = 16,
+    ATTENTION_CHUNK = 64, /* the gradient of the decay takes the states this far apart */
+    ATTENTION_MAX_SCANS = 3
+};
+
+/* A token's entry in the table, in the state's dtype. Its level is the sum of the step's log2
+ * decays up to and including its own. A _LOW field is what rounding took from the one before. */
+enum {
+    TOKEN_LEVEL,
+    TOKEN_LEVEL_LOW,
+    TOKEN_HEAD,   /* 2^level: the decay from the start of the step */
+    TOKEN_TAIL,   /* the decay from here to the end of the step */
+    TOKEN_WEIGHT, /* of `do`: the scale over the denominator; 1 in the forward pass */
+    TOKEN_EXTRA,  /* -do.o */
+    TOKEN_DECAY,
+    TOKEN_DECAY_LOW,
+    TOKEN_FIELDS
+};
+
+/* A tensor [B, T, H, width]. Its data is NULL if it is absent. */
+typedef struct attention_rows {
+    void *data;
+    int64_t batch, token, head, column; /* strides */
+    int dtype, width;
+} attention_rows;
+
+/* States [index, H, K, V] with normalizers [index, H, K]. Either pointer may be NULL. */
+typedef struct attention_states {
+    void *matrix, *normalizer;
+    int64_t matrix_strides[4], normalizer_strides[3];
+} attention_states;
+
+typedef struct attention_problem {
+    int64_t batch, tokens, heads, sequences, segment;
+    int keys, values, dtype, state_dtype;
+    bool normalize, gated;
+    /* NULL, or the checked bounds of packed sequences, then 1 if the caller's were malformed. */
+    int64_t *bounds;
+    void *table;   /* NULL, or [H, B T, TOKEN_FIELDS] */
+    char *scratch; /* scratch_bytes for each thread */
+    size_t scratch_bytes;
+    int threads;
+} attention_problem;
+
+typedef struct attention_bounds_job {
+    attention_problem problem;
+    const void *cu_seqlens;
+    int64_t stride;
+    int dtype;
+} attention_bounds_job;
+
+typedef struct attention_table_job {
+    attention_problem problem;
+    attention_rows log_decay, out, grad_out, denominator;
+    double scale;
+} attention_table_job;
+
+typedef enum attention_kind {
+    ATTENTION_OUTPUT,
+    ATTENTION_GRAD_QUERY,
+    ATTENTION_GRAD_KEY,
+    ATTENTION_GRAD_VALUE
+} attention_kind;
+
+typedef struct attention_scan {
+    attention_kind kind;
+    attention_rows x, y, z, out;
+    attention_states entering, leaving; /* per sequence */
+    attention_states joints;            /* between segments */
+    double *joint_decays;               /* [joint, H]: over the segment summarised there */
+    attention_states trail;             /* optional: filled in between chunks */
+    double scale, leaving_scale;
+} attention_scan;
+
+typedef struct attention_pass {
+    attention_problem problem;
+    bool summarises; /* then x is not read, and only the joints are written */
+    int count;
+    attention_scan scans[ATTENTION_MAX_SCANS];
+    attention_rows denominator;
+    double eps;
+} attention_pass;
+
+typedef struct attention_gate_job {
+    attention_problem problem;
+    attention_rows q, k, v, grad_out;
+    attention_states initial, trail, grad_final, grad_trail;
+    attention_rows per_token, per_head; /* per_head, if wanted, sums per_token */
+} attention_gate_job;
+
+typedef struct attention_step_job {
+    attention_problem problem;
+    attention_rows q, k, v, log_decay, out;
+    attention_states initial, final;
+    double scale, eps;
+} attention_step_job;
+
+typedef struct attention_kernels {
+    /* Sets `segment`, a multiple of ATTENTION_CHUNK, and `scratch_bytes`. */
+    void (*plan)(attention_problem *problem, bool with_gate_gradient);
+    ik_status (*check_bounds)(const ik_queue *queue, const attention_bounds_job *job);
+    ik_status (*fill_table)(const ik_queue *queue, const attention_table_job *job);
+    ik_status (*scan)(const ik_queue *queue, const attention_pass *job);
+    ik_status (*fold)(const ik_queue *queue, const attention_pass *job);
+    ik_status (*gate_gradient)(const ik_queue *queue, const attention_gate_job *job);
+    ik_status (*step)(const ik_queue *queue, const attention_step_job *job);
+} attention_kernels;
+
+const attention_kernels *attention_cpu_kernels(ik_isa isa, int dtype);
+
+/* From cuda/, from cuda/absent.c or from the checking back end. */
+const attention_kernels *attention_gpu_kernels(void);
+
+IK_END_C
+#endif
