@@ -1,0 +1,88 @@
+"""Causal linear attention on NumPy arrays."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from . import _attention
+from ._native import NO_BAD_INDEX, check
+from ._tensors import pack, pack_exec, real_array
+from .errors import InputError
+
+__all__ = ["causal_dot_product", "linear_attention"]
+
+
+def _operands(layout: str, *given: Any) -> list[np.ndarray]:
+    """q, k and v in one dtype: float16 or float32 if that holds them all, else float64."""
+    arrays = [
+        np.require(one, requirements="A")
+        if isinstance(one, np.ndarray) and one.dtype == np.float16 and not np.ma.is_masked(one)
+        else real_array(name, one)
+        for name, one in zip("qkv", given, strict=True)
+    ]
+    _attention.check_axes(layout, 4, *arrays)
+    dtype = np.result_type(*arrays)
+    return [array.astype(dtype, copy=False) for array in arrays]
+
+
+def _bounds(cu_seqlens: Any) -> np.ndarray:
+    bounds = np.asarray(cu_seqlens)
+    if bounds.dtype.kind not in "iu":
+        raise InputError(f"cu_seqlens is {bounds.dtype}, but must hold integers")
+    return bounds.astype(np.int64)
+
+
+def _forward(inputs: list[Any], options: tuple[Any, ...], outputs: list[Any]) -> int:
+    """Returns the status word."""
+    structs = (
+        _attention.Inputs(_attention.INPUTS_SIZE, *map(pack, inputs), *options),
+        _attention.Outputs(_attention.OUTPUTS_SIZE, *map(pack, outputs)),
+    )
+    workspace = np.empty(_attention.FORWARD.workspace_bytes(structs), np.uint8)
+    status = np.empty((), np.int64)
+    where = pack_exec(0, workspace.ctypes.data, workspace.size, status.ctypes.data)
+    check(_attention.FORWARD.run(where, *structs))
+    return int(status)
+
+
+def causal_dot_product(Q: Any, K: Any, V: Any) -> np.ndarray:
+    """out[i] = sum over j <= i of (Q[i] . K[j]) V[j], for Q and K as [N, H, L, E] and V as
+    [N, H, L, M]."""
+    q, k, v = _operands("[N, H, L, size]", Q, K, V)
+    out = np.empty(v.shape, v.dtype)
+    _forward([q, k, v, None, None, None, None], (1.0, 0.0, False, True), [out])
+    return out
+
+
+def linear_attention(
+    q: Any,
+    k: Any,
+    v: Any,
+    scale: float | None = None,
+    log_decay: Any = None,
+    initial_state: Any = None,
+    output_final_state: bool = False,
+    normalize: bool = False,
+    eps: float = 1e-6,
+    cu_seqlens: Any = None,
+) -> tuple[np.ndarray, Any]:
+    """The output and the final state, with the arguments of `isokern.torch.linear_attention`."""
+    q, k, v = _operands("[B, T, H, size]", q, k, v)
+    wide = np.promote_types(q.dtype, np.float32)
+    initial = [
+        None if part is None else real_array("initial_state", part).astype(wide, copy=False)
+        for part in _attention.split_state(initial_state, normalize)
+    ]
+    decay = None if log_decay is None else real_array("log_decay", log_decay)
+    bounds = None if cu_seqlens is None else _bounds(cu_seqlens)
+    out, shape = np.empty(v.shape, v.dtype), _attention.state_shape(q, v, bounds)
+    state = np.empty(shape, wide) if output_final_state else None
+    normalizer = np.empty(shape[:3], wide) if output_final_state and normalize else None
+    options = (_attention.default_scale(scale, q), eps, bool(normalize), False)
+    inputs = [q, k, v, decay, bounds, *initial]
+    bad_index = _forward(inputs, options, [out, None, state, normalizer])
+    if bad_index != NO_BAD_INDEX:
+        raise _attention.bad_value(bad_index, q, decay, bounds)
+    return out, state if normalizer is None else (state, normalizer)
