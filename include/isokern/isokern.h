@@ -2,6 +2,7 @@
 #ifndef ISOKERN_ISOKERN_H
 #define ISOKERN_ISOKERN_H
 
+#include <isokern/attention.h>
 #include <isokern/core.h>
 #include <isokern/gp.h>
 #include <isokern/memory.h>

@@ -11,13 +11,14 @@ from ._settings import version as _version
 from .errors import ConvergenceWarning, DeviceError, InputError
 
 if TYPE_CHECKING:
-    from . import gp, mvn, quantum, random
+    from . import attention, gp, mvn, quantum, random
 
 __version__ = _version()
 __all__ = [
     "ConvergenceWarning",
     "DeviceError",
     "InputError",
+    "attention",
     "build_info",
     "devices",
     "get_num_threads",

@@ -108,7 +108,7 @@ static attention_scan scan_of(const attention_plan *plan, attention_kind kind) {
         [ATTENTION_GRAD_KEY] = {&call->v, &call->grad_out, &call->q, &call->grad_k},
         [ATTENTION_GRAD_VALUE] = {&call->k, &call->q, &call->grad_out, &call->grad_v},
     };
-    bool is_weighted = kind != ATTENTION_OUTPUT && call->problem.table;
+    bool is_weighted = kind != ATTENTION_OUTPUT && needs_table(call);
     attention_scan scan = {.kind = kind,
                            .x = *operands[kind][0],
                            .y = *operands[kind][1],

@@ -1,5 +1,13 @@
 """isokern for PyTorch. This is the only part of the package that imports torch."""
 
+from .attention import (
+    CausalDotProduct,
+    CausalLinearAttention,
+    RecurrentLinearAttention,
+    causal_dot_product,
+    linear_attention,
+    linear_attention_step,
+)
 from .data import DataLoader, random_split
 from .generator import Generator
 from .mvn import MultivariateNormal, mixture_log_prob
@@ -8,12 +16,18 @@ from .random import rand, randint, randn, randperm
 from .samplers import DistributedSampler, RandomSampler
 
 __all__ = [
+    "CausalDotProduct",
+    "CausalLinearAttention",
     "DataLoader",
     "DistributedSampler",
     "Generator",
     "MultivariateNormal",
     "QuantumLayer",
     "RandomSampler",
+    "RecurrentLinearAttention",
+    "causal_dot_product",
+    "linear_attention",
+    "linear_attention_step",
     "mixture_log_prob",
     "rand",
     "randint",
