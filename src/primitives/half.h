@@ -1,5 +1,6 @@
 /* float16 and bfloat16 as bit patterns, and elements of any float dtype, for C and CUDA alike.
- * The conversions round to nearest even, and have no branches, so that loops over them vectorise. */
+ * The conversions round to nearest even, and have no branches, so that loops over them vectorise.
+ */
 #ifndef IK_PRIMITIVES_HALF_H
 #define IK_PRIMITIVES_HALF_H
 

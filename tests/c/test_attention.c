@@ -46,7 +46,7 @@ static ik_tensor tensor_of(example *call, int dtype, int ndim, const int64_t *sh
     return tensor;
 }
 
-#define TENSOR(dtype, ...)                                                    \
+#define TENSOR(dtype, ...)                                                     \
     tensor_of(call, dtype, sizeof((int64_t[]){__VA_ARGS__}) / sizeof(int64_t), \
               (int64_t[]){__VA_ARGS__})
 #define LIKE(tensor) tensor_of(call, (tensor).dtype, (tensor).ndim, (tensor).shape)

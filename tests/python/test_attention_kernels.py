@@ -83,7 +83,9 @@ def past_segments(device, dtype):
 
 @dtypes
 @pytest.mark.parametrize(
-    "mode", [{}, {**FULL, "rate": 1e-4}, {"decay": "head", "rate": 1e-4}], ids=["plain", "full", "head"]
+    "mode",
+    [{}, {**FULL, "rate": 1e-4}, {"decay": "head", "rate": 1e-4}],
+    ids=["plain", "full", "head"],
 )
 def test_long_sequences(device, dtype, mode):
     tokens = past_segments(device, dtype)
@@ -171,7 +173,9 @@ def test_bits_do_not_depend_on_how_full_the_card_is(dtype, size):
     for copies in (1, 100):
         inputs = [arguments[name].repeat(copies, 1, 1, 1).requires_grad_() for name in "qkv"]
         out, _ = ikt.linear_attention(*inputs)
-        results.append([x[-1] for x in (out, *torch.autograd.grad(out, inputs, inputs[0].detach()))])
+        results.append(
+            [x[-1] for x in (out, *torch.autograd.grad(out, inputs, inputs[0].detach()))]
+        )
     assert all(torch.equal(*pair) for pair in zip(*results, strict=True))
     assert relative_error(results[1][0], chained(**arguments)[0][0]) < tolerance(dtype)
 
@@ -183,7 +187,13 @@ def test_a_cut_sequence_agrees_with_the_whole(device, dtype, cut):
         outs = []
         for span in (slice(cut), slice(cut, None)):
             out, initial_state = ikt.linear_attention(
-                q[:, span], k[:, span], v[:, span], None, log_decay[:, span], initial_state, **options
+                q[:, span],
+                k[:, span],
+                v[:, span],
+                None,
+                log_decay[:, span],
+                initial_state,
+                **options,
             )
             outs.append(out)
         return torch.cat(outs, 1), initial_state
@@ -206,7 +216,9 @@ def test_steps_follow_the_formula(backend, dtype, mode, sizes):
         )
         outs.append(out)
     out, final = quadratic(**{**arguments, "output_final_state": True})
-    for found, expected in zip([torch.stack(outs, 1), *parts(state)], [out, *parts(final)], strict=True):
+    for found, expected in zip(
+        [torch.stack(outs, 1), *parts(state)], [out, *parts(final)], strict=True
+    ):
         assert relative_error(found, expected) < tolerance(dtype)
 
 
@@ -330,7 +342,9 @@ def test_more_than_2_31_elements():
         assert (column / expected - 1).abs().max() < 1e-2
 
 
-@pytest.mark.parametrize("bounds", [[1, 5], [0, 4], [0, 6], [0, 4, 2, 5], [0, -(2**40), 5], [0, 2**40, 5]])
+@pytest.mark.parametrize(
+    "bounds", [[1, 5], [0, 4], [0, 6], [0, 4, 2, 5], [0, -(2**40), 5], [0, 2**40, 5]]
+)
 def test_malformed_bounds(device, bounds):
     arguments = problem(device, torch.float32, (1, 5, 2, 4, 4))
     arguments["cu_seqlens"] = torch.tensor(bounds, device=device)

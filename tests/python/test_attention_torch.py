@@ -111,7 +111,9 @@ def test_compile_at_any_length_with_one_tensor_for_all(device):
     compiled = torch.compile(model, fullgraph=True, backend="aot_eager", dynamic=True)
     for tokens in (20, 33):
         x = qkv(device, (2, tokens, 3, 8, 8))[0].requires_grad_()
-        found, expected = (torch.autograd.grad(f(x).square().sum(), x)[0] for f in (compiled, model))
+        found, expected = (
+            torch.autograd.grad(f(x).square().sum(), x)[0] for f in (compiled, model)
+        )
         assert relative_error(found, expected) < 1e-6
 
 
@@ -189,9 +191,13 @@ def test_a_size_past_the_limit_is_refused_before_any_work():
         ik.attention.causal_dot_product(ones, ones, ones)
 
 
-@pytest.mark.parametrize(("dtype", "limit"), [("f8", 1e-10), ("f4", 1e-5), ("f2", 1e-2), (">i2", 1e-10)])
+@pytest.mark.parametrize(
+    ("dtype", "limit"), [("f8", 1e-10), ("f4", 1e-5), ("f2", 1e-2), (">i2", 1e-10)]
+)
 def test_numpy(dtype, limit):
-    q, k, v = ((2 * tensor).numpy().astype(dtype)[:, :, ::-1] for tensor in qkv("cpu", (2, 3, 40, 8, 6)))
+    q, k, v = (
+        (2 * tensor).numpy().astype(dtype)[:, :, ::-1] for tensor in qkv("cpu", (2, 3, 40, 8, 6))
+    )
     out = ik.attention.causal_dot_product(q, k, v)
     assert out.dtype == (dtype if dtype[0] == "f" else "f8")
     assert relative_error(out, np.tril(q.astype(float) @ k.swapaxes(2, 3)) @ v) < limit
@@ -308,7 +314,9 @@ def test_fast_transformers_layers(favor):
         (peer("attention"), peer("recurrent.attention.self_attention")),
     ]:
         torch.manual_seed(0)
-        layer = peer("attention").AttentionLayer(causal.CausalLinearAttention(8, feature_map), 16, 2)
+        layer = peer("attention").AttentionLayer(
+            causal.CausalLinearAttention(8, feature_map), 16, 2
+        )
         out = layer(x, x, x, masks.TriangularCausalMask(30), lengths, lengths)
         module, state = recurrent.RecurrentLinearAttention(8, feature_map), None
         for token in x.view(2, 30, 2, 8).unbind(1):

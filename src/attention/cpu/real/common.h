@@ -114,18 +114,18 @@ IK_INLINE void store_tile(real *to, int64_t pitch, tile sums, int vectors) {
 
 /* Calls strip(..., column, vectors) across `columns`, with `vectors` a constant. One vector has
  * too few sums to hide an FMA's latency, so the last strips share theirs out. */
-#define FOR_EACH_STRIP(columns, strip, ...)                             \
-    for (int column = 0, left; (left = ((columns)-column) / LANES);) {  \
-        if (left == TILE_VECTORS || left > TILE_VECTORS + 1) {          \
-            strip(__VA_ARGS__, column, TILE_VECTORS);                   \
-            column += TILE_VECTORS * LANES;                             \
-        } else if (left > 1) {                                          \
-            strip(__VA_ARGS__, column, 2);                              \
-            column += 2 * LANES;                                        \
-        } else {                                                        \
-            strip(__VA_ARGS__, column, 1);                              \
-            column += LANES;                                            \
-        }                                                               \
+#define FOR_EACH_STRIP(columns, strip, ...)                            \
+    for (int column = 0, left; (left = ((columns)-column) / LANES);) { \
+        if (left == TILE_VECTORS || left > TILE_VECTORS + 1) {         \
+            strip(__VA_ARGS__, column, TILE_VECTORS);                  \
+            column += TILE_VECTORS * LANES;                            \
+        } else if (left > 1) {                                         \
+            strip(__VA_ARGS__, column, 2);                             \
+            column += 2 * LANES;                                       \
+        } else {                                                       \
+            strip(__VA_ARGS__, column, 1);                             \
+            column += LANES;                                           \
+        }                                                              \
     }
 
 #endif

@@ -15,7 +15,7 @@ typedef struct buffers {
     real *state, *x, *y, *y_columns, *z, *scores, *out;
     int depth, depth_pitch, pitch, tokens;
     bool gated;
-    real entering[STEP];    /* the state's decay on its way to each token */
+    real entering[STEP];   /* the state's decay on its way to each token */
     real decay, decay_low; /* of the state over the step */
 } buffers;
 
@@ -78,9 +78,9 @@ IK_INLINE void state_strip(const buffers *work, int column, int vectors) {
             IK_UNROLL
             for (int v = 0; v < vectors; v++) {
                 vreal old = vload(state + row * pitch + v * LANES), sum = sums[row][v];
-                sums[row][v] = gated ? vfma(vsplat(work->decay), old,
-                                            vfma(vsplat(work->decay_low), old, sum))
-                                     : old + sum;
+                sums[row][v] =
+                    gated ? vfma(vsplat(work->decay), old, vfma(vsplat(work->decay_low), old, sum))
+                          : old + sum;
             }
         }
         store_tile(state, pitch, sums, vectors);
@@ -115,9 +115,11 @@ IK_INLINE real field(const scan_task *task, int index, int name) {
 IK_INLINE void prefetch_next_step(const scan_task *task, const attention_rows *rows, int64_t at,
                                   int count) {
     size_t size = IK_REAL_BITS == 64 ? 8 : rows->dtype == IK_FLOAT32 ? 4 : 2;
-    uintptr_t address = (uintptr_t)rows->data + (uintptr_t)(at + STEP * task->way * rows->token) * size;
+    uintptr_t address =
+        (uintptr_t)rows->data + (uintptr_t)(at + STEP * task->way * rows->token) * size;
     for (size_t byte = 0; rows->column == 1 && byte < (size_t)count * size; byte += CACHE_LINE)
-        __builtin_prefetch((const void *)(address + byte), 0, 2); // NOLINT(performance-no-int-to-ptr)
+        __builtin_prefetch((const void *)(address + byte), 0,
+                           2); // NOLINT(performance-no-int-to-ptr)
 }
 
 static void load_rows(const scan_task *task, real *to, int pitch, const attention_rows *rows,
@@ -209,7 +211,8 @@ static void store_outputs(const scan_task *task) {
         } else if (task->entry && scan->kind == ATTENTION_GRAD_QUERY) {
             factor *= field(task, index, TOKEN_WEIGHT);
         }
-        int64_t at = attention_row(&scan->out, &task->piece, token) + held->first * scan->out.column;
+        int64_t at =
+            attention_row(&scan->out, &task->piece, token) + held->first * scan->out.column;
         store_row(&scan->out, at, row, held->columns, factor);
         prefetch_next_step(task, &scan->out, at, held->columns);
     }

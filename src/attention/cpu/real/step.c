@@ -7,7 +7,8 @@ static void run_head(void *context, int64_t task, int thread) {
     const attention_step_job *job = context;
     const attention_problem *problem = &job->problem;
     attention_piece piece = attention_locate(problem, 1, task);
-    attention_state from = attention_state_at(problem, &job->initial, piece.batch, piece.head, false);
+    attention_state from =
+        attention_state_at(problem, &job->initial, piece.batch, piece.head, false);
     attention_state to = attention_state_at(problem, &job->final, piece.batch, piece.head, false);
     attention_rows source = {.data = from.matrix, .column = from.column};
     attention_rows target = {.data = to.matrix, .column = to.column};

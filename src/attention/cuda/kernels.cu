@@ -1,0 +1,201 @@
+/* The CUDA back end's table, its choice of scan, and its light passes. */
+#include "attention/cuda/gates.cuh"
+#include "attention/cuda/plain_scan.cuh"
+#include "attention/cuda/step.cuh"
+
+namespace {
+
+constexpr int THREADS = 256;
+
+/* A summary costs the 16-bit dtypes half a scan's traffic, which is all they spend, and a block
+ * gets through their segment in tens of microseconds. Wider dtypes take longer over each token. */
+void plan(attention_problem *problem, bool) {
+    problem->segment = problem->dtype == IK_FLOAT32 || problem->dtype == IK_FLOAT64 ? 1024 : 4096;
+}
+
+__global__ void __launch_bounds__(THREADS)
+    copy_bounds(const __grid_constant__ attention_bounds_job job, int64_t *bad_index) {
+    bool found = false;
+    for (int64_t index = threadIdx.x; index <= job.problem.sequences && !found; index += THREADS)
+        if ((found = attention_bound_is_bad(&job, index)))
+            ik_cuda_report_bad_index(bad_index, index);
+    bool malformed = __syncthreads_or(found);
+#pragma unroll 1
+    for (int64_t index = threadIdx.x; index <= job.problem.sequences + 1; index += THREADS)
+        job.problem.bounds[index] = attention_safe_bound(&job, index, malformed);
+}
+
+ik_status check_bounds(const ik_queue *queue, const attention_bounds_job *job) {
+    return ik_cuda_launch(queue, "checking cu_seqlens", copy_bounds, 1, THREADS, 0, *job,
+                          queue->bad_index);
+}
+
+/* A block takes a chunk. Groups of STEP lanes take do.o for a token each, then a step each. */
+template <class Real>
+__global__ void __launch_bounds__(THREADS)
+    describe_tokens(const __grid_constant__ attention_table_job job, int64_t *bad_index) {
+    __shared__ attention_piece piece;
+    __shared__ Real extras[CHUNK];
+    const attention_problem &problem = job.problem;
+    const int lane = threadIdx.x % STEP;
+    if (threadIdx.x == 0)
+        piece = attention_locate(&problem, CHUNK, blockIdx.x);
+    __syncthreads();
+#pragma unroll 1
+    for (int index = threadIdx.x / STEP; job.denominator.data && index < CHUNK;
+         index += THREADS / STEP) {
+        int64_t token = piece.from + index, out = attention_row(&job.out, &piece, token);
+        int64_t grad = attention_row(&job.grad_out, &piece, token);
+        Real sum = 0;
+#pragma unroll 2
+        for (int column = lane; token < piece.to && column < problem.values; column += STEP)
+            sum = fma(load_real<Real>(job.out.data, problem.dtype, out + column * job.out.column),
+                      load_real<Real>(job.grad_out.data, problem.dtype,
+                                      grad + column * job.grad_out.column),
+                      sum);
+        sum = sum_of_lanes(sum, STEP);
+        if (lane == 0)
+            extras[index] = -sum;
+    }
+    __syncthreads();
+    if (threadIdx.x >= CHUNK)
+        return;
+
+    const int64_t token = piece.from + threadIdx.x;
+    double own = 0, level = 0, head = 1, tail = 1, decay = 1;
+    if (problem.gated) {
+        if (token < piece.to)
+            own =
+                attention_log2_decay(ik_load_double(job.log_decay.data, job.log_decay.dtype,
+                                                    attention_row(&job.log_decay, &piece, token)));
+        if (isnan(own))
+            ik_cuda_report_bad_index(bad_index, problem.sequences + 1 +
+                                                    attention_place(&problem, &piece, token));
+        level = own;
+        for (int span = 1; span < STEP; span *= 2) {
+            double before = __shfl_up_sync(ALL_LANES, level, span, STEP);
+            level += lane >= span ? before : 0;
+        }
+        head = exp2(level);
+        tail = exp2(__shfl_sync(ALL_LANES, level, STEP - 1, STEP) - level);
+        decay = exp2(own);
+    }
+    if (token >= piece.to)
+        return;
+    struct alignas(16) Entry {
+        Real fields[TOKEN_FIELDS];
+    } entry = {};
+    Real *fields = entry.fields;
+    fields[TOKEN_LEVEL] = (Real)level;
+    fields[TOKEN_LEVEL_LOW] = (Real)(level - fields[TOKEN_LEVEL]);
+    fields[TOKEN_HEAD] = (Real)head;
+    fields[TOKEN_TAIL] = (Real)tail;
+    fields[TOKEN_DECAY] = (Real)decay;
+    fields[TOKEN_DECAY_LOW] = (Real)(decay - fields[TOKEN_DECAY]);
+    fields[TOKEN_WEIGHT] = (Real)job.scale;
+    if (job.denominator.data) {
+        fields[TOKEN_WEIGHT] /=
+            ((const Real *)job.denominator.data)[attention_row(&job.denominator, &piece, token)];
+        fields[TOKEN_EXTRA] = extras[threadIdx.x];
+    }
+    *(Entry *)((Real *)problem.table + attention_table_row(&problem, &piece, token)) = entry;
+}
+
+bool is_double(const attention_problem &problem) {
+    return problem.dtype == IK_FLOAT64;
+}
+
+ik_status fill_table(const ik_queue *queue, const attention_table_job *job) {
+    return ik_cuda_launch(queue, "preparing attention",
+                          is_double(job->problem) ? describe_tokens<double>
+                                                  : describe_tokens<float>,
+                          (unsigned)attention_piece_count(&job->problem, CHUNK),
+                          job->denominator.data ? THREADS : CHUNK, 0, *job, queue->bad_index);
+}
+
+/* Neighbouring scans of one shape share a launch. */
+ik_status scan(const ik_queue *queue, const attention_pass *job) {
+    for (int first = 0; first < job->count;) {
+        attention_pass alike = *job;
+        for (alike.count = 0; first < job->count; first++) {
+            if (alike.count && job->scans[first].y.width != alike.scans[0].y.width)
+                break;
+            alike.scans[alike.count++] = job->scans[first];
+        }
+        bool taken;
+        IK_TRY(attention_scan_on_tensor_cores(queue, &alike, &taken));
+        if (!taken)
+            IK_TRY(is_double(job->problem) ? launch_plain_scan<double>(queue, &alike)
+                                           : launch_plain_scan<float>(queue, &alike));
+    }
+    return IK_OK;
+}
+
+/* A thread carries one element of a head's state through its sequence's joints. */
+template <class Real>
+__global__ void __launch_bounds__(THREADS) fold_joints(const __grid_constant__ attention_pass job) {
+    constexpr int BATCH = 8; /* loads in flight */
+    const attention_problem &problem = job.problem;
+    const attention_scan &scan = job.scans[blockIdx.z];
+    const unsigned heads = (unsigned)problem.heads, size = problem.keys * problem.values;
+    const int64_t unit = problem.segment, head = blockIdx.x % heads;
+    const attention_piece piece = attention_sequence(&problem, blockIdx.x / heads, head, unit);
+    const unsigned element = blockIdx.y * THREADS + threadIdx.x;
+    if (piece.length <= 2 * unit || element >= size + (problem.normalize ? problem.keys : 0))
+        return;
+    const int64_t joints = (piece.length - 1) / unit, way = attention_is_reverse(&scan) ? -1 : 1;
+    const int64_t joint =
+        attention_joint(&problem, &piece, unit, unit) + (way > 0 ? 0 : joints - 1);
+    const attention_state first = attention_state_at(&problem, &scan.joints, joint, head, false);
+    Real *own = element < size ? (Real *)first.matrix + element
+                               : (Real *)first.normalizer + (element - size);
+    const int64_t stride = way * heads * (element < size ? size : problem.keys);
+    const double *decays = scan.joint_decays + joint * heads + head;
+    double carried = *own;
+#pragma unroll 1
+    for (int64_t done = 1; done < joints; done += BATCH) {
+        double summaries[BATCH], factors[BATCH];
+#pragma unroll
+        for (int index = 0; index < BATCH; index++) {
+            int64_t at = ik_min(done + index, joints - 1);
+            summaries[index] = own[at * stride];
+            factors[index] = decays[at * way * heads];
+        }
+#pragma unroll
+        for (int index = 0; index < BATCH; index++) {
+            carried = fma(factors[index], carried, summaries[index]);
+            if (done + index < joints)
+                own[(done + index) * stride] = (Real)carried;
+        }
+    }
+}
+
+ik_status fold(const ik_queue *queue, const attention_pass *job) {
+    const attention_problem &problem = job->problem;
+    int64_t elements = problem.keys * (problem.values + problem.normalize);
+    dim3 grid((unsigned)(problem.sequences * problem.heads),
+              (unsigned)ik_ceil_div(elements, THREADS), job->count);
+    return ik_cuda_launch(queue, "joining attention's segments",
+                          is_double(problem) ? fold_joints<double> : fold_joints<float>, grid,
+                          THREADS, 0, *job);
+}
+
+ik_status gate_gradient(const ik_queue *queue, const attention_gate_job *job) {
+    return is_double(job->problem) ? launch_gates<double>(queue, job)
+                                   : launch_gates<float>(queue, job);
+}
+
+ik_status step(const ik_queue *queue, const attention_step_job *job) {
+    return ik_cuda_launch(queue, "running a step of attention",
+                          is_double(job->problem) ? take_step<double> : take_step<float>,
+                          (unsigned)(job->problem.batch * job->problem.heads), STEP_WARPS * WARP, 0,
+                          *job, queue->bad_index);
+}
+
+} // namespace
+
+const attention_kernels *attention_gpu_kernels(void) {
+    static const attention_kernels kernels = {plan, check_bounds,  fill_table, scan,
+                                              fold, gate_gradient, step};
+    return &kernels;
+}

@@ -1,0 +1,288 @@
+/* One warp's share of the tensor-core scan: SLICE rows by 16 TILES columns of the state.
+ *
+ * The warp keeps the transpose of that share in its sums, which are then already laid out as the
+ * left operand of out^T = M^T x^T. So the state never passes through shared memory, and warps need
+ * not wait for each other. The price is that each computes the step's 16 x 16 scores for itself.
+ */
+#ifndef IK_ATTENTION_CUDA_TENSOR_WARP_CUH
+#define IK_ATTENTION_CUDA_TENSOR_WARP_CUH
+
+#include "attention/cuda/tensor_tiles.cuh"
+
+#if __CUDA_ARCH__ >= 800
+
+/* A warp's operands for one step, in shared memory. */
+struct StepView {
+    const char *x, *y, *z;
+    const float *table;
+    float *sums;
+    int sum_pitch, tokens;
+};
+
+template <class Format, int TILES, bool HAS_TABLE> struct WarpScan {
+    using Element = typename Format::Element;
+    using Raw = typename Format::Raw;
+    using Pair = typename Format::Pair;
+    static constexpr fragments::Side LEFT = fragments::LEFT, RIGHT = fragments::RIGHT;
+    static constexpr fragments::Order DOWN = fragments::DOWN, ACROSS = fragments::ACROSS;
+    static constexpr int TILE_BYTES = 16 * sizeof(Element);
+
+    float state[TILES][SLICE / 8][4];
+    float extra_row[TILES][2]; /* of columns g and g + 8 */
+    int first_row, first_column;
+    bool is_reverse, holds_ones, has_extra_row;
+
+    IK_DEVICE int g() { return threadIdx.x % WARP / 4; }
+    IK_DEVICE int t() { return threadIdx.x % 4; }
+
+    /* The four tokens whose outputs, and whose Pairs of z, a lane holds. */
+    IK_DEVICE int own_token(int index) { return 2 * t() + index % 2 + index / 2 * 8; }
+
+    IK_DEVICE float field(const StepView &step, int token, int name) {
+        return step.table[token * TOKEN_FIELDS + name];
+    }
+
+    template <bool STORES>
+    __device__ __forceinline__ void move_state(attention_state view, const attention_scan &scan,
+                                               float factor) {
+        int rows = scan.y.width - first_row - 2 * t(), columns = scan.z.width - first_column;
+        if (holds_ones) {
+            view = {view.normalizer, nullptr, view.normalizer_step, 0, 0};
+            columns = !STORES || first_column == 0;
+        }
+#pragma unroll
+        for (int half = 0; half < 2 * TILES; half++) {
+            int column = first_column + 8 * half + g();
+            bool exists = 8 * half + g() < columns;
+            float *line =
+                (float *)view.matrix + column * view.column + (first_row + 2 * t()) * view.row;
+#pragma unroll
+            for (int index = 0; index < SLICE / 4; index++) {
+                int row = index / 2 * 8 + index % 2;
+                float &own = state[half / 2][index / 2][half % 2 * 2 + index % 2];
+                bool moves = view.matrix && exists && row < rows;
+                if (!STORES)
+                    own = moves ? line[row * view.row] : 0;
+                else if (moves)
+                    line[row * view.row] = factor * own;
+            }
+            float *extra = (float *)view.normalizer + column * view.normalizer_step;
+            bool moves = HAS_TABLE && has_extra_row && view.normalizer && exists;
+            if (!STORES)
+                extra_row[half / 2][half % 2] = moves ? *extra : 0;
+            else if (moves && t() == 0)
+                *extra = factor * extra_row[half / 2][half % 2];
+        }
+    }
+
+    __device__ __forceinline__ void read_z(Raw (&raw)[4], const StepView &step, int tile) const {
+        Format::template read<true, ACROSS>(raw, step.z + tile * TILE_BYTES);
+#pragma unroll
+        for (int block = 0; block < 4; block++)
+            raw[block] = holds_ones ? Format::ones() : raw[block];
+    }
+
+    /* The extra column of x or of y: do's is in the table, and v's is 1. */
+    __device__ __forceinline__ float extra_of(const StepView &step, int token, bool of_y) const {
+        return !has_extra_row ? 0 : is_reverse == of_y ? field(step, token, TOKEN_EXTRA) : 1;
+    }
+
+    /* scores = x y^T and out^T = M^T x^T, over this warp's rows. */
+    __device__ __forceinline__ void read_state(const StepView &step, float (&scores)[2][4],
+                                               float (&out)[TILES][2][4]) const {
+#pragma unroll
+        for (int part = 0; part < SLICE / 16; part++) {
+            Pair x[4], y[4];
+            fragments::read_pairs<Format, LEFT, false, DOWN>(x, step.x + part * TILE_BYTES);
+            fragments::read_pairs<Format, RIGHT, false, ACROSS>(y, step.y + part * TILE_BYTES);
+            Format::multiply_add(scores[0], x, y[0], y[1]);
+            Format::multiply_add(scores[1], x, y[2], y[3]);
+#pragma unroll
+            for (int tile = 0; tile < TILES; tile++) {
+                Pair held[4];
+#pragma unroll
+                for (int block = 0; block < 4; block++) {
+                    const float *own = state[tile][2 * part + block / 2] + block % 2 * 2;
+                    held[block] = Format::template of_floats<RIGHT>(own[0], own[1]);
+                }
+                Format::multiply_add(out[tile][0], held, x[0], x[2]);
+                Format::multiply_add(out[tile][1], held, x[1], x[3]);
+            }
+        }
+    }
+
+    /* Adds the extra row's terms, and applies the decays and weights. */
+    __device__ __forceinline__ void apply_table(const StepView &step, float (&scores)[2][4],
+                                                float (&out)[TILES][2][4]) const {
+#pragma unroll
+        for (int index = 0; index < 4; index++) {
+            int j = own_token(index);
+            float weight = is_reverse ? field(step, j, TOKEN_WEIGHT) : 1;
+            float entering = field(step, j, is_reverse ? TOKEN_TAIL : TOKEN_HEAD);
+#pragma unroll
+            for (int half = 0; half < 2; half++) {
+                int i = g() + 8 * half;
+                float span = field(step, i, TOKEN_LEVEL) - field(step, j, TOKEN_LEVEL);
+                span += field(step, i, TOKEN_LEVEL_LOW) - field(step, j, TOKEN_LEVEL_LOW);
+                float decay;
+                asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(decay) : "f"(-fabsf(span)));
+                float &score = scores[index / 2][2 * half + index % 2];
+                score = fmaf(extra_of(step, i, false), extra_of(step, j, true), score);
+                score *= decay * weight;
+#pragma unroll
+                for (int tile = 0; tile < TILES; tile++) {
+                    float &sum = out[tile][index / 2][2 * half + index % 2];
+                    sum = entering * fmaf(extra_row[tile][half], extra_of(step, j, false), sum);
+                }
+            }
+        }
+    }
+
+    /* M = decay M + y^T z, with each token decayed to the step's far end. */
+    __device__ __forceinline__ void update_state(const StepView &step) {
+        float decay = HAS_TABLE ? field(step, step.tokens - 1, TOKEN_HEAD) : 1;
+        Pair z[TILES][4];
+#pragma unroll
+        for (int tile = 0; tile < TILES; tile++) {
+            Raw raw[4];
+            read_z(raw, step, tile);
+#pragma unroll
+            for (int block = 0; block < 4; block++) {
+                int j = own_token(block / 2 * 2);
+                float2 wide = Format::widen(raw[block]);
+                z[tile][block] =
+                    HAS_TABLE ? Format::template of_floats<LEFT>(wide.x * leaving(step, j),
+                                                                 wide.y * leaving(step, j + 1))
+                              : Format::template of_raw<LEFT>(raw[block]);
+            }
+            if (HAS_TABLE) {
+                float sums[4] = {};
+                Format::multiply_add(sums, z[tile], extra_pair(step, 0), extra_pair(step, 2));
+                extra_row[tile][0] = fmaf(decay, extra_row[tile][0], sums[0]);
+                extra_row[tile][1] = fmaf(decay, extra_row[tile][1], sums[2]);
+            }
+        }
+#pragma unroll
+        for (int part = 0; part < SLICE / 16; part++) {
+            Pair y[4];
+            fragments::read_pairs<Format, RIGHT, true, DOWN>(y, step.y + part * TILE_BYTES);
+#pragma unroll
+            for (int index = 0; index < 2 * TILES; index++) {
+                int tile = index / 2, half = index % 2;
+                add_to(state[tile][2 * part + half], decay, z[tile], y[2 * half], y[2 * half + 1]);
+            }
+        }
+    }
+
+    __device__ __forceinline__ float leaving(const StepView &step, int token) const {
+        return is_reverse ? field(step, token, TOKEN_HEAD) * field(step, token, TOKEN_WEIGHT)
+                          : field(step, token, TOKEN_TAIL);
+    }
+
+    __device__ __forceinline__ Pair extra_pair(const StepView &step, int index) const {
+        return Format::template of_floats<RIGHT>(extra_of(step, own_token(index), true),
+                                                 extra_of(step, own_token(index + 1), true));
+    }
+
+    /* The tensor core truncates its sums, which over a segment would show in float32. */
+    IK_DEVICE void add_to(float (&held)[4], float decay, const Pair (&a)[4], Pair b0, Pair b1) {
+        if (!HAS_TABLE && sizeof(Element) == 2)
+            return Format::multiply_add(held, a, b0, b1);
+        float sums[4] = {};
+        Format::multiply_add(sums, a, b0, b1);
+#pragma unroll
+        for (int index = 0; index < 4; index++)
+            held[index] =
+                HAS_TABLE ? fmaf(decay, held[index], sums[index]) : held[index] + sums[index];
+    }
+
+    __device__ __forceinline__ bool sees(int i, int j) const {
+        return is_reverse ? j >= i : j <= i;
+    }
+
+    /* A masked score is zero, and zero times NaN is not. So leave what is not finite out of the
+     * product, and add it by hand to the tokens that see it. */
+    __device__ __forceinline__ void add_step_carefully(float (&out)[2][4], const Raw (&raw)[4],
+                                                       const Pair (&scores)[2][2]) const {
+        Pair z[4];
+        unsigned bad[2] = {};
+#pragma unroll
+        for (int block = 0; block < 4; block++) {
+            float2 wide = Format::widen(raw[block]);
+            bool first = isfinite(wide.x), second = isfinite(wide.y);
+            bad[block % 2] |= (!first | !second << 1) << own_token(block / 2 * 2);
+            z[block] = Format::template of_raw<LEFT>(
+                Format::narrow(first ? wide.x : 0, second ? wide.y : 0));
+        }
+        Format::multiply_add(out[0], z, scores[0][0], scores[0][1]);
+        Format::multiply_add(out[1], z, scores[1][0], scores[1][1]);
+#pragma unroll
+        for (int half = 0; half < 2; half++) {
+            bad[half] |= __shfl_xor_sync(ALL_LANES, bad[half], 1);
+            bad[half] |= __shfl_xor_sync(ALL_LANES, bad[half], 2);
+#pragma unroll
+            for (int index = 0; index < 4; index++) {
+                int i = own_token(index);
+                if (is_reverse ? bad[half] >> i : bad[half] << (31 - i))
+                    out[index / 2][2 * half + index % 2] = NAN;
+            }
+        }
+    }
+
+    __device__ __forceinline__ void run_step(const StepView &step) {
+        float sums[2][4] = {}, before[TILES][2][4] = {}, out[TILES][2][4];
+        read_state(step, sums, before);
+        if (HAS_TABLE)
+            apply_table(step, sums, before);
+        update_state(step);
+
+        Pair scores[2][2]; /* by the half of the outputs, then of the inputs */
+#pragma unroll
+        for (int block = 0; block < 4; block++) {
+            int i = g() + block / 2 * 8, j = own_token(block % 2 * 2);
+            const float *own = sums[block % 2] + block / 2 * 2;
+            scores[block / 2][block % 2] = Format::template of_floats<RIGHT>(
+                sees(i, j) ? own[0] : 0, sees(i, j + 1) ? own[1] : 0);
+        }
+        Raw raw[TILES][4];
+        float probe = 0;
+        memcpy(out, before, sizeof out);
+#pragma unroll
+        for (int tile = 0; tile < TILES; tile++) {
+            Pair z[4];
+            read_z(raw[tile], step, tile);
+#pragma unroll
+            for (int block = 0; block < 4; block++)
+                z[block] = Format::template of_raw<LEFT>(raw[tile][block]);
+            Format::multiply_add(out[tile][0], z, scores[0][0], scores[0][1]);
+            Format::multiply_add(out[tile][1], z, scores[1][0], scores[1][1]);
+            probe += out[tile][0][0] + out[tile][0][2];
+        }
+        if (__any_sync(ALL_LANES, !isfinite(probe))) {
+            memcpy(out, before, sizeof out);
+#pragma unroll
+            for (int tile = 0; tile < TILES; tile++)
+                add_step_carefully(out[tile], raw[tile], scores);
+        }
+        store_sums(step, out);
+    }
+
+    __device__ __forceinline__ void store_sums(const StepView &step,
+                                               const float (&out)[TILES][2][4]) const {
+#pragma unroll
+        for (int index = 0; index < 4; index++) {
+            float *row = step.sums + own_token(index) * step.sum_pitch + g();
+            float weight =
+                HAS_TABLE && !is_reverse ? field(step, own_token(index), TOKEN_WEIGHT) : 1;
+#pragma unroll
+            for (int half = 0; half < 2 * TILES; half++) {
+                float sum = out[half / 2][index / 2][half % 2 * 2 + index % 2];
+                if (!holds_ones || (half == 0 && g() == 0))
+                    row[8 * half] = HAS_TABLE ? weight * sum : sum;
+            }
+        }
+    }
+};
+
+#endif
+#endif
