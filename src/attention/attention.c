@@ -60,8 +60,9 @@ static void lay_out(attention_plan *plan) {
         return;
     if (call->inputs.cu_seqlens)
         problem->bounds = take(plan, problem->sequences + 2, IK_INT64);
-    if (needs_table(call))
-        problem->table = take(plan, places * problem->heads * TOKEN_FIELDS, problem->state_dtype);
+    if (needs_table(call)) /* never empty, since kernels are chosen by whether it is there */
+        problem->table =
+            take(plan, ik_max(1, places * problem->heads) * TOKEN_FIELDS, problem->state_dtype);
     problem->scratch = take(plan, (int64_t)problem->scratch_bytes * problem->threads, IK_UINT8);
     int directions = call->operation == ATTENTION_BACKWARD ? DIRECTIONS : 1;
     for (int way = 0; way < directions; way++) {
@@ -108,7 +109,7 @@ static attention_scan scan_of(const attention_plan *plan, attention_kind kind) {
         [ATTENTION_GRAD_KEY] = {&call->v, &call->grad_out, &call->q, &call->grad_k},
         [ATTENTION_GRAD_VALUE] = {&call->k, &call->q, &call->grad_out, &call->grad_v},
     };
-    bool is_weighted = kind != ATTENTION_OUTPUT && needs_table(call);
+    bool is_weighted = kind != ATTENTION_OUTPUT && call->problem.table;
     attention_scan scan = {.kind = kind,
                            .x = *operands[kind][0],
                            .y = *operands[kind][1],

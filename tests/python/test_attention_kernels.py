@@ -315,6 +315,8 @@ def test_nothing_to_do(device, shape):
     assert found["out"].shape == (*shape[:3], 3)
     assert torch.equal(found["state"], arguments["initial_state"][0])
     assert not found["grad log_decay 0"].any()
+    if shape[1] == 0:
+        assert_agrees(arguments)
 
 
 def test_offsets_past_32_bits(device):

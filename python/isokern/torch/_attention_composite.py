@@ -17,7 +17,9 @@ CHUNK = 64
 def _scan(q: Tensor, k: Tensor, v: Tensor, gates: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
     """Everything is [B, H, T, ...], and the gates are float64."""
     outs = []
-    for x, y, z, gate in zip(*(one.split(CHUNK, 2) for one in (q, k, v, gates)), strict=True):
+    for x, y, z, gate in zip(
+        *(torch.split(one, CHUNK, 2) for one in (q, k, v, gates)), strict=True
+    ):
         level, total = gate.cumsum(-1).unsqueeze(-1), gate.sum(-1)[..., None, None]
         decays = (level - level.mT).tril().exp().to(q.dtype)
         outs.append((x @ y.mT * decays).tril() @ z + x @ state * level.exp().to(q.dtype))

@@ -14,36 +14,38 @@
 namespace {
 
 /* Two tiles a warp halve the reads of shared memory, and need more registers. */
-__host__ __device__ constexpr int most_warps(int tiles) {
-    return tiles == 1 ? 16 : 12;
+template <class Format> __host__ __device__ constexpr int most_warps(int tiles) {
+    return tiles == 1 ? 16 : sizeof(typename Format::Element) == 2 ? 12 : 8;
 }
 
 template <class Format, int TILES, bool HAS_TABLE>
-__global__ void __launch_bounds__(most_warps(TILES) * WARP, 1)
+__global__ void __launch_bounds__(most_warps<Format>(TILES) * WARP, 1)
     scan_tiles(const __grid_constant__ attention_pass job, const __grid_constant__ Tiling tiling) {
 #if __CUDA_ARCH__ >= 800
     extern __shared__ __align__(128) char stages[];
     __shared__ Task task;
-    if (threadIdx.x == 0)
+    if (threadIdx.x < WARP)
         describe_task(task, job, tiling, sizeof(typename Format::Element));
     __syncthreads();
     if (!task.has_work)
         return;
     const attention_scan &scan = job.scans[task.scan];
-    const int warp = threadIdx.x / WARP, slice = warp / tiling.slice_warps;
+    /* The shuffle tells the compiler that a warp branches as one. */
+    const int warp = __shfl_sync(ALL_LANES, (int)threadIdx.x / WARP, 0);
+    const int mover = warp - tiling.first_mover, slice = warp / tiling.slice_warps;
     const int place = warp % tiling.slice_warps, column = 16 * TILES * place;
-    const bool computes = slice < tiling.slices, moves = (int)threadIdx.x >= tiling.first_mover;
-    const bool has_outputs = task.input_count == 3, normalizes = attention_has_ones(&job, &scan);
+    const bool computes = slice < tiling.slices, moves = mover >= 0;
+    const bool has_outputs = task.output_count > 0, normalizes = attention_has_ones(&job, &scan);
     const int tiles = (task.tokens + tiling.tokens - 1) / tiling.tokens;
-    const Writer writer = writer_of(tiling);
 
     WarpScan<Format, TILES, HAS_TABLE> own;
     own.is_reverse = attention_is_reverse(&scan);
+    own.diagonal = own.seen_by(own.g()) >> 2 * own.t();
     own.holds_ones = place == tiling.column_warps;
     own.has_extra_row = slice == 0 && attention_has_extra_row(&job, &scan);
     own.first_row = slice * SLICE;
     own.first_column = task.first_column + (own.holds_ones ? 0 : column);
-    own.template move_state<false>(attention_source(&job, &scan, &task.piece), scan, 1);
+    own.template move_state<false>(task.source, scan, 1);
     const int z_column = own.holds_ones ? 0 : column;
     const int z_offset = tiling.z_offset + z_column / SLICE * Format::PANEL_BYTES +
                          z_column % SLICE * sizeof(typename Format::Element);
@@ -65,12 +67,12 @@ __global__ void __launch_bounds__(most_warps(TILES) * WARP, 1)
         int ahead = tile + tiling.stages - 1;
         if (moves && ahead < tiles)
             fetch_tile<Format, HAS_TABLE>(stages + filling * tiling.stage_bytes, task, tiling,
-                                          first_of(ahead), tokens_of(ahead));
+                                          mover, first_of(ahead), tokens_of(ahead));
         fragments::commit_copies();
         filling = filling + 1 == tiling.stages ? 0 : filling + 1;
         if (moves && has_outputs && tile > 0)
-            write_tile<Format>(sums + (~tile & 1) * tiling.buffer_sums, task, tiling, writer,
-                               normalizes, (float)job.eps, first_of(tile - 1), tokens_of(tile - 1));
+            write_tile<Format>(sums + (~tile & 1) * tiling.buffer_sums, task, tiling, mover,
+                               normalizes, first_of(tile - 1), tokens_of(tile - 1));
         if (!computes || tile < 0 || tile == tiles)
             continue;
 
@@ -101,18 +103,17 @@ __global__ void __launch_bounds__(most_warps(TILES) * WARP, 1)
         }
     }
     if (computes)
-        own.template move_state<true>(attention_target(&job, &scan, &task.piece), scan,
-                                      (float)scan.leaving_scale);
+        own.template move_state<true>(task.target, scan, (float)scan.leaving_scale);
     if (job.summarises && task.first_column == 0 && warp == 0)
         store_segment_decay<float>(job.problem, scan, task.piece);
 #endif
 }
 
-constexpr int MOST_COLUMNS = 128, MOST_RESIDENT = 3, MOVER_WARPS = 4, SCHEDULERS = 4;
+constexpr int MOST_RESIDENT = 3, MOVER_WARPS = 4, SCHEDULERS = 4;
 constexpr int REGISTERS = 65536;           /* of a multiprocessor */
 constexpr int BLOCK_OVERHEAD_BYTES = 1024; /* of shared memory, which the driver takes */
-constexpr int TASK_BYTES = 512;
-static_assert(sizeof(Task) + 128 <= TASK_BYTES);
+constexpr int TASK_BYTES = 1024;
+static_assert(sizeof(Task) <= TASK_BYTES);
 
 /* Shares the state among at most `warps` warps a block, or as few as the slices need. */
 Tiling share_state(const attention_pass *job, int panel_bytes, int tiles, int warps) {
@@ -125,6 +126,7 @@ Tiling share_state(const attention_pass *job, int panel_bytes, int tiles, int wa
     tiling.column_warps = (int)ik_ceil_div(all, tiling.column_blocks);
     tiling.slice_warps = tiling.column_warps + ones;
     tiling.columns = 16 * tiles * tiling.column_warps;
+    tiling.panel_bytes = panel_bytes;
     tiling.z_offset = tiling.slices * panel_bytes;
     tiling.table_offset = tiling.z_offset + (int)ik_ceil_div(tiling.columns, SLICE) * panel_bytes;
     tiling.x_offset = tiling.table_offset + (job->problem.table ? TABLE_BYTES : 0);
@@ -168,8 +170,8 @@ ik_status launch(const ik_queue *queue, const attention_pass *job, bool *taken) 
         return IK_OK;
     int tiles = 1;
     if (tasks * tiling.column_blocks > gpu->multiprocessors) {
-        Tiling narrow = share(1, most_warps(1)), wide = share(2, most_warps(2));
-        if (!job->problem.table && warps_of(wide) >= 6 && warps_of(wide) <= most_warps(2) &&
+        Tiling narrow = share(1, most_warps<Format>(1)), wide = share(2, most_warps<Format>(2));
+        if (!job->problem.table && warps_of(wide) >= 6 && warps_of(wide) <= most_warps<Format>(2) &&
             job->scans->z.width > 16 && fits(wide)) {
             tiling = wide;
             tiles = 2;
@@ -193,12 +195,11 @@ ik_status launch(const ik_queue *queue, const attention_pass *job, bool *taken) 
     resident = ik_max(1, ik_min(resident, by_registers));
     while (!(bytes = fit_pipeline(&tiling, gpu, (int)resident)))
         resident--;
-    int spare_warps = (int)ik_min(MOVER_WARPS, most_warps(tiles) - warps_of(tiling));
-    bool has_movers = resident == 1 && spare_warps == MOVER_WARPS;
-    tiling.first_mover = has_movers ? threads : 0;
-    tiling.movers = has_movers ? spare_warps * WARP : threads;
+    bool has_movers = resident == 1 && warps_of(tiling) + MOVER_WARPS <= most_warps<Format>(tiles);
+    tiling.first_mover = has_movers ? warps_of(tiling) : 0;
+    tiling.movers = has_movers ? MOVER_WARPS : warps_of(tiling);
     return ik_cuda_launch(queue, "running attention", kernel, (unsigned)blocks,
-                          tiling.first_mover + tiling.movers, bytes, *job, tiling);
+                          (tiling.first_mover + tiling.movers) * WARP, bytes, *job, tiling);
 }
 
 } // namespace

@@ -10,6 +10,8 @@
 #include "attention/cuda/common.cuh"
 
 constexpr int SLICE = fragments::PANEL_COLUMNS; /* rows of the state that one warp holds */
+constexpr int MOST_COLUMNS = 2 * SLICE;         /* of the state that one block holds */
+constexpr int MOST_PANELS = (2 * IK_ATTENTION_MAX_SIZE + MOST_COLUMNS) / SLICE;
 constexpr int TABLE_BYTES = STEP * TOKEN_FIELDS * sizeof(float);
 
 /* How a launch shares out its work. Nothing here shows in the bits. */
@@ -17,196 +19,260 @@ struct Tiling {
     int slices, column_warps, slice_warps; /* a slice's warps include the one for the ones */
     int columns, column_blocks;
     int tokens, stages;
-    int first_mover, movers; /* the threads that fetch tiles and write outputs */
-    int z_offset, table_offset, x_offset, step_bytes, stage_bytes;
+    int first_mover, movers; /* the warps that fetch tiles and write outputs */
+    int panel_bytes, z_offset, table_offset, x_offset, step_bytes, stage_bytes;
     int sum_pitch, slice_sums, buffer_sums; /* in floats */
 };
 
-/* A block's columns of one tensor, from its piece's first token. */
-struct Stream {
+/* At most SLICE columns of one tensor, from its piece's first token. */
+struct alignas(16) Panel {
     char *data;
     int64_t token_bytes, column_bytes;
-    int columns, panels, offset;
-    int alignment; /* that every row's start has, up to 16 bytes; 0 if the columns have gaps */
+    int offset; /* in a step */
+    short columns;
+    short unit; /* bytes that can move at once: 16, 8, 4 or one element */
 };
 
 /* What a block looks up while it runs. It lies in shared memory, to spare registers. */
 struct Task {
+    Panel inputs[MOST_PANELS], outputs[MOST_COLUMNS / SLICE], denominator;
     attention_piece piece;
-    Stream inputs[3], out, denominator;
+    attention_state source, target;
     const char *table;
-    float scale;
-    int scan, input_count, first_column, tokens;
+    float scale, eps;
+    int scan, input_count, output_count, first_column, tokens;
     bool has_work;
 };
 
-IK_DEVICE Stream stream_of(const attention_rows &rows, const attention_piece &piece, int size,
-                           int first, int columns, int offset) {
+IK_DEVICE Panel panel_of(const attention_rows &rows, const attention_piece &piece, int size,
+                         int first, int end, int offset) {
     int64_t at = attention_row(&rows, &piece, piece.from) + first * rows.column;
-    Stream stream = {(char *)rows.data + at * size,
-                     rows.token * size,
-                     rows.column * size,
-                     columns,
-                     (columns + SLICE - 1) / SLICE,
-                     offset};
-    unsigned bits = (unsigned)(uintptr_t)stream.data | (unsigned)stream.token_bytes | 16;
-    stream.alignment = rows.column == 1 ? bits & -bits : 0;
-    return stream;
+    Panel panel = {(char *)rows.data + at * size, rows.token * size, rows.column * size, offset,
+                   (short)min(SLICE, end - first)};
+    unsigned bits =
+        (unsigned)((uintptr_t)panel.data | panel.token_bytes) | panel.columns * size | 16;
+    panel.unit = rows.column == 1 ? bits & -bits : size;
+    return panel;
 }
 
-IK_DEVICE void describe_task(Task &task, const attention_pass &job, const Tiling &tiling,
-                             int size) {
-    ScanBlock block = find_scan_block(job, tiling.column_blocks);
+/* By the first warp, whose lanes take a panel each. */
+static __device__ __noinline__ void describe_task(Task &task, const attention_pass &job,
+                                                  const Tiling &tiling, int size) {
+    const ScanBlock block = find_scan_block(job, tiling.column_blocks);
     const attention_scan &scan = *block.scan;
-    const attention_piece &piece = task.piece = block.piece;
-    int first = task.first_column = block.column_block * tiling.columns;
-    int columns = min(tiling.columns, scan.z.width - first);
-    task.has_work = block.has_work;
-    task.scan = (int)(block.scan - job.scans);
-    task.tokens = (int)(piece.to - piece.from);
-    task.input_count = scan.out.data ? 3 : 2;
-    task.inputs[0] = stream_of(scan.y, piece, size, 0, scan.y.width, 0);
-    task.inputs[1] = stream_of(scan.z, piece, size, first, columns, tiling.z_offset);
-    task.inputs[2] = stream_of(scan.x, piece, size, 0, scan.x.width, tiling.x_offset);
-    task.out = stream_of(scan.out, piece, size, first, columns, 0);
+    const attention_piece &piece = block.piece;
+    const int first = block.column_block * tiling.columns, lane = threadIdx.x;
+    const int end = min(first + tiling.columns, scan.z.width);
+    const int z_panels = (end - first + SLICE - 1) / SLICE, slices = tiling.slices;
+    const int input_count = slices + z_panels + (scan.out.data ? slices : 0);
+    const int output_count = scan.out.data ? z_panels : 0;
+    if (lane < input_count + output_count) {
+        /* y, z, x and the output, in turn */
+        int which = 0, index = lane;
+        for (int count; index >= (count = which % 2 ? z_panels : slices); which++)
+            index -= count;
+        const attention_rows &rows = *(which == 0   ? &scan.y
+                                       : which == 1 ? &scan.z
+                                       : which == 2 ? &scan.x
+                                                    : &scan.out);
+        int offset = which == 0 ? 0 : which == 1 ? tiling.z_offset : tiling.x_offset;
+        *(which < 3 ? &task.inputs[lane] : &task.outputs[index]) =
+            panel_of(rows, piece, size, (which % 2 ? first : 0) + index * SLICE,
+                     which % 2 ? end : rows.width, offset + index * tiling.panel_bytes);
+    }
+    if (lane > 0)
+        return;
     task.denominator =
-        stream_of(job.denominator, piece, sizeof(float), 0, job.denominator.data && first == 0, 0);
+        panel_of(job.denominator, piece, sizeof(float), 0, job.denominator.data && first == 0, 0);
+    task.piece = piece;
+    task.source = attention_source(&job, &scan, &piece);
+    task.target = attention_target(&job, &scan, &piece);
     task.table = (const char *)job.problem.table +
                  attention_table_row(&job.problem, &piece, piece.from) * sizeof(float);
     task.scale = (float)attention_poisoned(&job.problem, scan.scale);
+    task.eps = (float)job.eps;
+    task.scan = (int)(block.scan - job.scans);
+    task.input_count = input_count;
+    task.output_count = output_count;
+    task.first_column = first;
+    task.tokens = (int)(piece.to - piece.from);
+    task.has_work = block.has_work;
 }
 
 #if __CUDA_ARCH__ >= 800
 
-/* 16 bytes of a panel from `count` elements that are unaligned or apart, then zeros. */
-template <class Element>
-IK_DEVICE void gather(char *to, const char *from, const Stream &stream, int count) {
-    constexpr int PER_WORD = 4 / sizeof(Element);
-    if (PER_WORD == 1 || stream.alignment >= 4) {
+/* One warp starts the copy of a panel's `tokens` tokens, BYTES to a lane, and pads it with zeros
+ * to whole steps and SLICE columns. */
+template <class Format, int BYTES>
+IK_DEVICE void copy_panel(char *to, const Panel &panel, int step_bytes, int first, int tokens) {
+    constexpr int SIZE = sizeof(typename Format::Element);
+    constexpr int PER_ROW = SLICE * SIZE / BYTES, LANES = PER_ROW < WARP ? PER_ROW : WARP;
+    constexpr int PASS = WARP / LANES, GROUP = BYTES == 16 ? STEP : 4; /* in rows */
+    const int row = threadIdx.x % WARP / LANES;
+#pragma unroll 1
+    for (int copy = threadIdx.x % LANES; copy < PER_ROW; copy += LANES) {
+        const int column = copy * BYTES / SIZE;
+        const int64_t column_bytes = BYTES == SIZE ? panel.column_bytes : SIZE;
+        const char *from = panel.data + (first + row) * panel.token_bytes + column * column_bytes;
+        char *own = to + Format::row_offset(row) + copy * BYTES;
+        const int rows = column < panel.columns ? tokens - row : 0;
+#pragma unroll 1
+        for (unsigned done = 0; done < (unsigned)(tokens + STEP - 1) / STEP * STEP; done += GROUP) {
+            char *group = own + done / STEP * step_bytes + Format::row_offset(done % STEP);
 #pragma unroll
-        for (int word = 0; word < 4; word++) {
-            int own = max(0, min(PER_WORD, count - word * PER_WORD));
-            const char *at = own ? from + word * PER_WORD * stream.column_bytes : stream.data;
-            fragments::copy_4_async(to + 4 * word, at, own * sizeof(Element));
-        }
-        return;
-    }
-    uint32_t words[4] = {};
-#pragma unroll
-    for (int index = 0; index < 8; index++, from += stream.column_bytes)
-        words[index / 2] |= (index < count ? (uint32_t) * (const uint16_t *)from : 0)
-                            << index % 2 * 16;
-    *(uint4 *)to = make_uint4(words[0], words[1], words[2], words[3]);
-}
-
-/* Starts the copy of `tokens` tokens, from the piece's `first`, and pads them to whole steps and
- * panels with zeros. */
-template <class Format, bool HAS_TABLE>
-IK_DEVICE void fetch_tile(char *stage, const Task &task, const Tiling &tiling, int first,
-                          int tokens) {
-    using Element = typename Format::Element;
-    constexpr int PER_COPY = 16 / sizeof(Element), COPIES = SLICE / PER_COPY;
-    const unsigned mover = threadIdx.x - tiling.first_mover, copy = mover % COPIES;
-    const unsigned rows = (tokens + STEP - 1) / STEP * STEP,
-                   pass = (unsigned)tiling.movers / COPIES;
-#pragma unroll 1
-    for (int input = 0; input < task.input_count; input++) {
-        const Stream stream = task.inputs[input];
-        const char *row_start = stream.data + (first + mover / COPIES) * stream.token_bytes +
-                                copy * PER_COPY * stream.column_bytes;
-#pragma unroll 1
-        for (unsigned row = mover / COPIES; row < rows;
-             row += pass, row_start += pass * stream.token_bytes) {
-            char *to = stage + stream.offset + row / STEP * tiling.step_bytes +
-                       Format::row_offset(row % STEP) + 16 * copy;
-            const char *from = row_start;
-            int left = row < (unsigned)tokens ? stream.columns - (int)copy * PER_COPY : 0;
-#pragma unroll 1
-            for (int panel = 0; panel < stream.panels; panel++) {
-                int count = max(0, min(PER_COPY, left));
-                if (stream.alignment == 16)
-                    fragments::copy_16_async(to, count ? from : stream.data,
-                                             count * sizeof(Element));
-                else
-                    gather<Element>(to, from, stream, count);
-                to += Format::PANEL_BYTES;
-                from += SLICE * stream.column_bytes;
-                left -= SLICE;
-            }
+            for (int more = 0; more < GROUP; more += PASS, from += PASS * panel.token_bytes)
+                fragments::copy_async<BYTES>(group + Format::row_offset(more), from,
+                                             (int)done + more < rows);
         }
     }
-    constexpr int ENTRY_BYTES = TABLE_BYTES / STEP;
-#pragma unroll 1
-    for (unsigned byte = 16 * mover; HAS_TABLE && byte < rows * ENTRY_BYTES;
-         byte += 16 * tiling.movers) {
-        bool exists = byte < (unsigned)tokens * ENTRY_BYTES;
-        fragments::copy_16_async(stage + tiling.table_offset +
-                                     byte / TABLE_BYTES * tiling.step_bytes + byte % TABLE_BYTES,
-                                 task.table + (exists ? first * ENTRY_BYTES + byte : 0),
-                                 exists ? 16 : 0);
-    }
 }
 
-/* A mover's place in writing outputs: four columns, of every `pass`-th row from its first. */
-struct Writer {
-    int column, row, pass;
-};
-
-IK_DEVICE Writer writer_of(const Tiling &tiling) {
-    unsigned mover = threadIdx.x - tiling.first_mover, per_row = tiling.columns / 4;
-    Writer writer = {(int)(mover % per_row * 4), (int)(mover / per_row),
-                     (int)(tiling.movers / per_row)};
-    if (writer.row >= writer.pass)
-        writer.row = tiling.tokens;
-    return writer;
-}
-
-/* Adds the slices' sums in order, scales or normalises them, and writes them out. */
+/* cp.async cannot move 2 bytes, so 16-bit elements that are apart or unaligned are loaded here. */
 template <class Format>
-IK_DEVICE void write_tile(const float *sums, const Task &task, const Tiling &tiling, Writer writer,
-                          bool normalizes, float eps, int first, int tokens) {
+IK_DEVICE void gather_panel(char *to, const Panel &panel, int step_bytes, int first, int tokens) {
+    constexpr int GROUP = 8;
+    const int column = threadIdx.x % WARP * 2;
+    const char *from = panel.data + first * panel.token_bytes + column * panel.column_bytes;
+#pragma unroll 1
+    for (unsigned done = 0; done < (unsigned)(tokens + STEP - 1) / STEP * STEP; done += GROUP) {
+        char *group = to + done / STEP * step_bytes + Format::row_offset(done % STEP) + 2 * column;
+        uint32_t low[GROUP], high[GROUP];
+#pragma unroll
+        for (int row = 0; row < GROUP; row++, from += panel.token_bytes) {
+            int columns = (int)done + row < tokens ? panel.columns - column : 0;
+            low[row] = columns > 0 ? __ldg((const uint16_t *)from) : 0;
+            high[row] = columns > 1 ? __ldg((const uint16_t *)(from + panel.column_bytes)) : 0;
+        }
+#pragma unroll
+        for (int row = 0; row < GROUP; row++)
+            *(uint32_t *)(group + Format::row_offset(row)) = low[row] | high[row] << 16;
+    }
+}
+
+/* Starts the copy of `tokens` tokens from the piece's `first`. The movers take panels in turn, and
+ * the last of them the table too. */
+template <class Format, bool HAS_TABLE>
+IK_DEVICE void fetch_tile(char *stage, const Task &task, const Tiling &tiling, int mover, int first,
+                          int tokens) {
+#pragma unroll 1
+    for (int input = mover; input < task.input_count; input += tiling.movers) {
+        const Panel panel = task.inputs[input];
+        char *to = stage + panel.offset;
+        if (panel.unit == 16)
+            copy_panel<Format, 16>(to, panel, tiling.step_bytes, first, tokens);
+        else if (sizeof(typename Format::Element) == 4 || panel.unit >= 4)
+            copy_panel<Format, 4>(to, panel, tiling.step_bytes, first, tokens);
+        else
+            gather_panel<Format>(to, panel, tiling.step_bytes, first, tokens);
+    }
+    if (!HAS_TABLE || mover != tiling.movers - 1)
+        return;
+    static_assert(TABLE_BYTES == 16 * WARP);
+    const int lane = threadIdx.x % WARP;
+    char *to = stage + tiling.table_offset + 16 * lane;
+#pragma unroll 1
+    for (int done = 0; done < tokens; done += STEP, to += tiling.step_bytes)
+        fragments::copy_async<16>(to,
+                                  task.table + (first + done) * (TABLE_BYTES / STEP) + 16 * lane,
+                                  done + lane / 2 < tokens);
+}
+
+/* One warp adds the slices' sums for WRITE_ROWS tokens of a panel, in order, scales or normalises
+ * them and writes them out. A lane takes four columns of every other token. */
+constexpr int WRITE_ROWS = 8;
+
+template <class Format>
+IK_DEVICE void write_rows(const float *sums, const Task &task, const Tiling &tiling, int output,
+                          bool normalizes, int first, int tokens) {
     using Element = typename Format::Element;
     struct alignas(4 * sizeof(Element)) Quad {
         typename Format::Raw halves[2];
     };
-    const Stream out = task.out;
-    const float scale = task.scale;
-    const int count = out.columns - writer.column;
-    const bool is_whole = count >= 4 && out.alignment >= (int)sizeof(Quad);
-    char *to = out.data + (first + writer.row) * out.token_bytes + writer.column * out.column_bytes;
-#pragma unroll 1
-    for (int row = writer.row; row < tokens;
-         row += writer.pass, to += writer.pass * out.token_bytes) {
-        const float *own = sums + row * tiling.sum_pitch;
-        float4 sum = *(const float4 *)(own + writer.column);
-        float factor = scale, weight = normalizes ? own[tiling.columns] : 0;
-#pragma unroll 1
-        for (int slice = 1; slice < tiling.slices; slice++) {
-            own += tiling.slice_sums;
-            float4 more = *(const float4 *)(own + writer.column);
-            sum = make_float4(sum.x + more.x, sum.y + more.y, sum.z + more.z, sum.w + more.w);
-            weight += normalizes ? own[tiling.columns] : 0;
-        }
-        if (normalizes) {
-            float denominator = fmaf(scale, weight, eps);
-            factor /= denominator;
-            if (writer.column == 0 && task.denominator.columns)
-                *(float *)(task.denominator.data + (first + row) * task.denominator.token_bytes) =
-                    denominator;
-        }
-        Quad quad = {Format::narrow(factor * sum.x, factor * sum.y),
-                     Format::narrow(factor * sum.z, factor * sum.w)};
-        if (is_whole) {
-            *(Quad *)to = quad;
-            continue;
-        }
-        Element elements[4];
-        memcpy(elements, &quad, sizeof quad);
+    constexpr int ROWS = WRITE_ROWS / 2;
+    const Panel panel = task.outputs[output];
+    const int row = threadIdx.x % WARP / 16, column = threadIdx.x % 16 * 4;
+    if (column >= panel.columns)
+        return;
+    const int pitch = 2 * tiling.sum_pitch;
+    const float *own = sums + row * tiling.sum_pitch + output * SLICE + column;
+    float4 totals[ROWS];
+    float factors[ROWS];
 #pragma unroll
-        for (int index = 0; index < 4; index++)
-            if (index < count)
-                *(Element *)(to + index * out.column_bytes) = elements[index];
+    for (int index = 0; index < ROWS; index++) {
+        totals[index] = *(const float4 *)(own + index * pitch);
+        factors[index] = task.scale;
     }
+#pragma unroll 1
+    for (int slice = 1; slice < tiling.slices; slice++) {
+        own += tiling.slice_sums;
+#pragma unroll
+        for (int index = 0; index < ROWS; index++) {
+            float4 sum = totals[index], more = *(const float4 *)(own + index * pitch);
+            totals[index] =
+                make_float4(sum.x + more.x, sum.y + more.y, sum.z + more.z, sum.w + more.w);
+        }
+    }
+    first += row;
+    tokens -= row;
+    if (normalizes) {
+        float weights[ROWS] = {};
+        own = sums + row * tiling.sum_pitch + tiling.columns;
+#pragma unroll 1
+        for (int slice = 0; slice < tiling.slices; slice++, own += tiling.slice_sums) {
+#pragma unroll
+            for (int index = 0; index < ROWS; index++)
+                weights[index] += own[index * pitch];
+        }
+        const Panel &kept = task.denominator;
+        const bool keeps = output == 0 && column < kept.columns;
+        char *to = kept.data + first * kept.token_bytes;
+#pragma unroll
+        for (int index = 0; index < ROWS; index++, to += 2 * kept.token_bytes) {
+            float denominator = fmaf(factors[index], weights[index], task.eps);
+            factors[index] = __fdividef(factors[index], denominator);
+            if (keeps && 2 * index < tokens)
+                *(float *)to = denominator;
+        }
+    }
+    Quad quads[ROWS];
+#pragma unroll
+    for (int index = 0; index < ROWS; index++) {
+        float4 sum = totals[index];
+        float factor = factors[index];
+        quads[index] = {Format::narrow(factor * sum.x, factor * sum.y),
+                        Format::narrow(factor * sum.z, factor * sum.w)};
+    }
+    char *to = panel.data + first * panel.token_bytes;
+    if (panel.unit >= (int)sizeof(Quad)) {
+        to += column * sizeof(Element);
+#pragma unroll
+        for (int index = 0; index < ROWS; index++, to += 2 * panel.token_bytes)
+            if (2 * index < tokens)
+                *(Quad *)to = quads[index];
+        return;
+    }
+#pragma unroll
+    for (int index = 0; index < ROWS; index++, to += 2 * panel.token_bytes) {
+        Element elements[4];
+        memcpy(elements, &quads[index], sizeof elements);
+#pragma unroll
+        for (int more = 0; more < 4; more++)
+            if (2 * index < tokens && column + more < panel.columns)
+                *(Element *)(to + (column + more) * panel.column_bytes) = elements[more];
+    }
+}
+
+/* The movers share out the rows from the last of them, since the first have more to fetch. */
+template <class Format>
+IK_DEVICE void write_tile(const float *sums, const Task &task, const Tiling &tiling, int mover,
+                          bool normalizes, int first, int tokens) {
+    static_assert(MOST_COLUMNS == 2 * SLICE);
+    const int has_two = task.output_count - 1;
+#pragma unroll 1
+    for (int share = tiling.movers - 1 - mover, row;
+         (row = (share >> has_two) * WRITE_ROWS) < tokens; share += tiling.movers)
+        write_rows<Format>(sums + row * tiling.sum_pitch, task, tiling, share & has_two, normalizes,
+                           first + row, tokens - row);
 }
 
 #endif

@@ -30,7 +30,8 @@ template <class Format, int TILES, bool HAS_TABLE> struct WarpScan {
     float state[TILES][SLICE / 8][4];
     float extra_row[TILES][2]; /* of columns g and g + 8 */
     int first_row, first_column;
-    bool is_reverse, holds_ones, has_extra_row;
+    int is_reverse, holds_ones, has_extra_row;
+    unsigned diagonal; /* which of a lane's two scores to keep, in a block on the diagonal */
 
     IK_DEVICE int g() { return threadIdx.x % WARP / 4; }
     IK_DEVICE int t() { return threadIdx.x % 4; }
@@ -42,6 +43,13 @@ template <class Format, int TILES, bool HAS_TABLE> struct WarpScan {
         return step.table[token * TOKEN_FIELDS + name];
     }
 
+    template <bool STORES> IK_DEVICE void move(float &own, char *at, bool exists, float factor) {
+        if (!STORES)
+            own = exists ? __ldg((const float *)at) : 0;
+        else if (exists)
+            *(float *)at = factor * own;
+    }
+
     template <bool STORES>
     __device__ __forceinline__ void move_state(attention_state view, const attention_scan &scan,
                                                float factor) {
@@ -50,28 +58,26 @@ template <class Format, int TILES, bool HAS_TABLE> struct WarpScan {
             view = {view.normalizer, nullptr, view.normalizer_step, 0, 0};
             columns = !STORES || first_column == 0;
         }
+        char *line = view.matrix +
+                     ((first_column + g()) * view.column + (first_row + 2 * t()) * view.row) * 4;
+        char *extra = view.normalizer + (first_column + g()) * view.normalizer_step * 4;
 #pragma unroll
         for (int half = 0; half < 2 * TILES; half++) {
-            int column = first_column + 8 * half + g();
             bool exists = 8 * half + g() < columns;
-            float *line =
-                (float *)view.matrix + column * view.column + (first_row + 2 * t()) * view.row;
+            int own_rows = exists && view.matrix ? rows : 0;
+            char *at = line;
 #pragma unroll
             for (int index = 0; index < SLICE / 4; index++) {
-                int row = index / 2 * 8 + index % 2;
                 float &own = state[half / 2][index / 2][half % 2 * 2 + index % 2];
-                bool moves = view.matrix && exists && row < rows;
-                if (!STORES)
-                    own = moves ? line[row * view.row] : 0;
-                else if (moves)
-                    line[row * view.row] = factor * own;
+                move<STORES>(own, at, index / 2 * 8 + index % 2 < own_rows, factor);
+                at += (index % 2 ? 28 : 4) * view.row;
             }
-            float *extra = (float *)view.normalizer + column * view.normalizer_step;
-            bool moves = HAS_TABLE && has_extra_row && view.normalizer && exists;
-            if (!STORES)
-                extra_row[half / 2][half % 2] = moves ? *extra : 0;
-            else if (moves && t() == 0)
-                *extra = factor * extra_row[half / 2][half % 2];
+            if (HAS_TABLE)
+                move<STORES>(extra_row[half / 2][half % 2], extra,
+                             exists && has_extra_row && view.normalizer && (!STORES || t() == 0),
+                             factor);
+            line += 32 * view.column;
+            extra += 32 * view.normalizer_step;
         }
     }
 
@@ -196,8 +202,9 @@ template <class Format, int TILES, bool HAS_TABLE> struct WarpScan {
                 HAS_TABLE ? fmaf(decay, held[index], sums[index]) : held[index] + sums[index];
     }
 
-    __device__ __forceinline__ bool sees(int i, int j) const {
-        return is_reverse ? j >= i : j <= i;
+    /* Bit j is set if token i sees token j. */
+    __device__ __forceinline__ unsigned seen_by(int i) const {
+        return is_reverse ? ~0U << i : ~(~1U << i);
     }
 
     /* A masked score is zero, and zero times NaN is not. So leave what is not finite out of the
@@ -222,8 +229,7 @@ template <class Format, int TILES, bool HAS_TABLE> struct WarpScan {
             bad[half] |= __shfl_xor_sync(ALL_LANES, bad[half], 2);
 #pragma unroll
             for (int index = 0; index < 4; index++) {
-                int i = own_token(index);
-                if (is_reverse ? bad[half] >> i : bad[half] << (31 - i))
+                if (bad[half] & seen_by(own_token(index)))
                     out[index / 2][2 * half + index % 2] = NAN;
             }
         }
@@ -239,10 +245,12 @@ template <class Format, int TILES, bool HAS_TABLE> struct WarpScan {
         Pair scores[2][2]; /* by the half of the outputs, then of the inputs */
 #pragma unroll
         for (int block = 0; block < 4; block++) {
-            int i = g() + block / 2 * 8, j = own_token(block % 2 * 2);
+            unsigned seen = block == 0 || block == 3     ? diagonal
+                            : is_reverse == (block == 1) ? 3
+                                                         : 0;
             const float *own = sums[block % 2] + block / 2 * 2;
-            scores[block / 2][block % 2] = Format::template of_floats<RIGHT>(
-                sees(i, j) ? own[0] : 0, sees(i, j + 1) ? own[1] : 0);
+            scores[block / 2][block % 2] =
+                Format::template of_floats<RIGHT>(seen & 1 ? own[0] : 0, seen & 2 ? own[1] : 0);
         }
         Raw raw[TILES][4];
         float probe = 0;

@@ -196,20 +196,19 @@ IK_DEVICE void read_pairs(typename Format::Pair (&pairs)[4], const char *corner)
         pairs[block] = Format::template of_raw<SIDE>(raw[block]);
 }
 
-/* Copies to shared memory that land by the matching wait. Zeros follow the `bytes` that are read.
- */
-IK_DEVICE void copy_16_async(void *to, const void *from, int bytes) {
-    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;"
-                 :
-                 : "r"(shared_address(to)), "l"(from), "r"(bytes)
-                 : "memory");
-}
-
-IK_DEVICE void copy_4_async(void *to, const void *from, int bytes) {
-    asm volatile("cp.async.ca.shared.global [%0], [%1], 4, %2;"
-                 :
-                 : "r"(shared_address(to)), "l"(from), "r"(bytes)
-                 : "memory");
+/* A copy of 4 or 16 bytes to shared memory, which lands by the matching wait. Unless `exists`, it
+ * reads nothing and writes zeros. */
+template <int BYTES> IK_DEVICE void copy_async(void *to, const void *from, bool exists) {
+    if (BYTES == 16)
+        asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;"
+                     :
+                     : "r"(shared_address(to)), "l"(from), "r"(exists ? 16 : 0)
+                     : "memory");
+    else
+        asm volatile("cp.async.ca.shared.global [%0], [%1], 4, %2;"
+                     :
+                     : "r"(shared_address(to)), "l"(from), "r"(exists ? 4 : 0)
+                     : "memory");
 }
 
 IK_DEVICE void commit_copies() {
