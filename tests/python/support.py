@@ -53,3 +53,31 @@ def run_python(code, *arguments, **variables):
     )
     assert done.returncode == 0, done.stderr
     return done.stdout
+
+
+def needs_gpus(count):
+    """Marks for a test or a parameter."""
+    enough = len(ik.devices()) > count
+    return pytest.mark.gpu, pytest.mark.skipif(not enough, reason=f"needs {count} GPUs")
+
+
+def run_ranks(script, arguments, count, **by_rank):
+    """Run a script of this folder once per rank, on the loopback interface, with its rank and the
+    count as last arguments. `by_rank` lists variables' values. Gives each one's status and errors.
+    """
+    local = {"GLOO_SOCKET_IFNAME": "lo", "NCCL_SOCKET_IFNAME": "lo", "ISOKERN_NUM_THREADS": "1"}
+    children = [
+        subprocess.Popen(
+            [sys.executable, Path(__file__).with_name(script), *arguments, str(rank), str(count)],
+            env=python_environment(**local, **{key: of[rank] for key, of in by_rank.items()}),
+            stderr=subprocess.PIPE,
+            text=True,
+        )
+        for rank in range(count)
+    ]
+    try:
+        errors = [child.communicate(timeout=120)[1] for child in children]
+        return [(child.returncode, text) for child, text in zip(children, errors, strict=True)]
+    finally:
+        for child in children:
+            child.kill()
