@@ -72,6 +72,10 @@ static ik_status read_points(ik_gp_query *q, const ik_tensor *x) {
         double scaled = (q->points[i] - model->input_mean[i % dims]) / model->input_scale[i % dims];
         q->points[i] = fmin(fmax(scaled, -IK_GP_LARGEST_VALUE), IK_GP_LARGEST_VALUE);
     }
+    for (int64_t i = 0; i < q->count; i++)
+        if (!isfinite(ik_gp_prior_variance(&model->hyper.kernel, q->points + i * dims)))
+            return IK_FAIL(IK_ERR_VALUE,
+                           "row %" PRId64 " of X is so large that the kernel overflows", i);
     return IK_OK;
 }
 

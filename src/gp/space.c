@@ -146,14 +146,17 @@ static void set_bounds(ik_gp_role role, ik_gp_range *range) {
     range->upper = has_upper ? range->upper : fmax(upper, range->lower);
 }
 
-/* Log-normal priors. Typical distances grow with the root of the inputs' count. A period has none,
- * since any is as likely, and an expression's parts may differ in size by orders of magnitude. */
+/* Log-normal priors. Typical distances grow with the root of the inputs' count. A period that is
+ * not written has none, since any is as likely, and an expression's parts may differ in size by
+ * orders of magnitude. */
 static void set_prior(const ik_gp_hyper *hyper, const ik_gp_parameter *parameter,
                       ik_gp_range *range) {
     bool alone = hyper->expression->factor_count == 1 && hyper->expression->term_count == 1;
     double centre = 0, deviation = alone ? 0.7 : 3;
-    if (parameter->role == IK_GP_PERIOD || range->held)
+    if ((parameter->role == IK_GP_PERIOD && !parameter->written) || range->held)
         return;
+    if (parameter->role == IK_GP_PERIOD)
+        deviation = 0.1;
     if (parameter->role == IK_GP_LENGTHSCALE)
         centre = log(hyper->expression->factors[parameter->owner].axes) / 2;
     if (parameter->role == IK_GP_NOISE) {

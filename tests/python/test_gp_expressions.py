@@ -87,6 +87,17 @@ def test_the_likelihood_and_its_gradient(device, solver):
     assert relative_error(gradient_vector(found), [scale, first + second, noise]) < slack
 
 
+@pytest.mark.filterwarnings("ignore::isokern.ConvergenceWarning")
+def test_constants_one_row_and_overflow():
+    x, _ = wavy(20, 2)
+    for rows in (1, 20):
+        model = GPRegressor("rq + periodic + linear * linear").fit(x[:rows], np.full(rows, 3.0))
+        mean, deviation = model.predict(x, return_std=True)
+        assert (mean == 3).all() and np.isfinite(deviation).all()
+    with pytest.raises(ik.InputError, match="row 1 of X is so large"):
+        model.predict([[0, 0], [1e90, 0]])
+
+
 def test_written_values_are_in_the_columns_own_units():
     days = np.random.default_rng(0).uniform(0, 3000, 80)
     frame = pd.DataFrame({"site": ["a", "b"] * 40, "the day": days})

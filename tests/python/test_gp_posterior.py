@@ -78,6 +78,7 @@ def test_samples_have_the_posteriors_moments(device):
     assert model.sample_y(points) == pytest.approx(latent[:, :1])
     assert not np.allclose(model.sample_y(points, 3, random_state=1), latent)
     assert np.isfinite(model.sample_y(np.linspace([0, 0], [0.1, 0.1], 600))).all()
+    assert np.array_equal(*(model.sample_y(points, 2, np.random.RandomState(3)) for _ in range(2)))
     assert model.sample_y(points, 0).shape == (5, 0)
 
 

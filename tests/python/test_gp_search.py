@@ -36,6 +36,11 @@ def test_a_fixed_period_and_a_noise_of_zero_stay():
     assert model.noise_ == 0
 
 
+def test_a_written_period_that_few_rows_cannot_show_stays_near_its_value():
+    model = fit(*wavy(40, 1), "rbf + periodic(period=100)", priors="auto")
+    assert model.hyperparameters_["periodic.period[x0]"] == pytest.approx(100, rel=0.1)
+
+
 def test_restarts_escape_a_bad_start():
     x = np.random.default_rng(0).uniform(0, 20, 80)
     y = np.sin(3 * x) + 0.1 * np.cos(1000 * x)
@@ -78,6 +83,7 @@ def test_priors_keep_intervals_honest_on_20_rows():
         ({"bounds": [1, 2]}, "must map names"),
         ({"fixed": {"lengthscale": 0}}, "lengthscale is 0"),
         ({"fixed": "lengthscale[x9]"}, "no hyperparameter"),
+        ({"fixed": 3}, "must be a name, but is 3"),
         ({"restarts": -1}, "restarts is -1"),
         ({"restarts": 10**6}, "limit is 1000"),
         ({"priors": "weak"}, "priors is 'weak'"),

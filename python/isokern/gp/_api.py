@@ -6,7 +6,7 @@ import math
 import operator
 import sys
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from ctypes import (
     POINTER,
     Structure,
@@ -186,7 +186,7 @@ def as_number(name: str, value: Any) -> float:
 def as_name(name: str, value: Any) -> bytes:
     if not isinstance(value, str) or "\0" in value:
         raise InputError(f"{name} must be a name, but is {value!r}")
-    return value.encode()
+    return value.encode(errors="replace")
 
 
 def empty_like(model: Any, shape: tuple[int, ...], dtype: str) -> Any:
@@ -232,7 +232,7 @@ def set_solver(options: Options, solver: str, tol: float | None, seed: int | Non
         options.tol = as_number("tol", tol)
         if options.tol == 0:
             raise InputError("tol is 0, but must lie between 0 and 1")
-    options.seed = as_count("the seed", seed or 0, 64)
+    options.seed = as_seed(0 if seed is None else seed)
 
 
 def as_count(name: str, value: Any, bits: int) -> int:
@@ -241,14 +241,21 @@ def as_count(name: str, value: Any, bits: int) -> int:
     return operator.index(value)
 
 
+def as_seed(seed: Any) -> int:
+    """A number, or a draw from a NumPy generator, as scikit-learn's users pass."""
+    if isinstance(seed, np.random.RandomState | np.random.Generator):
+        return int.from_bytes(seed.bytes(8), "little")
+    return as_count("the seed", seed, 64)
+
+
 def _bound_list(bounds: Any, fixed: Any) -> list[Bound]:
-    if not isinstance(bounds or {}, Mapping):
+    if not isinstance(bounds, Mapping | None):
         raise InputError(f"bounds must map names to (lower, upper), but is {bounds!r}")
     limits = list((bounds or {}).items())
     if isinstance(fixed, Mapping):
         limits += [(name, (value, value)) for name, value in fixed.items()]
-    else:
-        names = [fixed] if isinstance(fixed, str) else fixed or []
+    elif fixed is not None:
+        names = fixed if isinstance(fixed, Iterable) and not isinstance(fixed, str) else [fixed]
         limits += [(name, (math.nan, math.nan)) for name in names]
     for name, pair in limits:
         if on_host(name, pair).shape != (2,):
@@ -261,6 +268,6 @@ def set_search(options: Options, bounds: Any, fixed: Any, restarts: Any, priors:
     options.bounds, options.bound_count = (Bound * len(limits))(*limits), len(limits)
     if restarts is not None:
         options.restarts = as_count("restarts", restarts, 31) or -1
-    if priors not in ("auto", True, False):
+    if np.ndim(priors) or priors not in ("auto", True, False):
         raise InputError(f"priors is {priors!r}, but must be 'auto', True or False")
     options.priors = 0 if priors == "auto" else 1 if priors else -1
