@@ -102,7 +102,10 @@ def test_each_library_gate_has_its_matrix(gate):
     [
         ("1 - 2 - 3 / 4 / 5", -1.15),
         ("-2^2 + 2^3^.5 * -(+1e-1)", -4 - 0.1 * 2**3**0.5),
-        ("sin(1) + cos(t) * tan(3) - exp(1.) / ln(sqrt(pi))", np.sin(1) + np.cos(2) * np.tan(3) - np.e / np.log(np.pi**0.5)),
+        (
+            "sin(1) + cos(t) * tan(3) - exp(1.) / ln(sqrt(pi))",
+            np.sin(1) + np.cos(2) * np.tan(3) - np.e / np.log(np.pi**0.5),
+        ),
     ],
 )
 def test_expressions(expression, value):
@@ -111,7 +114,9 @@ def test_expressions(expression, value):
 
 
 def test_registers_broadcast_and_keep_their_order():
-    text = f"\ufeff{HEADER}qreg x[2]; reset x; x x[1];\r\nqreg b[2]; qreg c[2]; cx x, b; cx b[1], c;"
+    text = (
+        f"\ufeff{HEADER}qreg x[2]; reset x; x x[1];\r\nqreg b[2]; qreg c[2]; cx x, b; cx b[1], c;"
+    )
     assert probabilities(text)[0b010111] == 1
 
 

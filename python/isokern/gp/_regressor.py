@@ -234,9 +234,7 @@ class GPRegressor(Regressor):
         x = self._query(X)
         seed = int.from_bytes(os.urandom(8), "little") if random_state is None else random_state
         shape = *x.shape[:1], _api.as_count("n_samples", n_samples, 31)
-        return self._ask(
-            x, {"samples": shape}, include_noise, seed=_api.as_seed(seed)
-        )
+        return self._ask(x, {"samples": shape}, include_noise, seed=_api.as_seed(seed))
 
     def _ask(self, x: Any, shapes: dict[str, Any], include_noise: bool, **settings: Any) -> Any:
         """The results that `shapes` names: one alone, or else a tuple."""
