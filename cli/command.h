@@ -92,5 +92,6 @@ int command_gp_show(const invocation *call);
 int command_split(const invocation *call);
 int command_qasm(const invocation *call);
 int command_devices(const invocation *call);
+int command_selftest(const invocation *call);
 
 #endif

@@ -15,6 +15,7 @@ static const struct command {
     {"split", "Split a table's rows at random into several files", command_split},
     {"qasm", "Simulate an OpenQASM 2 circuit and show its outcomes", command_qasm},
     {"devices", "List the devices and what was built", command_devices},
+    {"selftest", "Check every operator on this machine's devices", command_selftest},
 };
 
 enum { COMMAND_COUNT = sizeof commands / sizeof *commands };

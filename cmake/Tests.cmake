@@ -16,6 +16,15 @@ foreach(source IN LISTS test_sources)
   add_test(NAME ${name} COMMAND ${name})
 endforeach()
 
+target_sources(test_families PRIVATE cli/selftest_checks.c cli/selftest_trial.c)
+
+# The fake GPUs can fail: without the device switch, the test of each family must go red.
+foreach(family attention gp mvn quantum random)
+  add_test(NAME ${family}_fails_without_the_switch COMMAND test_families ${family})
+  set_tests_properties(${family}_fails_without_the_switch PROPERTIES
+    ENVIRONMENT CHECKING_WITHOUT_SWITCH=1 PASS_REGULAR_EXPRESSION "violation: .*FAILED")
+endforeach()
+
 file(GLOB example_sources CONFIGURE_DEPENDS examples/*.c)
 foreach(source IN LISTS example_sources)
   get_filename_component(name ${source} NAME_WE)

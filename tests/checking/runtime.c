@@ -143,7 +143,8 @@ static const ik_gpu_properties *properties(int index) {
 
 static ik_status enter(int index, ik_gpu_visit *visit) {
     visit->previous = &entries[current];
-    current = index;
+    if (!getenv("CHECKING_WITHOUT_SWITCH")) /* cmake/Tests.cmake shows that tests then fail */
+        current = index;
     entries[index]++;
     return IK_OK;
 }

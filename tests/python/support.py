@@ -58,7 +58,7 @@ def run_python(code, *arguments, **variables):
 def needs_gpus(count):
     """Marks for a test or a parameter."""
     enough = len(ik.devices()) > count
-    return pytest.mark.gpu, pytest.mark.skipif(not enough, reason=f"needs {count} GPUs")
+    return pytest.mark.gpu, pytest.mark.skipif(not enough, reason=f"needs {count} or more GPUs")
 
 
 def run_ranks(script, arguments, count, **by_rank):
