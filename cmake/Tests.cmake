@@ -22,7 +22,7 @@ target_sources(test_families PRIVATE cli/selftest_checks.c cli/selftest_trial.c)
 foreach(family attention gp mvn quantum random)
   add_test(NAME ${family}_fails_without_the_switch COMMAND test_families ${family})
   set_tests_properties(${family}_fails_without_the_switch PROPERTIES
-    ENVIRONMENT CHECKING_WITHOUT_SWITCH=1 PASS_REGULAR_EXPRESSION "violation: .*FAILED")
+    ENVIRONMENT CHECKING_WITHOUT_SWITCH=1 PASS_REGULAR_EXPRESSION "${family}[^\n]*cuda:.*FAILED")
 endforeach()
 
 file(GLOB example_sources CONFIGURE_DEPENDS examples/*.c)
