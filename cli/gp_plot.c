@@ -242,21 +242,28 @@ static void draw_relevance(const picture *p) {
     }
 }
 
+/* Without test rows, each training row is predicted from the others, where that is affordable. */
 static int draw_panels(picture *p, const forecast *tested) {
-    const examples *set = tested->rows ? &p->data->test : &p->chosen;
+    ik_gp_summary summary = {.size = sizeof summary};
+    TRY(check(ik_gp_describe(p->model, &summary)));
+    bool seen = !tested->rows && strcmp(summary.solver, "cholesky") != 0;
+    const examples *set = tested->rows ? &p->data->test : seen ? &p->chosen : &p->data->training;
     const forecast *predicted = tested->rows ? tested : &p->predicted;
     char caption[256];
     TRY(measure_relevance(p));
-    if (!tested->rows) {
+    if (seen)
         TRY(choose_rows(&p->data->training, MOST_DOTS, &p->chosen));
-        TRY(forecast_rows(p->model, &p->chosen, &p->predicted));
-    }
+    if (!tested->rows)
+        TRY((seen ? forecast_rows : forecast_left_out)(p->model, set, &p->predicted));
     snprintf(caption, sizeof caption,
-             "On %" PRId64 " %s rows: RMSE %.4g, and the 95%% intervals cover %.1f%%.%s", set->rows,
-             tested->rows ? "test" : "training", predicted->rmse, 100 * predicted->coverage,
-             tested->rows ? ""
-                          : " The model has seen these rows, so this flatters it: --holdout 0.2 "
-                            "gives a fair test.");
+             "On %" PRId64 " %s: RMSE %.4g, and the 95%% intervals cover %.1f%%.%s", set->rows,
+             tested->rows ? "test rows"
+             : seen       ? "training rows"
+                          : "training rows, each left out in turn",
+             predicted->rmse, 100 * predicted->coverage,
+             seen ? " The model has seen these rows, so this flatters it: --holdout 0.2 gives a "
+                    "fair test."
+                  : "");
     svg_begin(p->to, 1190, 430, p->title);
     svg_text(p->to, 16, 46, "fill=\"#555555\"", caption, 256);
     draw_agreement(p, set, predicted);

@@ -11,7 +11,7 @@ work=$build/fuzzing/$name
 sources=(src/schema/*.c src/core/{status,pool,safetensors}.c)
 case $1 in
 table) sources+=(cli/{arguments,columns,dataset,grid,layout,messages,records,roles,separator,source}.c) ;;
-model) sources+=(src/gp/{model,model_file,options}.c) ;;
+model) sources+=(src/gp/{hyper,kernel_file,model,model_file,options}.c) ;;
 esac
 mkdir -p "$work/corpus"
 "$build/$name" --seeds "$work/corpus"

@@ -10,25 +10,33 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define DESCRIPTION                                                                               \
-    "{\"rows\":2,\"inputs\":[\"d\",\"c=a\",\"c=B\"],\"target\":\"y\",\"normalized\":true,"        \
-    "\"target_mean\":1,\"target_scale\":2,\"kernel\":[{\"outputscale\":1,\"factors\":[{\"kind\":" \
-    "\"rbf\"}]}],\"noise\":0.1,\"solver_asked\":\"auto\",\"solver\":\"cholesky\",\"tol\":0.001,"  \
+#define DESCRIPTION(kernel)                                                                \
+    "{\"rows\":2,\"inputs\":[\"d\",\"c=a\",\"c=B\"],\"target\":\"y\",\"normalized\":true," \
+    "\"target_mean\":1,\"target_scale\":2,\"kernel\":" kernel ",\"noise\":0.1,"            \
+    "\"solver_asked\":\"auto\",\"solver\":\"cholesky\",\"tol\":0.001,"                     \
     "\"log_marginal_likelihood\":-1,\"standard_error\":0,\"warnings\":{\"noise_at_floor\":true}"
+#define PLAIN "[{\"outputscale\":1,\"factors\":[{\"kind\":\"rbf\"}]}]"
+#define EXPRESSION                                                          \
+    "{\"text\":\"k\",\"factors\":[{\"kind\":\"periodic\",\"columns\":[0]}," \
+    "{\"kind\":\"linear\",\"columns\":[1,2]}],\"terms\":[[0,1],[1],[]]}"
+#define COLUMNS                                                                      \
+    ",\"columns\":[{\"name\":\"d\",\"kind\":\"date\",\"date_order\":\"day-first\"}," \
+    "{\"name\":\"c\",\"kind\":\"category\",\"categories\":[\"a\",\"B\"]}]"
+
+// clang-format off
 #define ARRAY(name, shape, offsets) \
     ",\"" name "\":{\"dtype\":\"F64\",\"shape\":[" shape "],\"data_offsets\":[" offsets "]}"
-#define ARRAYS                       \
-    ARRAY("x", "2,3", "0,48")        \
-    ARRAY("y", "2", "48,64")         \
-    ARRAY("alpha", "2", "8,24")      \
-    ARRAY("input_mean", "3", "0,24") \
-    ARRAY("input_scale", "3", "8,32") ARRAY("kernel.0.0.lengthscale", "3", "16,40")
+#define ARRAYS \
+    "}\n" ARRAY("x", "2,3", "0,48") ARRAY("y", "2", "48,64") ARRAY("alpha", "2", "8,24") \
+    ARRAY("input_mean", "3", "0,24") ARRAY("input_scale", "3", "8,32")
+#define LENGTHSCALES ARRAY("kernel.0.0.lengthscale", "3", "16,40")
 
 const char *const fuzz_seeds[] = {
-    DESCRIPTION "}\n" ARRAYS ARRAY("known_noise", "2", "0,16"),
-    DESCRIPTION ",\"columns\":[{\"name\":\"d\",\"kind\":\"date\",\"date_order\":\"day-first\"},"
-                "{\"name\":\"c\",\"kind\":\"category\",\"categories\":[\"a\",\"B\"]}]}\n" ARRAYS,
+    DESCRIPTION(PLAIN) ARRAYS LENGTHSCALES ARRAY("known_noise", "2", "0,16"),
+    DESCRIPTION(PLAIN) COLUMNS ARRAYS LENGTHSCALES,
+    DESCRIPTION(EXPRESSION) ARRAYS ARRAY("kernel.parameters", "6", "0,48"),
     NULL};
+// clang-format on
 
 const char *const fuzz_words[] = {"0",
                                   "1",

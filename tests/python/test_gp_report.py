@@ -66,7 +66,9 @@ def test_several_inputs_show_three_panels(tmp_path):
     assert len(svg.findall(".//{*}circle")) == 150 and "150 test rows" in shown[1]
     calibration = points(svg.find(".//{*}polyline"))
     assert np.ptp(calibration.sum(1)) < 0.2 * np.ptp(calibration[:, 0])
-    assert "flatters" in texts(plot(tmp_path, DEMO.read_text()))[1]
+    assert "flatters" in texts(plot(tmp_path, DEMO.read_text(), "--solver", "cg"))[1]
+    left_out = fit_json(DEMO, "--loo")["loo"]["rmse"]
+    assert f"left out in turn: RMSE {left_out:.4g}" in texts(plot(tmp_path, DEMO.read_text()))[1]
 
 
 @pytest.mark.parametrize(

@@ -18,7 +18,7 @@ from safetensors.numpy import load_file
 import isokern as ik
 from cli_support import assert_refused, fit_json, succeed
 from isokern._paths import native_file
-from support import public_file, run_cli
+from support import ROOT, public_file, run_cli
 
 RNG = np.random.default_rng(0)
 FRAME = pd.DataFrame(
@@ -382,6 +382,13 @@ def test_cells_that_we_uncover_cannot_become_formulas(tmp_path):
     fit(tmp_path, "x,y\n1,1\n2,4\n")
     rows = predict(tmp_path / "m", "# @note x\n=1+1 -1\n+cmd 2\n")
     assert [row[:2] for row in rows] == [["'@note", "x"], ["'=1+1", "-1"], ["'+cmd", "2"]]
+
+
+def test_a_version_2_file_opens_whole():
+    """Its columns, its order of dates and its expression, against the fit that wrote it."""
+    row = "temperature,weather,date\n27.5,sunny,04.07.2024\n"
+    found = results(ROOT / "tests/fixtures/model-v2.safetensors", row, "--devices", "cpu")[1]
+    assert np.float64(found[:2]) == pytest.approx([1873.9006011634, 42.1507753692592])
 
 
 # ---- Size ----
