@@ -72,6 +72,39 @@ def gpu_named_four_times() -> None:
     harness.report(work, min(seconds[4]), "once", min(seconds[1]), note=note)
 
 
+def cost_terms(device: str, rows: int) -> None:
+    """The terms of the cost model. An iteration is timed by the difference of two tolerances."""
+    x, y = gaussian_rows(rows)
+    v, where = np.ones((rows, 16)), {"lengthscale": 4.0, "devices": [device]}
+    passes = {
+        "float32 product": partial(ik.gp.kernel_matmul, *(a.astype("float32") for a in (x, x, v))),
+        "float64 product": partial(ik.gp.kernel_matmul, x, x, v),
+        "derivative": partial(ik.gp.kernel_matmul_backward, x, x, v, v),
+    }
+    for name, work in passes.items():
+        seconds = harness.cpu_seconds(partial(work, **where), 1, warm_up=device != "cpu")
+        harness.report(
+            f"{name}, n = {rows:,}", seconds, note=f"{rows**2 / seconds:.3g} pairs a second"
+        )
+    runs = []
+    for tol in (0.05, 1e-3):
+        start = time.perf_counter()
+        result = ik.gp.log_marginal_likelihood(x, y, solver="cg", tol=tol, **where)
+        runs.append((time.perf_counter() - start, result.iterations))
+        harness.report(
+            f"likelihood and gradient, tol {tol}", runs[-1][0], note=f"{runs[-1][1]} iterations"
+        )
+    harness.report("one iteration", (runs[1][0] - runs[0][0]) / (runs[1][1] - runs[0][1]))
+
+
+def cpu_cost_terms() -> None:
+    cost_terms("cpu", 30_000)
+
+
+def gpu_cost_terms() -> None:
+    cost_terms("cuda:0", 200_000)
+
+
 class PeakMemory(threading.Thread):
     """The most of the card's memory in use, context included, polled every 20 ms."""
 
@@ -147,7 +180,8 @@ def gpu_inside_gpytorch(rows: int = 200_000) -> None:
     harness.report(work, times[0], "with KeOps", times[1], note=note)
 
 
-ROWS = [cpu_ranks, gpu_named_four_times, gpu_inside_gpytorch, gpu_million_solve, gpu_million_fit]
+ROWS = [cpu_ranks, cpu_cost_terms, gpu_named_four_times, gpu_cost_terms, gpu_inside_gpytorch]
+ROWS += [gpu_million_solve, gpu_million_fit]
 
 if __name__ == "__main__":
     harness.main({row.__name__: row for row in ROWS})
