@@ -67,13 +67,14 @@ static int find_probabilities(simulation *run) {
     run->outcomes = (int64_t)1 << run->read.qubits;
     ik_tensor out = ik_matrix(NULL, (ik_device){0}, IK_FLOAT64, 1, run->outcomes);
     ik_exec exec = {.size = sizeof exec};
-    if (ik_quantum_forward_workspace(run->plan, NULL, NULL, &out, &exec.workspace_bytes) != IK_OK)
+    if (ik_quantum_forward_workspace(run->plan, NULL, NULL, &out, NULL, &exec.workspace_bytes) !=
+        IK_OK)
         return BAD_INPUT("%s: %s", run->path, ik_last_error());
     TRY(resize(&run->values, (size_t)run->outcomes, sizeof *run->values));
     TRY(resize(&run->scratch, exec.workspace_bytes, 1));
     out.data = run->values;
     exec.workspace = run->scratch;
-    return check(ik_quantum_forward(&exec, run->plan, NULL, NULL, &out));
+    return check(ik_quantum_forward(&exec, run->plan, NULL, NULL, &out, NULL));
 }
 
 static int count_shots(simulation *run, uint64_t seed) {

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Usage: fuzz.sh table|model [SECONDS]. Fuzzes a reader with libFuzzer's guidance, under the
+# Usage: fuzz.sh table|model|qasm [SECONDS]. Fuzzes a reader with libFuzzer's guidance, under the
 # sanitizers. Needs clang, and the build that `make test` leaves.
 set -euo pipefail
 cd "$(dirname "$0")/.."
@@ -12,6 +12,7 @@ sources=(src/schema/*.c src/core/{status,pool,safetensors}.c)
 case $1 in
 table) sources+=(cli/{arguments,columns,dataset,grid,layout,messages,records,roles,separator,source}.c) ;;
 model) sources+=(src/gp/{hyper,kernel_file,model,model_file,options}.c) ;;
+qasm) sources+=(cli/qasm_*.c src/quantum/{circuit,gates,plan,schedule}.c) ;;
 esac
 mkdir -p "$work/corpus"
 "$build/$name" --seeds "$work/corpus"

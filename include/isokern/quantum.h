@@ -114,6 +114,7 @@ typedef struct ik_quantum_plan_info {
     int64_t qubits, inputs, weights, outputs; /* the least widths, and the output's */
     int64_t gates;                            /* as given */
     int64_t fused_gates;                      /* sweeps over the state that remain */
+    int64_t state_columns;                    /* of `states` below */
     int64_t checks_values;                    /* whether a row can hold a bad value */
 } ik_quantum_plan_info;
 
@@ -124,6 +125,9 @@ IK_API ik_status ik_quantum_plan_describe(const ik_quantum_plan *plan, ik_quantu
  * Shapes: inputs[rows, at least info.inputs], weights[at least info.weights] and
  *   out[rows, info.outputs], all float32 (a complex64 state) or all float64. `inputs` and `weights`
  *   may be NULL if the plan reads none. An empty batch succeeds.
+ * `states` is optional, and changes no result: [rows, info.state_columns] of that dtype, dense and
+ *   aligned to 16 bytes. The forward call fills it, which spares the backward call a quarter of its
+ *   work. That call spoils it.
  * Errors, with the outputs untouched:
  *   IK_ERR_SHAPE, IK_ERR_DTYPE  a tensor does not fit the plan or the others
  *   IK_ERR_DEVICE               the tensors are not all on one device
@@ -135,19 +139,20 @@ IK_API ik_status ik_quantum_plan_describe(const ik_quantum_plan *plan, ik_quantu
 
 IK_API ik_status ik_quantum_forward(const ik_exec *exec, const ik_quantum_plan *plan,
                                     const ik_tensor *inputs, const ik_tensor *weights,
-                                    const ik_tensor *out);
+                                    const ik_tensor *out, const ik_tensor *states);
 IK_API ik_status ik_quantum_forward_workspace(const ik_quantum_plan *plan, const ik_tensor *inputs,
                                               const ik_tensor *weights, const ik_tensor *out,
-                                              size_t *bytes);
+                                              const ik_tensor *states, size_t *bytes);
 
-/* The gradients of sum(grad_out * out), by the adjoint method. It needs nothing from a forward
- * call. Each gradient has the shape of its tensor, is overwritten, and may be NULL. */
+/* The gradients of sum(grad_out * out), by the adjoint method. Each gradient has the shape of its
+ * tensor, is overwritten, and may be NULL. */
 IK_API ik_status ik_quantum_backward(const ik_exec *exec, const ik_quantum_plan *plan,
                                      const ik_tensor *inputs, const ik_tensor *weights,
-                                     const ik_tensor *grad_out, const ik_tensor *grad_inputs,
-                                     const ik_tensor *grad_weights);
+                                     const ik_tensor *states, const ik_tensor *grad_out,
+                                     const ik_tensor *grad_inputs, const ik_tensor *grad_weights);
 IK_API ik_status ik_quantum_backward_workspace(const ik_quantum_plan *plan, const ik_tensor *inputs,
-                                               const ik_tensor *weights, const ik_tensor *grad_out,
+                                               const ik_tensor *weights, const ik_tensor *states,
+                                               const ik_tensor *grad_out,
                                                const ik_tensor *grad_inputs,
                                                const ik_tensor *grad_weights, size_t *bytes);
 

@@ -42,7 +42,16 @@ class _Amplitudes(Sized):
 class _Info(Sized):
     _fields_ = tuple(
         (name, c_int64)
-        for name in ("qubits", "inputs", "weights", "outputs", "gates", "fused", "checks_values")
+        for name in (
+            "qubits",
+            "inputs",
+            "weights",
+            "outputs",
+            "gates",
+            "fused",
+            "state_columns",
+            "checks_values",
+        )
     )
 
 
@@ -77,8 +86,8 @@ class Operator:
         return size.value
 
 
-FORWARD = Operator("forward", 3)
-BACKWARD = Operator("backward", 5)
+FORWARD = Operator("forward", 4)
+BACKWARD = Operator("backward", 6)
 
 
 def _pack_wires(wires: Sequence[int]) -> tuple[bytes, int]:
@@ -175,6 +184,7 @@ class Plan:
         check(_describe(self.handle, info))
         self.qubits: int = info.qubits
         self.outputs: int = info.outputs
+        self.state_columns: int = info.state_columns
         self.fused_gates: int = info.fused
         self.checks_values = bool(info.checks_values)
         self._instructions = tuple(builder.instructions)
@@ -194,7 +204,7 @@ class Plan:
             packed = pack(inputs)
             assert packed is not None
             out = packed[:24] + struct.pack("=2q48x2q48x", rows, self.outputs, self.outputs, 1)
-            FORWARD.workspace_bytes(self, (packed, pack(weights), out))
+            FORWARD.workspace_bytes(self, (packed, pack(weights), out, None))
 
     def bad_row(self, row: int) -> InputError:
         causes = set()
@@ -219,14 +229,14 @@ class Plan:
     def forward(self, inputs: np.ndarray, weights: np.ndarray) -> np.ndarray:
         self.refuse_if_too_large(inputs, weights)
         out = np.empty((len(inputs), self.outputs), inputs.dtype)
-        self._run(FORWARD, inputs, weights, out)
+        self._run(FORWARD, inputs, weights, out, None)
         return out
 
     def backward(
         self, inputs: np.ndarray, weights: np.ndarray, grad: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
         gradients = np.empty(inputs.shape, inputs.dtype), np.empty(weights.shape, weights.dtype)
-        self._run(BACKWARD, inputs, weights, grad, *gradients)
+        self._run(BACKWARD, inputs, weights, None, grad, *gradients)
         return gradients
 
 

@@ -40,7 +40,7 @@ typedef struct batch {
 /* ---- Checks ---- */
 
 typedef struct arguments {
-    const ik_tensor *inputs, *weights, *out, *grad_inputs, *grad_weights;
+    const ik_tensor *inputs, *weights, *out, *states, *grad_inputs, *grad_weights;
     bool is_backward, is_query;
 } arguments;
 
@@ -71,6 +71,20 @@ static ik_status check_gradient(const char *name, const ik_tensor *gradient, con
     return IK_OK;
 }
 
+static ik_status check_states(const ik_quantum_plan *plan, const ik_tensor *states,
+                              const ik_tensor *out) {
+    if (!states)
+        return IK_OK;
+    IK_TRY(ik_tensor_check("states", states, 2, IK_DTYPE_BIT(out->dtype)));
+    if (states->shape[0] != out->shape[0] || states->shape[1] != plan->info.state_columns ||
+        !ik_tensor_is_dense(states) || (uintptr_t)states->data % 16)
+        return IK_FAIL(IK_ERR_SHAPE,
+                       "states must be dense, aligned to 16 bytes and of shape [%" PRId64
+                       ", %" PRId64 "]",
+                       out->shape[0], plan->info.state_columns);
+    return IK_OK;
+}
+
 static ik_status check_arguments(const ik_quantum_plan *plan, const arguments *given) {
     const ik_tensor *out = given->out;
     if (!plan)
@@ -84,6 +98,7 @@ static ik_status check_arguments(const ik_quantum_plan *plan, const arguments *g
         return IK_FAIL(IK_ERR_SHAPE,
                        "%s has shape %s, but must have shape [%" PRId64 ", %" PRId64 "]",
                        out_name(given), ik_shape_name(out).text, rows, plan->info.outputs);
+    IK_TRY(check_states(plan, given->states, out));
     IK_TRY(check_gradient("grad_inputs", given->grad_inputs, given->inputs));
     IK_TRY(check_gradient("grad_weights", given->grad_weights, given->weights));
     return ik_device_check(out->device);
@@ -184,8 +199,10 @@ static ik_status plan_batch(const ik_quantum_plan *plan, const arguments *given,
                    .schedule = plan->schedule[tiling_for(device, dtype)],
                    .kernels = on_gpu ? quantum_gpu_kernels() : quantum_cpu_kernels(isa, dtype),
                    .is_backward = given->is_backward,
+                   .has_states = given->states != NULL,
                    .job = {.dtype = dtype,
                            .bits = plan->bits,
+                           .state = view_of(given->states).data,
                            .rows = ik_min(rows, most),
                            .inputs = view_of(given->inputs),
                            .weights = view_of(given->weights),
@@ -233,6 +250,9 @@ static ik_status run_part(const batch *work, int64_t part, int worker) {
         skip_rows(&job->inputs, job->first_row, job->dtype);
         skip_rows(&job->grad_inputs, job->first_row, job->dtype);
         skip_rows(&job->out, job->first_row, job->dtype);
+        if (flight.has_states)
+            job->state = (char *)job->state +
+                         (job->first_row * ik_dtype_size(job->dtype) << (job->bits + 1));
         job->weight_sums += part * job->grad_weights.columns;
         job->tiles = queue.workspace + work->tiles_offset + worker * work->tile_bytes;
         quantum_lay_out(&flight,
@@ -284,11 +304,10 @@ static ik_status launch(const ik_queue *queue, void *context) {
 static ik_status run(const ik_exec *exec, const ik_quantum_plan *plan, arguments given) {
     batch work;
     IK_TRY(plan_batch(plan, &given, &work));
-    const ik_operand operands[] = {{"inputs", given.inputs},
-                                   {"weights", given.weights},
-                                   {out_name(&given), given.out},
-                                   {"grad_inputs", given.grad_inputs},
-                                   {"grad_weights", given.grad_weights}};
+    const ik_operand operands[] = {
+        {"inputs", given.inputs},           {"weights", given.weights},
+        {out_name(&given), given.out},      {"states", given.states},
+        {"grad_inputs", given.grad_inputs}, {"grad_weights", given.grad_weights}};
     return ik_launch(exec, operands, sizeof operands / sizeof *operands, work.bytes, launch, &work);
 }
 
@@ -304,29 +323,34 @@ static ik_status query(const ik_quantum_plan *plan, arguments given, size_t *byt
 
 ik_status ik_quantum_forward(const ik_exec *exec, const ik_quantum_plan *plan,
                              const ik_tensor *inputs, const ik_tensor *weights,
-                             const ik_tensor *out) {
-    return run(exec, plan, (arguments){.inputs = inputs, .weights = weights, .out = out});
+                             const ik_tensor *out, const ik_tensor *states) {
+    return run(exec, plan,
+               (arguments){.inputs = inputs, .weights = weights, .out = out, .states = states});
 }
 
 ik_status ik_quantum_forward_workspace(const ik_quantum_plan *plan, const ik_tensor *inputs,
                                        const ik_tensor *weights, const ik_tensor *out,
-                                       size_t *bytes) {
-    return query(plan, (arguments){.inputs = inputs, .weights = weights, .out = out}, bytes);
+                                       const ik_tensor *states, size_t *bytes) {
+    return query(plan,
+                 (arguments){.inputs = inputs, .weights = weights, .out = out, .states = states},
+                 bytes);
 }
 
 ik_status ik_quantum_backward(const ik_exec *exec, const ik_quantum_plan *plan,
                               const ik_tensor *inputs, const ik_tensor *weights,
-                              const ik_tensor *grad_out, const ik_tensor *grad_inputs,
-                              const ik_tensor *grad_weights) {
-    return run(exec, plan,
-               (arguments){inputs, weights, grad_out, grad_inputs, grad_weights, true, false});
+                              const ik_tensor *states, const ik_tensor *grad_out,
+                              const ik_tensor *grad_inputs, const ik_tensor *grad_weights) {
+    return run(
+        exec, plan,
+        (arguments){inputs, weights, grad_out, states, grad_inputs, grad_weights, true, false});
 }
 
 ik_status ik_quantum_backward_workspace(const ik_quantum_plan *plan, const ik_tensor *inputs,
-                                        const ik_tensor *weights, const ik_tensor *grad_out,
-                                        const ik_tensor *grad_inputs, const ik_tensor *grad_weights,
-                                        size_t *bytes) {
-    return query(plan,
-                 (arguments){inputs, weights, grad_out, grad_inputs, grad_weights, true, false},
-                 bytes);
+                                        const ik_tensor *weights, const ik_tensor *states,
+                                        const ik_tensor *grad_out, const ik_tensor *grad_inputs,
+                                        const ik_tensor *grad_weights, size_t *bytes) {
+    return query(
+        plan,
+        (arguments){inputs, weights, grad_out, states, grad_inputs, grad_weights, true, false},
+        bytes);
 }

@@ -224,6 +224,7 @@ static ik_status compile(compiler *work) {
     IK_TRY(fuse_phases(work));
     for (int64_t i = 0; i < circuit->rotations.count; i++)
         IK_TRY(fuse(work, &circuit->rotations.items[i]));
+    plan->info.state_columns = (int64_t)quantum_bit(plan->bits + 1);
     plan->info.fused_gates = work->ops.count;
     IK_TRY(list_factors(work));
     narrow_constants(work);

@@ -1,5 +1,6 @@
-/* Forward: load, apply the passes, measure. Backward: load and apply them again, seed the adjoint
- * from the measurements, then undo the passes on both states. */
+/* Forward: load, apply the passes, measure. Backward: load and apply them again unless the
+ * caller kept the states, seed the adjoint from the measurements, then undo the passes on both
+ * states. */
 #include "quantum/simulate.h"
 
 #include "core/tensor.h"
@@ -27,7 +28,7 @@ size_t quantum_lay_out(quantum_flight *flight, char *base) {
         slopes = schedule->most_slopes;
     }
     size_t offsets[] = {
-        ik_workspace_take(&used, state),
+        ik_workspace_take(&used, flight->has_states ? 0 : state),
         ik_workspace_take(&used, flight->is_backward ? state : 0),
         ik_workspace_take(&used, (size_t)schedule->most_ops * 4 * (size_t)job->pitch * item),
         ik_workspace_take(&used, (size_t)slopes * row_of_sums),
@@ -37,7 +38,7 @@ size_t quantum_lay_out(quantum_flight *flight, char *base) {
         ik_workspace_take(&used, (size_t)job->sums * row_of_sums),
     };
     if (base) {
-        job->state = base + offsets[0];
+        job->state = flight->has_states ? job->state : base + offsets[0];
         job->adjoint = base + offsets[1];
         job->turns = base + offsets[2];
         job->slopes = (double *)(base + offsets[3]);
@@ -74,14 +75,21 @@ static ik_status fold(const quantum_flight *flight, int64_t count, int64_t lengt
                                  length, out);
 }
 
+static bool is_evolved(const quantum_flight *flight) {
+    return flight->is_backward && flight->has_states;
+}
+
 static ik_status evolve(const quantum_flight *flight) {
     const quantum_job *job = &flight->job;
     if (job->amplitude_bits) {
         int64_t segments = segments_of(job->amplitude_bits);
         IK_TRY(map_rows(flight, QUANTUM_SQUARE_AMPLITUDES, segments));
         IK_TRY(fold(flight, 1, segments, job->norms));
-        IK_TRY(map_rows(flight, QUANTUM_LOAD_AMPLITUDES, (int64_t)1 << job->amplitude_bits));
     }
+    if (is_evolved(flight))
+        return IK_OK;
+    if (job->amplitude_bits)
+        IK_TRY(map_rows(flight, QUANTUM_LOAD_AMPLITUDES, (int64_t)1 << job->amplitude_bits));
     for (int64_t i = 0; i < flight->schedule->passes.count; i++) {
         const quantum_pass *pass = &flight->schedule->passes.items[i];
         IK_TRY(flight->kernels->prepare(flight->queue, job, pass));
@@ -166,7 +174,7 @@ static ik_status differentiate(const quantum_flight *flight) {
     IK_TRY(seed_adjoint(flight));
     for (int64_t last = flight->schedule->passes.count - 1, i = last; i >= 0; i--) {
         const quantum_pass *pass = &flight->schedule->passes.items[i];
-        if (i < last)
+        if (i < last || is_evolved(flight))
             IK_TRY(flight->kernels->prepare(flight->queue, job, pass));
         double *moments = pass->tile_bits ? job->partials : job->folded;
         IK_TRY(flight->kernels->undo(flight->queue, job, pass, moments));

@@ -11,6 +11,7 @@ typedef struct quantum_flight {
     const quantum_kernels *kernels;
     const ik_queue *queue;
     bool is_backward;
+    bool has_states; /* job.state is the caller's; going backward, it holds the final state */
     quantum_job job;
 } quantum_flight;
 

@@ -44,9 +44,9 @@ static ik_status compile_chain(int qubits, ik_quantum_plan **plan) {
 typedef struct call {
     const ik_quantum_plan *plan;
     int gpu, qubits;
-    ik_tensor inputs, weights, out, grad_out, grad_inputs, grad_weights;
+    ik_tensor inputs, weights, out, states, grad_out, grad_inputs, grad_weights;
     ik_exec exec;
-    bool is_right;
+    bool keeps_states, is_right;
 } call;
 
 static double *at(const ik_tensor *tensor, int64_t index) {
@@ -62,6 +62,7 @@ static call prepare_call(const ik_quantum_plan *plan, int qubits, int gpu, doubl
     call one = {.plan = plan, .gpu = gpu, .qubits = qubits};
     one.inputs = matrix_on(gpu, ROWS, qubits), one.grad_inputs = matrix_on(gpu, ROWS, qubits);
     one.out = matrix_on(gpu, ROWS, OUTPUTS), one.grad_out = matrix_on(gpu, ROWS, OUTPUTS);
+    one.states = matrix_on(gpu, ROWS, (int64_t)2 << qubits);
     one.weights = one.grad_weights =
         ik_vector(checking_upload(gpu, &shift, sizeof shift), checking_gpu(gpu), IK_FLOAT64, 1);
     one.grad_weights.data = checking_allocate(gpu, sizeof shift);
@@ -72,7 +73,7 @@ static call prepare_call(const ik_quantum_plan *plan, int qubits, int gpu, doubl
     one.exec = (ik_exec){.size = sizeof one.exec,
                          .stream = checking_create_stream(gpu),
                          .bad_index = checking_allocate(gpu, sizeof(int64_t))};
-    assert_ok(ik_quantum_backward_workspace(plan, &one.inputs, &one.weights, &one.grad_out,
+    assert_ok(ik_quantum_backward_workspace(plan, &one.inputs, &one.weights, NULL, &one.grad_out,
                                             &one.grad_inputs, &one.grad_weights,
                                             &one.exec.workspace_bytes));
     one.exec.workspace = (char *)checking_allocate(gpu, one.exec.workspace_bytes + 1) + 1;
@@ -80,20 +81,27 @@ static call prepare_call(const ik_quantum_plan *plan, int qubits, int gpu, doubl
 }
 
 static void release_call(const call *one) {
-    void *blocks[] = {one->inputs.data,      one->weights.data,   one->out.data,
-                      one->grad_inputs.data, one->grad_out.data,  one->grad_weights.data,
-                      one->exec.stream,      one->exec.bad_index, (char *)one->exec.workspace - 1};
+    void *blocks[] = {one->states.data,       one->inputs.data,
+                      one->weights.data,      one->out.data,
+                      one->grad_inputs.data,  one->grad_out.data,
+                      one->grad_weights.data, one->exec.stream,
+                      one->exec.bad_index,    (char *)one->exec.workspace - 1};
     for (size_t i = 0; i < sizeof blocks / sizeof *blocks; i++)
         checking_release(blocks[i]);
 }
 
+static const ik_tensor *states_of(const call *one) {
+    return one->keeps_states ? &one->states : NULL;
+}
+
 static ik_status forward(const call *one) {
-    return ik_quantum_forward(&one->exec, one->plan, &one->inputs, &one->weights, &one->out);
+    return ik_quantum_forward(&one->exec, one->plan, &one->inputs, &one->weights, &one->out,
+                              states_of(one));
 }
 
 static ik_status backward(const call *one) {
-    return ik_quantum_backward(&one->exec, one->plan, &one->inputs, &one->weights, &one->grad_out,
-                               &one->grad_inputs, &one->grad_weights);
+    return ik_quantum_backward(&one->exec, one->plan, &one->inputs, &one->weights, states_of(one),
+                               &one->grad_out, &one->grad_inputs, &one->grad_weights);
 }
 
 static double error_of(const call *one) {
@@ -134,6 +142,7 @@ static void runs_on_a_device_that_is_not_current(void **state) {
         assert_ok(ik_set_max_isa(isas[i % 3]));
         assert_ok(compile_chain(sizes[i / 3], &plan));
         call one = prepare_call(plan, sizes[i / 3], GPU, 0.1);
+        one.keeps_states = i % 2;
         checking_reset();
         run_call(&one);
         assert_true(one.is_right);
@@ -179,7 +188,10 @@ static void refuses_what_is_misplaced_or_misshapen(void **state) {
     ik_quantum_plan *plan = NULL;
     assert_ok(compile_chain(3, &plan));
     call good = prepare_call(plan, 3, GPU, 0), other = prepare_call(plan, 3, 1, 0);
+    good.keeps_states = true;
     checking_reset();
+    REFUSES(backward, states.data = other.states.data, IK_ERR_DEVICE, "states should be on");
+    REFUSES(forward, states.strides[1] = 2, IK_ERR_SHAPE, "states must be dense");
     REFUSES(forward, weights = other.weights, IK_ERR_DEVICE,
             "weights is on cuda:1 but inputs is on cuda:2");
     REFUSES(forward, inputs.data = other.inputs.data, IK_ERR_DEVICE,
@@ -187,6 +199,7 @@ static void refuses_what_is_misplaced_or_misshapen(void **state) {
     REFUSES(forward, out.data = (double[ROWS * OUTPUTS]){0}, IK_ERR_DEVICE, "is on cpu");
     REFUSES(backward, grad_weights.data = other.grad_weights.data, IK_ERR_DEVICE, "grad_weights");
     REFUSES(backward, exec.workspace = other.exec.workspace, IK_ERR_DEVICE, "the workspace");
+    good.keeps_states = false;
     REFUSES(backward, exec.workspace_bytes -= 1, IK_ERR_ARGUMENT, "workspace");
     REFUSES(forward, inputs.shape[1] = 2, IK_ERR_SHAPE, "width 2, but the circuit reads 3");
     REFUSES(forward, out.shape[0] = 2, IK_ERR_SHAPE, "must have shape [3, 4]");
@@ -204,8 +217,9 @@ static void refuses_what_is_misplaced_or_misshapen(void **state) {
     size_t bytes;
     assert_ok(compile_chain(30, &plan));
     ik_tensor inputs = ik_matrix(NULL, checking_gpu(GPU), IK_FLOAT64, ROWS, 30);
-    assert_fails(ik_quantum_forward_workspace(plan, &inputs, &good.weights, &good.out, &bytes),
-                 IK_ERR_MEMORY, "30 qubits are too many for the memory of cuda:2");
+    assert_fails(
+        ik_quantum_forward_workspace(plan, &inputs, &good.weights, &good.out, NULL, &bytes),
+        IK_ERR_MEMORY, "30 qubits are too many for the memory of cuda:2");
     ik_quantum_plan_destroy(plan);
 }
 
@@ -252,9 +266,9 @@ static void amplitudes_and_the_state(void **state) {
     ik_tensor inputs = ik_matrix(given, IK_HOST, IK_FLOAT32, 2, 3);
     ik_tensor out = ik_matrix(result, IK_HOST, IK_FLOAT32, 2, 4);
     ik_exec exec = {.size = sizeof exec, .bad_index = &bad_row};
-    assert_ok(ik_quantum_forward_workspace(plan, &inputs, NULL, &out, &exec.workspace_bytes));
+    assert_ok(ik_quantum_forward_workspace(plan, &inputs, NULL, &out, NULL, &exec.workspace_bytes));
     exec.workspace = test_malloc(exec.workspace_bytes);
-    assert_ok(ik_quantum_forward(&exec, plan, &inputs, NULL, &out));
+    assert_ok(ik_quantum_forward(&exec, plan, &inputs, NULL, &out, NULL));
     const float expected[] = {0, 0.8F, 0.6F, 0};
     for (int i = 0; i < 4; i++)
         assert_true(fabsf(result[i] - expected[i]) < 1e-6F && isnan(result[4 + i]));

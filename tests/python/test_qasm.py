@@ -1,4 +1,4 @@
-"""`isokern qasm`. tests/c/test_qasm.c fuzzes its reader."""
+"""`isokern qasm`. tests/fuzz/fuzz_qasm.c fuzzes its reader."""
 
 import json
 

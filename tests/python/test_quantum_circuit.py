@@ -129,7 +129,7 @@ def test_memory_is_under_three_states_a_row_at_any_depth(device, layers):
     ik.set_num_threads(2)
     inputs = torch.empty(rows, 16, device=device)
     weights = torch.empty(circuit.n_weights, device=device)
-    packed = [_tensors.pack(tensor) for tensor in (inputs, weights, inputs, inputs, weights)]
+    packed = [_tensors.pack(tensor) for tensor in (inputs, weights, None, inputs, inputs, weights)]
     assert _quantum.BACKWARD.workspace_bytes(circuit.plan, packed) < 3 * rows * 8 * 2**16
 
 

@@ -140,6 +140,14 @@ def test_a_rows_bits_depend_on_nothing_else(backend, dtype, qubits, rows):
         assert torch.equal(part[1], whole[1][chosen])
 
 
+def test_a_second_backward_pass_redoes_the_states_to_the_same_bits(backend):
+    circuit, tensors, _ = amplitude_case(13, (12, 0, 5), 8, False)
+    leaves = [tensor.to(backend).detach().requires_grad_() for tensor in tensors]
+    total = as_function(ikt.QuantumLayer(circuit))(*leaves).square().sum()
+    first, second = (torch.autograd.grad(total, leaves, retain_graph=True) for _ in range(2))
+    assert all(map(torch.equal, first, second))
+
+
 def test_strided_inputs_and_weights(backend):
     circuit, (inputs, weights), expected = random_case(3, 17, 2, False)
     by_column = inputs.T.contiguous().to(backend).T

@@ -15,6 +15,7 @@ from torch import Tensor
 
 from .._quantum import CONSTANT, INPUT, WEIGHT, RawAngle
 from ..errors import InputError
+from ..torch._quantum_autograd import cast
 from ._lowering import Program, lower, recording_lock
 from ._recorder import Recorder, Step, Traced, Untraceable
 
@@ -116,7 +117,7 @@ def _join(parts: Sequence[int | Tensor], slots: Mapping[int, Tensor], dtype: Any
     for part in parts:
         tensor = slots[part] if isinstance(part, int) else part
         tensor = torch.view_as_real(tensor.resolve_conj()) if tensor.is_complex() else tensor
-        flat.append(tensor.reshape(-1).to(dtype))
+        flat.append(cast(tensor.flatten(), dtype))
     return flat[0] if len(flat) == 1 else torch.cat(flat)
 
 
@@ -147,7 +148,7 @@ class Trace:
         if not self.input_parts:
             return rows.new_empty((rows.shape[0], 0), dtype=dtype), shared
         if len(self.input_parts) == 1 and self.input_parts[0] is _ROW and not rows.is_complex():
-            return rows.to(dtype), shared
+            return cast(rows, dtype), shared
 
         def one_row(row: Tensor) -> Tensor:
             own = {**slots, _ROW: row.reshape(self.row_shape)}

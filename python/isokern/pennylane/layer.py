@@ -14,7 +14,7 @@ from torch import Tensor
 from torch._functorch.pyfunctorch import temporarily_clear_interpreter_stack
 
 from ..errors import InputError
-from ..torch._quantum_autograd import evaluate, working_dtypes
+from ..torch._quantum_autograd import cast, evaluate, working_dtypes
 from . import _direct
 from ._lowering import recording_lock
 from ._recorder import FeatureIndexing, Untraceable
@@ -186,9 +186,9 @@ class TorchLayer(torch.nn.Module):
         weights = [getattr(self, name) for name in self._weight_names]
         dtype, working = working_dtypes(inputs, weights)
         given = dtype if dtype.is_complex else working
-        weights = [weight.to(working) for weight in weights]
+        weights = [cast(weight, working) for weight in weights]
         batch, features = inputs.shape[:-1], inputs.shape[-1:]
-        rows = inputs.to(given)
+        rows = cast(inputs, given)
         if len(batch) != 1:
             rows = rows.reshape(math.prod(batch), math.prod(features))
 
@@ -206,7 +206,7 @@ class TorchLayer(torch.nn.Module):
                 warnings.warn(message, stacklevel=2)
         if len(batch) != 1:
             out = out.reshape((*batch, *out.shape[1:]))
-        return (out.movedim(len(batch), 0) if _is_stacked(shape) else out).to(dtype)
+        return cast(out.movedim(len(batch), 0) if _is_stacked(shape) else out, dtype)
 
     def _trace(self, shape: Sequence[int], like: Tensor, weights: Sequence[Tensor]) -> Trace:
         named = dict(zip(self._weight_names, weights, strict=True))

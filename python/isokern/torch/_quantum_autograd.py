@@ -7,12 +7,15 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 
 from .. import _quantum
 from .._native import NO_BAD_INDEX, check
 from .._quantum import Plan
 from .._tensors import current_stream, pack_exec, pack_torch
 from ..errors import DeviceError
+
+_MOST_KEPT_BYTES = 2**28  # of final states, kept for the backward pass; past it they are redone
 
 _library: Any = torch.library.Library("isokern", "FRAGMENT")  # type: ignore[no-untyped-call]
 
@@ -34,21 +37,28 @@ def _run(
         raise plan.bad_row(row)
 
 
-def _forward(inputs: Tensor, weights: Tensor, plan: Plan, validate: bool) -> Tensor:
+def _forward(
+    inputs: Tensor, weights: Tensor, plan: Plan, validate: bool, states: Tensor | None = None
+) -> Tensor:
     plan.refuse_if_too_large(inputs, weights)
-    out = inputs.new_empty((inputs.shape[0], plan.outputs))
-    _run(_quantum.FORWARD, plan, (inputs, weights, out), validate and plan.checks_values)
+    out = inputs.new_empty(inputs.shape[0], plan.outputs)
+    _run(_quantum.FORWARD, plan, (inputs, weights, out, states), validate and plan.checks_values)
     return out
 
 
 def _backward(
-    inputs: Tensor, weights: Tensor, grad: Tensor, plan: Plan, wanted: Sequence[bool] = (True, True)
+    inputs: Tensor,
+    weights: Tensor,
+    grad: Tensor,
+    plan: Plan,
+    wanted: Sequence[bool] = (True, True),
+    states: Tensor | None = None,
 ) -> tuple[Any, Any]:
     gradients = (
-        inputs.new_empty(inputs.shape) if wanted[0] else None,
-        weights.new_empty(weights.shape) if wanted[1] else None,
+        torch.empty_like(inputs) if wanted[0] else None,
+        torch.empty_like(weights) if wanted[1] else None,
     )
-    _run(_quantum.BACKWARD, plan, (inputs, weights, grad.resolve_neg(), *gradients))
+    _run(_quantum.BACKWARD, plan, (inputs, weights, states, grad.resolve_neg(), *gradients))
     return gradients
 
 
@@ -75,7 +85,7 @@ torch.library.register_fake(
 )
 torch.library.register_fake(
     "isokern::quantum_backward",
-    lambda inputs, weights, *_: (inputs.new_empty(inputs.shape), weights.new_empty(weights.shape)),
+    lambda inputs, weights, *_: (torch.empty_like(inputs), torch.empty_like(weights)),
     lib=_library,
 )
 
@@ -128,7 +138,11 @@ class _Eager(torch.autograd.Function):
     def forward(ctx: Any, inputs: Tensor, weights: Tensor, plan: Plan, validate: bool) -> Tensor:
         ctx.save_for_backward(inputs, weights)
         ctx.plan = plan
-        return _forward(inputs, weights, plan, validate)
+        shape = (inputs.shape[0], plan.state_columns)
+        if shape[0] * shape[1] * inputs.itemsize > _MOST_KEPT_BYTES:
+            return _forward(inputs, weights, plan, validate)
+        ctx.states = inputs.new_empty(*shape)
+        return _forward(inputs, weights, plan, validate, ctx.states)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> Any:
@@ -137,14 +151,18 @@ class _Eager(torch.autograd.Function):
         if torch.is_grad_enabled() or torch._C._are_functorch_transforms_active():
             return *_gradient(*ctx.saved_tensors, grad, ctx.plan), None, None
         inputs, weights = ctx.saved_tensors
-        return *_backward(inputs, weights, grad, ctx.plan, ctx.needs_input_grad), None, None
+        states = ctx.__dict__.pop("states", None)  # they serve one backward pass
+        return *_backward(inputs, weights, grad, ctx.plan, ctx.needs_input_grad, states), None, None
 
 
 class _Transformed(torch.autograd.Function):
     """The form that torch.func needs. It costs more to call than _Eager."""
 
-    forward = staticmethod(_forward)
     backward = staticmethod(_Eager.backward)
+
+    @staticmethod
+    def forward(inputs: Tensor, weights: Tensor, plan: Plan, validate: bool) -> Tensor:
+        return _forward(inputs, weights, plan, validate)
 
     @staticmethod
     def setup_context(ctx: Any, inputs: Any, output: Any) -> None:
@@ -174,7 +192,15 @@ def evaluate(plan: Plan, inputs: Tensor, weights: Tensor, validate: bool = True)
         return _compiled(inputs, weights, plan.number, plan.outputs)
     if torch._C._are_functorch_transforms_active():
         return _transformed(inputs, weights, plan, validate)
-    return _eager(inputs, weights, plan, validate)
+    needs_graph = torch.is_grad_enabled() and (inputs.requires_grad or weights.requires_grad)
+    if needs_graph or forward_ad._current_level >= 0:
+        return _eager(inputs, weights, plan, validate)
+    return _forward(inputs, weights, plan, validate)
+
+
+def cast(tensor: Tensor, dtype: torch.dtype) -> Tensor:
+    """`to` takes over a microsecond even when it does nothing."""
+    return tensor if tensor.dtype == dtype else tensor.to(dtype)
 
 
 def working_dtypes(inputs: Tensor, weights: Sequence[Tensor]) -> tuple[torch.dtype, torch.dtype]:

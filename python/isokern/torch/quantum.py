@@ -11,7 +11,7 @@ from torch import Tensor
 from .._quantum import check_width
 from ..errors import InputError
 from ..quantum import Circuit
-from ._quantum_autograd import evaluate, working_dtypes
+from ._quantum_autograd import cast, evaluate, working_dtypes
 
 
 class QuantumLayer(torch.nn.Module):
@@ -54,9 +54,9 @@ class QuantumLayer(torch.nn.Module):
         result, working = working_dtypes(inputs, (weights,))
         batch = inputs.shape[:-1]
         rows = inputs if len(batch) == 1 else inputs.reshape(math.prod(batch), self.n_inputs)
-        out = evaluate(self.plan, rows.to(working), weights.to(working), self.validate_args)
+        out = evaluate(self.plan, cast(rows, working), cast(weights, working), self.validate_args)
         if len(batch) != 1:
             out = out.reshape(*batch, self.plan.outputs)
         if self.returns_state:
             return torch.view_as_complex(out.reshape(*batch, self.plan.outputs // 2, 2))
-        return out.to(result)
+        return cast(out, result)
