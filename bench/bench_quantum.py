@@ -23,7 +23,13 @@ FMAS_PER_PAIR = 16 + 44  # a gate forward, then undone on two states with its mo
 
 
 def make_layer(kind: Any, qubits: int, simulator: str = "default.qubit") -> torch.nn.Module:
-    @qml.qnode(qml.device(simulator, wires=qubits))
+    # Lightning is fastest with one adjoint pass for all observables, in single precision.
+    is_lightning = simulator == "lightning.qubit"
+    device = qml.device(
+        simulator, wires=qubits, **({"c_dtype": np.complex64} if is_lightning else {})
+    )
+
+    @qml.qnode(device, device_vjp=is_lightning)
     def circuit(inputs: torch.Tensor, weights: torch.Tensor) -> list[Any]:
         qml.AngleEmbedding(inputs, wires=range(qubits))
         qml.StronglyEntanglingLayers(weights, wires=range(qubits))
@@ -79,7 +85,7 @@ def cpu_row(qubits: int, rows: int) -> None:
         start = time.perf_counter()
         expected = theirs()
         peers[simulator] = time.perf_counter() - start
-        check(ours(), expected)
+        check(ours(), expected, 1e-5 if simulator == "default.qubit" else 1e-4)
         if peers[simulator] < 3:
             peers[simulator] = harness.cpu_seconds(theirs, repeats=3, warm_up=0)
     best, other = sorted(peers, key=peers.__getitem__)
