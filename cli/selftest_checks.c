@@ -102,12 +102,12 @@ static void check_quantum(trial *run) {
         const ik_tensor *out = RESULT(run, IK_FLOAT32, rows, 4),
                         *by_inputs = RESULT(run, IK_FLOAT32, rows, qubits);
         size_t *bytes = &run->exec.workspace_bytes;
-        STEP(run, ik_quantum_forward_workspace(plan, inputs, weights, out, bytes));
-        STEP(run, ik_quantum_forward(with_workspace(run), plan, inputs, weights, out));
-        STEP(run,
-             ik_quantum_backward_workspace(plan, inputs, weights, out, by_inputs, NULL, bytes));
-        STEP(run,
-             ik_quantum_backward(with_workspace(run), plan, inputs, weights, out, by_inputs, NULL));
+        STEP(run, ik_quantum_forward_workspace(plan, inputs, weights, out, NULL, bytes));
+        STEP(run, ik_quantum_forward(with_workspace(run), plan, inputs, weights, out, NULL));
+        STEP(run, ik_quantum_backward_workspace(plan, inputs, weights, NULL, out, by_inputs, NULL,
+                                                bytes));
+        STEP(run, ik_quantum_backward(with_workspace(run), plan, inputs, weights, NULL, out,
+                                      by_inputs, NULL));
         record(run, out);
         record(run, by_inputs);
         ik_quantum_plan_destroy(plan);
