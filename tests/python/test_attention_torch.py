@@ -3,6 +3,7 @@
 import copy
 import math
 import pickle
+import runpy
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
@@ -10,11 +11,12 @@ import numpy as np
 import pytest
 import torch
 from torch import nn
+from torch.fx.experimental.proxy_tensor import make_fx
 
 import isokern as ik
 import isokern.torch as ikt
 from attention_support import as_state, assert_agrees, everything, parts, problem, quadratic
-from support import relative_error
+from support import ROOT, relative_error
 
 FULL = {"decay": "token", "normalize": True, "state": True}
 
@@ -115,6 +117,14 @@ def test_compile_at_any_length_with_one_tensor_for_all(device):
             torch.autograd.grad(f(x).square().sum(), x)[0] for f in (compiled, model)
         )
         assert relative_error(found, expected) < 1e-6
+
+
+def test_tracing_sees_the_operator():
+    q, k, v = qkv("cpu")
+    traced = make_fx(lambda *inputs: ikt.causal_dot_product(*inputs))(q, k, v)
+    assert torch.equal(traced(k, q, v), ikt.causal_dot_product(k, q, v))
+    assert ikt.causal_dot_product(q.to("meta"), k.to("meta"), v.to("meta")).shape == v.shape
+    assert torch.equal(ikt.causal_dot_product(q, k, v._neg_view()), -traced(q, k, v))
 
 
 @pytest.mark.gpu
@@ -323,3 +333,15 @@ def test_fast_transformers_layers(favor):
             last, state = module(token, token, token, state)
         results.append([out, last, *state])
     assert all(relative_error(*pair) < 1e-5 for pair in zip(*results, strict=True))
+
+
+def test_the_example_learns_and_its_steps_match_one_pass(device):
+    example = runpy.run_path(str(ROOT / "examples" / "character_model.py"))
+    torch.manual_seed(0)
+    # Each symbol comes twice, so the next one cannot be told without attention.
+    text = torch.arange(400, device=device) // 2 % 5
+    model = example["Model"](5).to(device)
+    assert example["train"](model, text, 25) < math.log(2) / 3
+    tokens, logits = example["decode"](model, text[:9], 20)
+    at_once, _ = model(torch.cat([text[:9], tokens[:-1]])[None])
+    assert relative_error(logits, at_once[0, 8:]) < 1e-5

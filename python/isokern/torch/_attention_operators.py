@@ -13,6 +13,7 @@ from .._attention import GRADIENTS_SIZE, INPUTS_SIZE, OUTPUTS_SIZE, Gradients, I
 from .._native import NO_BAD_INDEX, check
 from .._tensors import current_stream, pack_exec, pack_torch
 from ._mvn_operators import _define, can_wait_for, spread
+from .random import _HUGE_PAGES_FROM_BYTES, _ask_for_huge_pages
 
 _INPUTS = (
     "Tensor q, Tensor k, Tensor v, Tensor? log_decay, Tensor? cu_seqlens, Tensor? state, "
@@ -20,10 +21,16 @@ _INPUTS = (
 )
 TENSORS, ARGUMENTS = 7, 11  # in _INPUTS
 DIFFERENTIABLE = (0, 1, 2, 3, 5, 6)
+_PLAIN = (Tensor, torch.nn.Parameter)
 
 
 def state_dtype(q: Tensor) -> torch.dtype:
     return torch.float64 if q.dtype == torch.float64 else torch.float32
+
+
+def _spare_page_faults(result: Tensor) -> None:
+    if result.nbytes >= _HUGE_PAGES_FROM_BYTES and result.is_cpu:
+        _ask_for_huge_pages(result)
 
 
 def _packed(tensors: Sequence[Tensor | None]) -> list[bytes | None]:
@@ -33,8 +40,18 @@ def _packed(tensors: Sequence[Tensor | None]) -> list[bytes | None]:
 def _run(
     operator: _attention.Operator, arguments: Sequence[Any], validate: bool, *results: Any
 ) -> None:
-    q, _, _, log_decay, cu_seqlens = arguments[:5]
-    inputs = Inputs(INPUTS_SIZE, *_packed(arguments[:TENSORS]), *arguments[TENSORS:ARGUMENTS])
+    q, k, v, log_decay, cu_seqlens, state, normalizer = arguments[:TENSORS]
+    inputs = Inputs(
+        INPUTS_SIZE,
+        pack_torch(q),
+        pack_torch(k),
+        pack_torch(v),
+        None if log_decay is None else pack_torch(log_decay),
+        None if cu_seqlens is None else pack_torch(cu_seqlens),
+        None if state is None else pack_torch(state),
+        None if normalizer is None else pack_torch(normalizer),
+        *arguments[TENSORS:ARGUMENTS],
+    )
     size = operator.workspace_bytes((inputs, *results))
     workspace = q.new_empty(size, dtype=torch.uint8) if size else None
     status = None
@@ -64,18 +81,42 @@ def _new_results(*arguments: Any) -> list[Tensor]:
     return results
 
 
-@_define(f"attention({_INPUTS}, bool wants_state, bool validate) -> Tensor[]", _new_results)
-def forward(*arguments: Any) -> list[Tensor]:
-    """The output, then those there are of the denominators, the state and its normalizer. Without
-    an axis of tokens it is one step, which has no denominators."""
+def _forward(*arguments: Any) -> list[Tensor]:
     results = _new_results(*arguments)
-    packed = _packed(results)
+    _spare_page_faults(results[0])
+    packed: list[bytes | None] = [*map(pack_torch, results)]
     is_step, normalize = arguments[0].ndim == 3, arguments[9]
     if is_step or not normalize:
         packed.insert(1, None)
     operator = _attention.STEP if is_step else _attention.FORWARD
     _run(operator, arguments, arguments[-1], Outputs(OUTPUTS_SIZE, *packed))
     return results
+
+
+_forward_operator = _define(
+    f"attention({_INPUTS}, bool wants_state, bool validate) -> Tensor[]", _new_results
+)(_forward)
+
+
+def _needs_dispatch(tensors: Sequence[Tensor | None]) -> bool:
+    """Whether torch must see the call. Its dispatcher takes longer than a step of decoding."""
+    if (
+        torch.compiler.is_compiling()
+        or torch._C._len_torch_dispatch_stack()
+        or torch._C._get_tracing_state()
+    ):
+        return True
+    for tensor in tensors:
+        if tensor is not None and (type(tensor) not in _PLAIN or tensor.is_meta or tensor.is_neg()):
+            return True
+    return False
+
+
+def forward(*arguments: Any) -> list[Tensor]:
+    """The output, then those there are of the denominators, the state and its normalizer. Without
+    an axis of tokens it is one step, which has no denominators."""
+    function = _forward_operator if _needs_dispatch(arguments[:TENSORS]) else _forward
+    return function(*arguments)
 
 
 def _new_gradients(*arguments: Any) -> list[Tensor]:
@@ -91,6 +132,8 @@ def _new_gradients(*arguments: Any) -> list[Tensor]:
 def backward(*arguments: Any) -> list[Tensor]:
     """The wanted ones among the gradients of the DIFFERENTIABLE arguments."""
     gradients = _new_gradients(*arguments)
+    for gradient in gradients:
+        _spare_page_faults(gradient)
     out, denominator, *given, wanted = arguments[ARGUMENTS:]
     outputs = Outputs(OUTPUTS_SIZE, *_packed((out, denominator)))
     packed = _packed([*given, *spread(gradients, wanted)])

@@ -18,10 +18,11 @@ State = Tensor | Sequence[Tensor] | None
 
 def _operands(layout: str, ndim: int, lowers: bool, *given: Tensor) -> Sequence[Tensor]:
     """q, k and v. Under autocast they take its dtype if `lowers`, and else their widest."""
-    for name, tensor in zip("qkv", given, strict=True):
-        if not isinstance(tensor, Tensor):
-            raise InputError(f"{name} is a {type(tensor).__name__}, but must be a torch tensor")
-    _attention.check_axes(layout, ndim, *given)
+    for tensor in given:
+        if not isinstance(tensor, Tensor) or tensor.ndim != ndim:
+            for name, value in zip("qkv", given, strict=True):
+                _tensor(name, value, is_optional=False)
+            _attention.check_axes(layout, ndim, *given)
     kind = "cuda" if given[0].is_cuda else "cpu"
     if not torch.is_autocast_enabled(kind) or not all(one.is_floating_point() for one in given):
         return given
@@ -36,8 +37,8 @@ def _widest(tensors: Sequence[Tensor]) -> torch.dtype:
     return torch.promote_types(torch.promote_types(q.dtype, k.dtype), v.dtype)
 
 
-def _tensor(name: str, value: Any) -> Tensor | None:
-    if value is None or isinstance(value, Tensor):
+def _tensor(name: str, value: Any, is_optional: bool = True) -> Any:
+    if (value is None and is_optional) or isinstance(value, Tensor):
         return value
     raise InputError(f"{name} is a {type(value).__name__}, but must be a torch tensor")
 

@@ -67,6 +67,8 @@ void store_row(const attention_rows *rows, int64_t at, const real *from, int cou
 /* Moves a held state in or out. Each column block holds all of an extra column; the first one
  * stores it. */
 static void move_state(const held_state *held, attention_state state, bool stores, real factor) {
+    if (!state.matrix && !state.normalizer)
+        return;
     attention_rows matrix = {.data = state.matrix, .column = state.column};
     attention_rows normalizer = {.data = state.normalizer, .column = state.normalizer_step};
     for (int row = 0; row < held->rows + held->has_extra_row; row++) {

@@ -7,14 +7,31 @@
  * product within a step stops at the diagonal, so no mask meets a NaN.
  */
 #include "attention/cpu/real/common.h"
+#include "primitives/transpose.h"
 
 enum { STEP = ATTENTION_STEP, MOST_COLUMNS = 144, LEAST_COLUMNS = 16, CACHE_LINE = 64 };
+
+/* The next step's rows of x, y, z and the output. Rows a head apart, or met in reverse, defeat the
+ * hardware's prefetcher, and asking for them all at once stalls. So each tile asks for a few. */
+typedef struct lookahead {
+    uintptr_t rows[4 * STEP];
+    int bytes[4], count, done;
+} lookahead;
+
+IK_INLINE void prefetch_rows(lookahead *next, int count) {
+    for (; count > 0 && next->done < next->count; count--, next->done++) {
+        const char *row = (const char *)next->rows[next->done]; // NOLINT(performance-no-int-to-ptr)
+        for (int byte = 0; byte < next->bytes[next->done / STEP]; byte += CACHE_LINE)
+            __builtin_prefetch(row + byte, 0, 2);
+    }
+}
 
 /* A step's tokens in the order that the scan meets them. */
 typedef struct buffers {
     real *state, *x, *y, *y_columns, *z, *scores, *out;
     int depth, depth_pitch, pitch, tokens;
     bool gated;
+    lookahead *next;
     real entering[STEP];   /* the state's decay on its way to each token */
     real decay, decay_low; /* of the state over the step */
 } buffers;
@@ -25,10 +42,10 @@ static size_t lay_out(buffers *work, char *scratch, int depth, int columns) {
     work->depth_pitch = (int)ik_round_up(padded(depth), TILE_ROWS);
     work->pitch = padded(columns);
     work->x = take(scratch, &used, STEP * work->depth_pitch);
-    work->y = take(scratch, &used, STEP * work->depth_pitch);
+    /* y is transposed before any output is summed, so they share their place in the cache. */
+    work->out = work->y = take(scratch, &used, STEP * (int)ik_max(work->depth_pitch, work->pitch));
     work->y_columns = take(scratch, &used, STEP * work->depth_pitch);
     work->z = take(scratch, &used, STEP * work->pitch);
-    work->out = take(scratch, &used, STEP * work->pitch);
     work->scores = take(scratch, &used, STEP * STEP);
     work->state = take(scratch, &used, work->depth_pitch * work->pitch);
     return used;
@@ -43,6 +60,7 @@ size_t IK_REAL_NAME(attention_scan_scratch)(const attention_problem *problem) {
 IK_INLINE void output_strip(const buffers *work, int column, int vectors) {
     for (int first = 0; first < work->tokens; first += TILE_ROWS) {
         tile sums;
+        prefetch_rows(work->next, 2);
         clear_tile(sums, vectors);
         add_products(sums, vectors, 0, work->x + first * work->depth_pitch, work->depth_pitch,
                      work->state + column, work->pitch, work->depth);
@@ -70,6 +88,7 @@ IK_INLINE void state_strip(const buffers *work, int column, int vectors) {
     for (int first = 0; first < work->depth; first += TILE_ROWS) {
         tile sums;
         real *state = work->state + first * pitch + column;
+        prefetch_rows(work->next, 1);
         clear_tile(sums, vectors);
         add_products(sums, vectors, 0, work->y_columns + first * STEP, STEP, work->z + column,
                      pitch, work->tokens);
@@ -111,24 +130,55 @@ IK_INLINE real field(const scan_task *task, int index, int name) {
     return task->entry[index * task->way * TOKEN_FIELDS + name];
 }
 
-/* Rows a head apart, or met in reverse, defeat the hardware's prefetcher. */
-IK_INLINE void prefetch_next_step(const scan_task *task, const attention_rows *rows, int64_t at,
-                                  int count) {
-    size_t size = IK_REAL_BITS == 64 ? 8 : rows->dtype == IK_FLOAT32 ? 4 : 2;
-    uintptr_t address =
-        (uintptr_t)rows->data + (uintptr_t)(at + STEP * task->way * rows->token) * size;
-    for (size_t byte = 0; rows->column == 1 && byte < (size_t)count * size; byte += CACHE_LINE)
-        __builtin_prefetch((const void *)(address + byte), 0,
-                           2); // NOLINT(performance-no-int-to-ptr)
+static void look_ahead(const scan_task *task, const attention_rows *rows, int64_t at, int count) {
+    lookahead *next = task->work.next;
+    int size = IK_REAL_BITS == 64 ? 8 : rows->dtype == IK_FLOAT32 ? 4 : 2;
+    int64_t stride = task->way * rows->token * size;
+    if (stride >= -CACHE_LINE && stride <= CACHE_LINE)
+        return;
+    uintptr_t row = (uintptr_t)rows->data + (uintptr_t)(at * size + STEP * stride);
+    next->bytes[next->count / STEP] = rows->column == 1 ? count * size : 0;
+    for (int index = 0; index < STEP; index++)
+        next->rows[next->count + index] = row + (uintptr_t)(index * stride);
+    next->count += STEP;
+}
+
+/* Whether rows move as vectors, with no conversion. */
+IK_INLINE bool is_plain(const attention_rows *rows) {
+    return rows->column == 1 && (IK_REAL_BITS == 64 || rows->dtype == IK_FLOAT32);
+}
+
+/* Of the two, the side that is a buffer has room for a whole last vector. */
+IK_INLINE void copy_row(real *to, const real *from, int count, real factor, bool into_buffer) {
+    int at = 0;
+    for (; at + LANES <= count; at += LANES)
+        vstore(to + at, factor * vload(from + at));
+    if (at == count)
+        return;
+    if (into_buffer) {
+        vstore(to + at, factor * vload_first(from + at, count - at));
+        return;
+    }
+    IK_UNROLL
+    for (int lane = 0; lane < LANES - 1; lane++) {
+        if (at + lane == count)
+            break;
+        to[at + lane] = factor * from[at + lane];
+    }
 }
 
 static void load_rows(const scan_task *task, real *to, int pitch, const attention_rows *rows,
                       int first, int count, bool is_weighted) {
     int64_t at = attention_row(rows, &task->piece, task->token) + first * rows->column;
-    for (int index = 0; index < task->work.tokens; index++, at += task->way * rows->token) {
+    const int64_t stride = task->way * rows->token;
+    const real *plain = is_plain(rows) ? rows->data : NULL;
+    look_ahead(task, rows, at, count);
+    for (int index = 0, tokens = task->work.tokens; index < tokens; index++, at += stride) {
         real weight = is_weighted ? field(task, index, TOKEN_WEIGHT) : 1;
-        load_row(to + index * pitch, rows, at, count, weight);
-        prefetch_next_step(task, rows, at, count);
+        if (plain)
+            copy_row(to + index * pitch, plain + at, count, weight, true);
+        else
+            load_row(to + index * pitch, rows, at, count, weight);
     }
 }
 
@@ -136,12 +186,13 @@ static void load_step(const scan_task *task) {
     const attention_scan *scan = task->scan;
     const buffers *work = &task->work;
     const held_state *held = &task->held;
+    work->next->count = work->next->done = 0;
     if (scan->out.data)
         load_rows(task, work->x, work->depth_pitch, &scan->x, 0, held->rows, false);
     load_rows(task, work->y, work->depth_pitch, &scan->y, 0, held->rows, false);
     load_rows(task, work->z, work->pitch, &scan->z, held->first, held->columns,
               task->entry && attention_is_reverse(scan));
-    for (int index = 0; index < work->tokens; index++) {
+    for (int index = 0; task->job->problem.normalize && index < work->tokens; index++) {
         if (held->has_extra_column)
             work->z[index * work->pitch + held->columns] = 1;
         if (held->has_extra_row) {
@@ -198,7 +249,12 @@ static void store_outputs(const scan_task *task) {
     const attention_rows *denominators = &task->job->denominator;
     const held_state *held = &task->held;
     real scale = (real)attention_poisoned(&task->job->problem, scan->scale);
-    for (int index = 0; index < task->work.tokens; index++) {
+    int64_t at =
+        attention_row(&scan->out, &task->piece, task->token) + held->first * scan->out.column;
+    real *plain = is_plain(&scan->out) ? scan->out.data : NULL;
+    look_ahead(task, &scan->out, at, held->columns);
+    const int64_t stride = task->way * scan->out.token;
+    for (int index = 0, tokens = task->work.tokens; index < tokens; index++, at += stride) {
         int64_t token = task->token + index * task->way;
         const real *row = task->work.out + index * task->work.pitch;
         real factor = scale;
@@ -211,14 +267,14 @@ static void store_outputs(const scan_task *task) {
         } else if (task->entry && scan->kind == ATTENTION_GRAD_QUERY) {
             factor *= field(task, index, TOKEN_WEIGHT);
         }
-        int64_t at =
-            attention_row(&scan->out, &task->piece, token) + held->first * scan->out.column;
-        store_row(&scan->out, at, row, held->columns, factor);
-        prefetch_next_step(task, &scan->out, at, held->columns);
+        if (plain)
+            copy_row(plain + at, row, held->columns, factor, false);
+        else
+            store_row(&scan->out, at, row, held->columns, factor);
     }
 }
 
-static void run_step(scan_task *task, int64_t from) {
+static void run_step(scan_task *task, int64_t from, bool state_is_needed) {
     const attention_problem *problem = &task->job->problem;
     const attention_scan *scan = task->scan;
     buffers *work = &task->work;
@@ -242,7 +298,9 @@ static void run_step(scan_task *task, int64_t from) {
         compute_outputs(work);
         store_outputs(task);
     }
-    update_state(work);
+    if (state_is_needed)
+        update_state(work);
+    prefetch_rows(work->next, 4 * STEP);
 }
 
 typedef struct scan_run {
@@ -278,14 +336,18 @@ static void run_task(void *context, int64_t number, int thread) {
             held->columns + held->has_extra_column);
     /* Padding is computed on and thrown away, and stale subnormals there would be slow. */
     memset(scratch, 0, (size_t)((char *)task.work.state - scratch));
+    lookahead next;
+    task.work.next = &next;
     task.work.gated = problem->gated;
     held->data = task.work.state;
     held->pitch = task.work.pitch;
     load_state(held, attention_source(job, scan, &task.piece));
     int64_t steps = ik_ceil_div(task.piece.to - task.piece.from, STEP);
+    attention_state target = attention_target(job, scan, &task.piece);
     for (int64_t step = 0; step < steps; step++)
-        run_step(&task, task.piece.from + STEP * (task.way > 0 ? step : steps - 1 - step));
-    store_state(attention_target(job, scan, &task.piece), held, (real)scan->leaving_scale);
+        run_step(&task, task.piece.from + STEP * (task.way > 0 ? step : steps - 1 - step),
+                 step + 1 < steps || target.matrix || target.normalizer);
+    store_state(target, held, (real)scan->leaving_scale);
     if (job->summarises && first == 0)
         *attention_joint_decay(problem, scan, &task.piece) = exp2(task.level);
 }
