@@ -12,7 +12,7 @@ const attention_kernels *attention_cpu_kernels(ik_isa isa, int dtype) {
     return (dtype == IK_FLOAT64 ? wide : narrow)[isa];
 }
 
-/* Keeps every grid under 2^31 blocks, and every size in bytes far from overflow. */
+/* Keeps a block for each chunk within a grid, and every size in bytes far from overflow. */
 static const int64_t most_chunks = INT64_C(1) << 28;
 
 enum { OF_STATE, OF_GRADIENT, DIRECTIONS };

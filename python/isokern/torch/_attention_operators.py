@@ -54,6 +54,8 @@ def _run(
     )
     size = operator.workspace_bytes((inputs, *results))
     workspace = q.new_empty(size, dtype=torch.uint8) if size else None
+    if workspace is not None and size >= _HUGE_PAGES_FROM_BYTES:
+        _spare_page_faults(workspace)
     status = None
     if validate and (log_decay is not None or cu_seqlens is not None) and can_wait_for(q):
         status = q.new_empty((), dtype=torch.int64)

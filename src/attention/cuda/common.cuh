@@ -57,6 +57,11 @@ inline int64_t scan_tasks(const attention_pass *job) {
     return attention_piece_count(&job->problem, job->problem.segment) * job->count;
 }
 
+/* Too many blocks must fail the launch, not wrap round. */
+inline unsigned grid_of(int64_t blocks) {
+    return (unsigned)ik_min(blocks, UINT32_MAX);
+}
+
 /* By one whole warp. */
 template <class Real>
 IK_DEVICE void store_segment_decay(const attention_problem &problem, const attention_scan &scan,

@@ -165,7 +165,7 @@ ik_status launch_plain_scan(const ik_queue *queue, const attention_pass *job) {
     while (tile > 4 && tile * token_bytes > ROOMY_BYTES)
         tile /= 2;
     return ik_cuda_launch(queue, "running attention", scan_plainly<Real>,
-                          (unsigned)(scan_tasks(job) * column_blocks), dim3(WARP, warps),
+                          grid_of(scan_tasks(job) * column_blocks), dim3(WARP, warps),
                           tile * token_bytes, *job, column_blocks, tile);
 }
 

@@ -85,7 +85,7 @@ __global__ void __launch_bounds__(most_warps<Format>(TILES) * WARP, 1)
             StepView view = {panels + tiling.x_offset,
                              panels,
                              step + z_offset,
-                             (const float *)(step + tiling.table_offset),
+                             (const float4 *)(step + tiling.table_offset),
                              sums + (tile & 1) * tiling.buffer_sums + slice * tiling.slice_sums +
                                  index * STEP * tiling.sum_pitch + column,
                              tiling.sum_pitch,
@@ -198,7 +198,7 @@ ik_status launch(const ik_queue *queue, const attention_pass *job, bool *taken) 
     bool has_movers = resident == 1 && warps_of(tiling) + MOVER_WARPS <= most_warps<Format>(tiles);
     tiling.first_mover = has_movers ? warps_of(tiling) : 0;
     tiling.movers = has_movers ? MOVER_WARPS : warps_of(tiling);
-    return ik_cuda_launch(queue, "running attention", kernel, (unsigned)blocks,
+    return ik_cuda_launch(queue, "running attention", kernel, grid_of(blocks),
                           (tiling.first_mover + tiling.movers) * WARP, bytes, *job, tiling);
 }
 

@@ -169,7 +169,8 @@ IK_DEVICE void fetch_tile(char *stage, const Task &task, const Tiling &tiling, i
         return;
     static_assert(TABLE_BYTES == 16 * WARP);
     const int lane = threadIdx.x % WARP;
-    char *to = stage + tiling.table_offset + 16 * lane;
+    /* The first halves of a step's entries, then the second: reads have no bank conflicts. */
+    char *to = stage + tiling.table_offset + 16 * (lane % 2 * STEP + lane / 2);
 #pragma unroll 1
     for (int done = 0; done < tokens; done += STEP, to += tiling.step_bytes)
         fragments::copy_async<16>(to,

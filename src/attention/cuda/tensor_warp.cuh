@@ -14,7 +14,7 @@
 /* A warp's operands for one step, in shared memory. */
 struct StepView {
     const char *x, *y, *z;
-    const float *table;
+    const float4 *table;
     float *sums;
     int sum_pitch, tokens;
 };
@@ -39,8 +39,23 @@ template <class Format, int TILES, bool HAS_TABLE> struct WarpScan {
     /* The four tokens whose outputs, and whose Pairs of z, a lane holds. */
     IK_DEVICE int own_token(int index) { return 2 * t() + index % 2 + index / 2 * 8; }
 
-    IK_DEVICE float field(const StepView &step, int token, int name) {
-        return step.table[token * TOKEN_FIELDS + name];
+    /* What the table says of one token, for this scan. */
+    struct Token {
+        float level, level_low, head;
+        float entering, leaving;  /* the state's decay on its way here, and z's from here on */
+        float x_extra, y_extra;   /* do's extra column is in the table, and v's is 1 */
+        float x_weight, z_weight; /* of do, which is one or the other */
+    };
+
+    __device__ __forceinline__ Token token_of(const StepView &step, int token) const {
+        static_assert(TOKEN_LEVEL == 0 && TOKEN_HEAD == 2 && TOKEN_WEIGHT == 4 && TOKEN_EXTRA == 5);
+        const float4 decays = step.table[token];
+        const float2 scalars = *(const float2 *)&step.table[STEP + token];
+        const float extra = has_extra_row ? scalars.y : 0, one = has_extra_row ? 1 : 0;
+        if (is_reverse)
+            return {decays.x, decays.y, decays.z, decays.w, decays.z * scalars.x,
+                    one,      extra,    1,        scalars.x};
+        return {decays.x, decays.y, decays.z, decays.z, decays.w, extra, one, scalars.x, 1};
     }
 
     template <bool STORES> IK_DEVICE void move(float &own, char *at, bool exists, float factor) {
@@ -88,11 +103,6 @@ template <class Format, int TILES, bool HAS_TABLE> struct WarpScan {
             raw[block] = holds_ones ? Format::ones() : raw[block];
     }
 
-    /* The extra column of x or of y: do's is in the table, and v's is 1. */
-    __device__ __forceinline__ float extra_of(const StepView &step, int token, bool of_y) const {
-        return !has_extra_row ? 0 : is_reverse == of_y ? field(step, token, TOKEN_EXTRA) : 1;
-    }
-
     /* scores = x y^T and out^T = M^T x^T, over this warp's rows. */
     __device__ __forceinline__ void read_state(const StepView &step, float (&scores)[2][4],
                                                float (&out)[TILES][2][4]) const {
@@ -120,25 +130,23 @@ template <class Format, int TILES, bool HAS_TABLE> struct WarpScan {
     /* Adds the extra row's terms, and applies the decays and weights. */
     __device__ __forceinline__ void apply_table(const StepView &step, float (&scores)[2][4],
                                                 float (&out)[TILES][2][4]) const {
+        const Token rows[2] = {token_of(step, g()), token_of(step, g() + 8)};
 #pragma unroll
         for (int index = 0; index < 4; index++) {
-            int j = own_token(index);
-            float weight = is_reverse ? field(step, j, TOKEN_WEIGHT) : 1;
-            float entering = field(step, j, is_reverse ? TOKEN_TAIL : TOKEN_HEAD);
+            const Token own = token_of(step, own_token(index));
 #pragma unroll
             for (int half = 0; half < 2; half++) {
-                int i = g() + 8 * half;
-                float span = field(step, i, TOKEN_LEVEL) - field(step, j, TOKEN_LEVEL);
-                span += field(step, i, TOKEN_LEVEL_LOW) - field(step, j, TOKEN_LEVEL_LOW);
-                float decay;
+                const Token &row = rows[half];
+                float span = (row.level - own.level) + (row.level_low - own.level_low), decay;
                 asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(decay) : "f"(-fabsf(span)));
                 float &score = scores[index / 2][2 * half + index % 2];
-                score = fmaf(extra_of(step, i, false), extra_of(step, j, true), score);
-                score *= decay * weight;
+                score = fmaf(row.x_extra, own.y_extra, score);
+                score *= decay * (is_reverse ? own.z_weight : row.x_weight);
 #pragma unroll
                 for (int tile = 0; tile < TILES; tile++) {
                     float &sum = out[tile][index / 2][2 * half + index % 2];
-                    sum = entering * fmaf(extra_row[tile][half], extra_of(step, j, false), sum);
+                    sum = fmaf(extra_row[tile][half], own.x_extra, sum);
+                    sum *= own.entering * own.x_weight;
                 }
             }
         }
@@ -146,7 +154,11 @@ template <class Format, int TILES, bool HAS_TABLE> struct WarpScan {
 
     /* M = decay M + y^T z, with each token decayed to the step's far end. */
     __device__ __forceinline__ void update_state(const StepView &step) {
-        float decay = HAS_TABLE ? field(step, step.tokens - 1, TOKEN_HEAD) : 1;
+        const float decay = HAS_TABLE ? token_of(step, step.tokens - 1).head : 1;
+        Token own[4] = {};
+#pragma unroll
+        for (int index = 0; HAS_TABLE && index < 4; index++)
+            own[index] = token_of(step, own_token(index));
         Pair z[TILES][4];
 #pragma unroll
         for (int tile = 0; tile < TILES; tile++) {
@@ -154,16 +166,18 @@ template <class Format, int TILES, bool HAS_TABLE> struct WarpScan {
             read_z(raw, step, tile);
 #pragma unroll
             for (int block = 0; block < 4; block++) {
-                int j = own_token(block / 2 * 2);
+                const Token *two = own + block / 2 * 2;
                 float2 wide = Format::widen(raw[block]);
-                z[tile][block] =
-                    HAS_TABLE ? Format::template of_floats<LEFT>(wide.x * leaving(step, j),
-                                                                 wide.y * leaving(step, j + 1))
-                              : Format::template of_raw<LEFT>(raw[block]);
+                z[tile][block] = HAS_TABLE ? Format::template of_floats<LEFT>(
+                                                 wide.x * two[0].leaving, wide.y * two[1].leaving)
+                                           : Format::template of_raw<LEFT>(raw[block]);
             }
             if (HAS_TABLE) {
                 float sums[4] = {};
-                Format::multiply_add(sums, z[tile], extra_pair(step, 0), extra_pair(step, 2));
+                Format::multiply_add(
+                    sums, z[tile],
+                    Format::template of_floats<RIGHT>(own[0].y_extra, own[1].y_extra),
+                    Format::template of_floats<RIGHT>(own[2].y_extra, own[3].y_extra));
                 extra_row[tile][0] = fmaf(decay, extra_row[tile][0], sums[0]);
                 extra_row[tile][1] = fmaf(decay, extra_row[tile][1], sums[2]);
             }
@@ -178,16 +192,6 @@ template <class Format, int TILES, bool HAS_TABLE> struct WarpScan {
                 add_to(state[tile][2 * part + half], decay, z[tile], y[2 * half], y[2 * half + 1]);
             }
         }
-    }
-
-    __device__ __forceinline__ float leaving(const StepView &step, int token) const {
-        return is_reverse ? field(step, token, TOKEN_HEAD) * field(step, token, TOKEN_WEIGHT)
-                          : field(step, token, TOKEN_TAIL);
-    }
-
-    __device__ __forceinline__ Pair extra_pair(const StepView &step, int index) const {
-        return Format::template of_floats<RIGHT>(extra_of(step, own_token(index), true),
-                                                 extra_of(step, own_token(index + 1), true));
     }
 
     /* The tensor core truncates its sums, which over a segment would show in float32. */
@@ -280,13 +284,11 @@ template <class Format, int TILES, bool HAS_TABLE> struct WarpScan {
 #pragma unroll
         for (int index = 0; index < 4; index++) {
             float *row = step.sums + own_token(index) * step.sum_pitch + g();
-            float weight =
-                HAS_TABLE && !is_reverse ? field(step, own_token(index), TOKEN_WEIGHT) : 1;
 #pragma unroll
             for (int half = 0; half < 2 * TILES; half++) {
                 float sum = out[half / 2][index / 2][half % 2 * 2 + index % 2];
                 if (!holds_ones || (half == 0 && g() == 0))
-                    row[8 * half] = HAS_TABLE ? weight * sum : sum;
+                    row[8 * half] = sum;
             }
         }
     }
