@@ -5,7 +5,6 @@ from __future__ import annotations
 
 import functools
 import os
-import time
 from collections.abc import Callable
 from typing import Any
 
@@ -22,14 +21,10 @@ LAYERS = 4
 FMAS_PER_PAIR = 16 + 44  # a gate forward, then undone on two states with its moments
 
 
-def make_layer(kind: Any, qubits: int, simulator: str = "default.qubit") -> torch.nn.Module:
-    # Lightning is fastest with one adjoint pass for all observables, in single precision.
-    is_lightning = simulator == "lightning.qubit"
-    device = qml.device(
-        simulator, wires=qubits, **({"c_dtype": np.complex64} if is_lightning else {})
-    )
-
-    @qml.qnode(device, device_vjp=is_lightning)
+def make_layer(
+    kind: Any, qubits: int, simulator: str = "default.qubit", **options: Any
+) -> torch.nn.Module:
+    @qml.qnode(qml.device(simulator, wires=qubits), **options)
     def circuit(inputs: torch.Tensor, weights: torch.Tensor) -> list[Any]:
         qml.AngleEmbedding(inputs, wires=range(qubits))
         qml.StronglyEntanglingLayers(weights, wires=range(qubits))
@@ -77,21 +72,21 @@ def cpu_fma_rate() -> float:
 
 
 def cpu_row(qubits: int, rows: int) -> None:
-    inputs = make_inputs(qubits, rows, "cpu")
-    ours = step_of(make_layer(TorchLayer, qubits), inputs)
-    peers = {}
-    for simulator in ("default.qubit", "lightning.qubit"):
-        theirs = step_of(make_layer(qml.qnn.TorchLayer, qubits, simulator), inputs)
-        start = time.perf_counter()
-        expected = theirs()
-        peers[simulator] = time.perf_counter() - start
-        check(ours(), expected, 1e-5 if simulator == "default.qubit" else 1e-4)
-        if peers[simulator] < 3:
-            peers[simulator] = harness.cpu_seconds(theirs, repeats=3, warm_up=0)
+    inputs, layer = make_inputs(qubits, rows, "cpu"), make_layer(TorchLayer, qubits)
+
+    def peer_seconds(count: int, simulator: str, **options: Any) -> float:
+        some = inputs[:count].detach().requires_grad_()
+        theirs = step_of(make_layer(qml.qnn.TorchLayer, qubits, simulator, **options), some)
+        check(step_of(layer, some)(), theirs())
+        return harness.cpu_seconds(theirs, repeats=3, warm_up=0) * rows / count
+
+    # Lightning runs one row after another, so a few tell its time.
+    lightning = min(peer_seconds(8, "lightning.qubit", device_vjp=vjp) for vjp in (False, True))
+    peers = {"default.qubit": peer_seconds(rows, "default.qubit"), "lightning.qubit": lightning}
     best, other = sorted(peers, key=peers.__getitem__)
     harness.report(
         f"cpu {qubits} qubits x {rows}",
-        harness.cpu_seconds(ours, repeats=41, warm_up=5),
+        harness.cpu_seconds(step_of(layer, inputs), repeats=41, warm_up=5),
         best,
         peers[best],
         fmas(qubits, rows) / cpu_fma_rate(),

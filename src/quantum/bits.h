@@ -33,6 +33,14 @@ IK_INLINE uint64_t quantum_combine(const uint64_t *vectors, uint64_t choice) {
     return sum;
 }
 
+/* The same from a table, which has the 16 sums of each four vectors. */
+IK_INLINE uint64_t quantum_look_up(const uint64_t *table, uint64_t choice) {
+    uint64_t sum = 0;
+    for (; choice; choice >>= 4, table += 16)
+        sum ^= table[choice & 15];
+    return sum;
+}
+
 /* Bit i is the product of `index` with vectors[i]. */
 IK_INLINE uint64_t quantum_products(const uint64_t *vectors, int count, uint64_t index) {
     uint64_t bits = 0;

@@ -185,7 +185,7 @@ ik_status ik_quantum_add_variance(ik_quantum_circuit *circuit, const ik_quantum_
 
 /* ---- Probabilities and the state ---- */
 
-enum { MOST_READOUTS = 1 << 16 };
+enum { MOST_READOUTS = 1 << 14 };
 
 static ik_status add_readout(ik_quantum_circuit *circuit, const int32_t *wires, int count,
                              bool is_state) {
@@ -198,7 +198,7 @@ static ik_status add_readout(ik_quantum_circuit *circuit, const int32_t *wires, 
     IK_TRY(LIST_RESERVE(circuit->readouts, 1));
     IK_TRY(LIST_RESERVE(circuit->readout_wires, count));
     LIST_PUSH(circuit->readouts) =
-        (quantum_readout){circuit->outputs, (int32_t)circuit->readout_wires.count, count, is_state};
+        (quantum_readout){.column = circuit->outputs, .wires = count, .is_state = is_state};
     for (int i = count - 1; i >= 0; i--)
         LIST_PUSH(circuit->readout_wires) = wires[i];
     circuit->outputs += (int64_t)quantum_bit(count + is_state);

@@ -36,7 +36,8 @@ struct ik_quantum_circuit {
     int amplitude_wires;
     int32_t amplitude_wire[IK_QUANTUM_MAX_QUBITS];
 
-    /* Masks here have a bit for each wire, and readouts list their wires' numbers. */
+    /* Masks here have a bit for each wire, and each readout's wires follow the last one's, least
+     * significant first. */
     LIST(quantum_term) terms;
     LIST(int32_t) sum_ends;
     LIST(quantum_observable) observables;

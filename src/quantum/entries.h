@@ -22,14 +22,6 @@ OVER_REAL void given_amplitude(const quantum_job *job, int64_t row, int64_t inde
     value[1] = is_given && given->is_complex ? VIEW_AT(job->inputs, row, column + 1) : (real)0;
 }
 
-/* What the given amplitudes are multiplied by: NaN for a bad row. */
-IN_KERNEL double amplitude_scale(const quantum_job *job, int64_t row) {
-    double norm = sqrt(job->norms[row]);
-    if (job->amplitudes.norm == IK_QUANTUM_NORMALIZE)
-        return norm > 0 && isfinite(norm) ? 1 / norm : NAN;
-    return job->amplitudes.norm == IK_QUANTUM_ANY_NORM || fabs(norm - 1) <= 1e-4 ? 1 : NAN;
-}
-
 ENTRY(square_amplitudes) {
     int64_t length = (int64_t)quantum_bit(job->amplitude_bits) / step->columns;
     double sum = 0;
@@ -41,11 +33,21 @@ ENTRY(square_amplitudes) {
     job->partials[row * step->columns + column] = sum;
 }
 
+/* From a row's squared norm. It has one column. */
+ENTRY(scale_amplitudes) {
+    double norm = sqrt(job->folded[row + column]), scale = 1;
+    if (job->amplitudes.norm == IK_QUANTUM_NORMALIZE)
+        scale = norm > 0 && isfinite(norm) ? 1 / norm : NAN;
+    else if (job->amplitudes.norm == IK_QUANTUM_CHECK_NORM && !(fabs(norm - 1) <= 1e-4))
+        scale = NAN;
+    if (isnan(scale))
+        REPORT_BAD_ROW(job, row);
+    job->scales[row] = scale;
+}
+
 ENTRY(load_amplitudes) {
     real value[2], *to = ROW_OF(state) + 2 * column;
-    double scale = amplitude_scale(job, row);
-    if (column == 0 && isnan(scale))
-        REPORT_BAD_ROW(job, row);
+    double scale = job->scales[row];
     given_amplitude(job, row, column, value);
     to[0] = (real)(scale * value[0]);
     to[1] = (real)(scale * value[1]);
@@ -64,7 +66,7 @@ ENTRY(unload_amplitudes) {
     const ik_quantum_amplitudes *given = &job->amplitudes;
     const real *psi = ROW_OF(state) + 2 * column, *lambda = ROW_OF(job->adjoint) + 2 * column;
     double overlap = given->norm == IK_QUANTUM_NORMALIZE ? job->folded[row] : 0;
-    double scale = amplitude_scale(job, row);
+    double scale = job->scales[row];
     int64_t first = given->first_input + (column << given->is_complex);
     for (int part = 0; part <= given->is_complex; part++)
         VIEW_AT(job->grad_inputs, row, first + part) +=
@@ -91,21 +93,27 @@ ENTRY(weigh_observables) {
 
 /* ---- Readouts ---- */
 
+IN_KERNEL int64_t in_order(const quantum_job *job, const quantum_step *step, int64_t column) {
+    if (step->readout.wires <= 10) /* the row is in cache */
+        return column;
+    return (int64_t)quantum_look_up(job->program.masks + step->readout.order, column);
+}
+
 /* The column is an outcome, and then a segment of the other wires. */
 ENTRY(sum_probabilities) {
-    const uint64_t *flips = job->program.masks + step->readout.first_mask;
-    int wires = step->readout.wires, segment_bits = quantum_segment_bits(job->bits - wires);
-    int summed = job->bits - wires - segment_bits;
-    uint64_t outcome = (uint64_t)column >> segment_bits;
-    uint64_t index = quantum_combine(flips, outcome) ^
-                     quantum_combine(flips + wires + summed, column ^ (outcome << segment_bits));
+    const uint64_t *flips = job->program.masks + step->readout.summed;
+    int others = job->bits - step->readout.wires, segment_bits = quantum_segment_bits(others);
+    int summed = others - segment_bits;
+    if (segment_bits == 0)
+        column = in_order(job, step, column);
+    uint64_t index = quantum_look_up(job->program.masks + step->readout.to_index, column);
     const real *psi = ROW_OF(state);
     double sum = 0;
     for (unsigned count = 1;; count++) {
         sum += psi[2 * index] * psi[2 * index] + psi[2 * index + 1] * psi[2 * index + 1];
         if (count >> summed)
             break;
-        index ^= flips[wires + quantum_lowest_bit(count)];
+        index ^= flips[quantum_lowest_bit(count)];
     }
     if (segment_bits)
         job->partials[row * step->columns + column] = sum;
@@ -119,7 +127,8 @@ ENTRY(write_probabilities) {
 }
 
 ENTRY(write_state) {
-    uint64_t index = quantum_combine(job->program.masks + step->readout.first_mask, column);
+    column = in_order(job, step, column);
+    uint64_t index = quantum_look_up(job->program.masks + step->readout.to_index, column);
     const real *psi = ROW_OF(state) + 2 * index;
     real cosine = (real)job->phase[0], sine = (real)job->phase[1];
     int64_t at = step->readout.column + 2 * column;
@@ -129,8 +138,8 @@ ENTRY(write_state) {
 
 /* The column is an index of the state. */
 ENTRY(seed_readout) {
-    const uint64_t *parities = job->program.masks + step->readout.first_mask + job->bits;
-    int64_t outcome = (int64_t)quantum_products(parities, step->readout.wires, column);
+    int64_t outcome =
+        (int64_t)quantum_look_up(job->program.masks + step->readout.to_outcome, column);
     const real *psi = ROW_OF(state) + 2 * column;
     real *lambda = ROW_OF(job->adjoint) + 2 * column;
     if (step->readout.is_state) {
@@ -182,6 +191,7 @@ ENTRY(write_weight_gradients) {
 /* Calls `each` with every kind of step and its entry. */
 #define QUANTUM_ENTRIES(each)                                   \
     each(QUANTUM_SQUARE_AMPLITUDES, square_amplitudes);         \
+    each(QUANTUM_SCALE_AMPLITUDES, scale_amplitudes);           \
     each(QUANTUM_LOAD_AMPLITUDES, load_amplitudes);             \
     each(QUANTUM_OVERLAP_AMPLITUDES, overlap_amplitudes);       \
     each(QUANTUM_UNLOAD_AMPLITUDES, unload_amplitudes);         \

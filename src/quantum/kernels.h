@@ -34,7 +34,7 @@ typedef struct quantum_job {
     double *slopes;        /* [factors of the pass][rows] */
     double *partials;      /* terms of sums, to be folded */
     double *folded;        /* and their totals */
-    double *norms;         /* [rows], squared */
+    double *scales;        /* [rows]: what the given amplitudes are multiplied by */
     double *expectations;  /* [sums][rows]; going backward, their gradients */
     double *weight_sums;   /* [weights] */
     char *tiles;           /* on the CPU, scratch for each thread */
@@ -43,6 +43,7 @@ typedef struct quantum_job {
 /* The light steps, whose entries are independent; see entries.h. */
 typedef enum quantum_step_kind {
     QUANTUM_SQUARE_AMPLITUDES,
+    QUANTUM_SCALE_AMPLITUDES,
     QUANTUM_LOAD_AMPLITUDES,
     QUANTUM_OVERLAP_AMPLITUDES,
     QUANTUM_UNLOAD_AMPLITUDES,
@@ -66,11 +67,6 @@ typedef struct quantum_step {
     int64_t parts; /* of weight_sums */
     quantum_readout readout;
 } quantum_step;
-
-/* A sum over 2^bits amplitudes has 2^this segments. */
-IK_INLINE int quantum_segment_bits(int bits) {
-    return bits > QUANTUM_SEGMENT_BITS ? bits - QUANTUM_SEGMENT_BITS : 0;
-}
 
 typedef struct quantum_kernels {
     /* Copies the parts of a program into the workspace, in stream order. NULL on the CPU. */

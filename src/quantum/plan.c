@@ -191,29 +191,65 @@ static ik_status translate_observables(const ik_quantum_circuit *circuit, const 
     return IK_OK;
 }
 
+enum { RUN_BITS = 5, TABLE_SIZE = 16 * (QUANTUM_MAX_BITS + 3) / 4 };
+
+/* For quantum_look_up. The vectors have zeros after them, up to a multiple of four. */
+static int32_t add_table(ik_quantum_plan *plan, const uint64_t *vectors) {
+    int32_t start = (int32_t)plan->masks.count;
+    for (int first = 0; first < plan->bits; first += 4)
+        for (uint64_t choice = 0; choice < 16; choice++)
+            LIST_PUSH(plan->masks) = quantum_combine(vectors + first, choice);
+    return start;
+}
+
+/* Runs through the lowest bits of an outcome, then those of an index, and then the rest. */
+static int32_t add_order(ik_quantum_plan *plan, const uint64_t *to_outcome, int wires) {
+    uint64_t steps[QUANTUM_MAX_BITS + 3] = {0};
+    quantum_span span = {0};
+    for (int i = 0; span.rank < wires; i++) {
+        bool is_of_index = i / RUN_BITS == 1;
+        uint64_t step =
+            is_of_index ? to_outcome[i - RUN_BITS] : quantum_bit(i < RUN_BITS ? i : i - RUN_BITS);
+        steps[span.rank] = step; /* replaced by the next, unless it adds to the span */
+        span_include(&span, step, wires);
+    }
+    return add_table(plan, steps);
+}
+
+static void translate_readout(quantum_readout readout, const int32_t *wires, const uint64_t *flip,
+                              const uint64_t *parity, ik_quantum_plan *plan) {
+    uint64_t to_index[QUANTUM_MAX_BITS + 3] = {0}, to_outcome[QUANTUM_MAX_BITS + 3] = {0};
+    uint64_t measured = 0;
+    int others = plan->bits - readout.wires;
+    int segment_bits = readout.is_state ? 0 : quantum_segment_bits(others);
+    for (int k = 0; k < readout.wires; k++) {
+        measured |= quantum_bit(wires[k]);
+        to_index[segment_bits + k] = flip[wires[k]];
+        for (int bit = 0; bit < plan->bits; bit++)
+            to_outcome[bit] |= (parity[wires[k]] >> bit & 1) << k;
+    }
+    /* In echelon form, so that a sum over the other wires moves through nearby memory. */
+    quantum_span span = {0};
+    for (int wire = 0; wire < plan->bits; wire++)
+        if (!(measured & quantum_bit(wire)))
+            span_include(&span, flip[wire], QUANTUM_MAX_BITS);
+    readout.summed = (int32_t)plan->masks.count;
+    for (int k = segment_bits - others; span.pivots; k++, span.pivots &= span.pivots - 1)
+        *(k < 0 ? &LIST_PUSH(plan->masks) : &to_index[k]) = span.row[__builtin_ctzll(span.pivots)];
+    readout.to_index = add_table(plan, to_index);
+    readout.to_outcome = add_table(plan, to_outcome);
+    readout.order = add_order(plan, to_outcome, readout.wires);
+    LIST_PUSH(plan->readouts) = readout;
+}
+
 static ik_status translate_readouts(const ik_quantum_circuit *circuit, const uint64_t *flip,
                                     const uint64_t *parity, ik_quantum_plan *plan) {
     IK_TRY(LIST_RESERVE(plan->readouts, circuit->readouts.count));
+    const int32_t *wires = circuit->readout_wires.items;
     for (int64_t i = 0; i < circuit->readouts.count; i++) {
-        quantum_readout readout = circuit->readouts.items[i];
-        const int32_t *wires = circuit->readout_wires.items + readout.first_mask;
-        IK_TRY(LIST_RESERVE(plan->masks, plan->bits + readout.wires));
-        readout.first_mask = (int32_t)plan->masks.count;
-        LIST_PUSH(plan->readouts) = readout;
-        uint64_t measured = 0;
-        for (int k = 0; k < readout.wires; k++) {
-            LIST_PUSH(plan->masks) = flip[wires[k]];
-            measured |= quantum_bit(wires[k]);
-        }
-        /* In echelon form, so that a sum over the other wires moves through nearby memory. */
-        quantum_span others = {0};
-        for (int wire = 0; wire < plan->bits; wire++)
-            if (!(measured & quantum_bit(wire)))
-                span_include(&others, flip[wire], QUANTUM_MAX_BITS);
-        for (uint64_t left = others.pivots; left; left &= left - 1)
-            LIST_PUSH(plan->masks) = others.row[__builtin_ctzll(left)];
-        for (int k = 0; k < readout.wires; k++)
-            LIST_PUSH(plan->masks) = parity[wires[k]];
+        IK_TRY(LIST_RESERVE(plan->masks, 3 * TABLE_SIZE + QUANTUM_SEGMENT_BITS));
+        translate_readout(circuit->readouts.items[i], wires, flip, parity, plan);
+        wires += circuit->readouts.items[i].wires;
     }
     return IK_OK;
 }

@@ -87,12 +87,20 @@ typedef struct quantum_observable {
     int32_t sum, is_variance;
 } quantum_observable;
 
-/* Probabilities or the state. Its masks are the flips of the wires measured, least significant
- * first, then the other wires' flips, then the parities of the wires measured. */
+/* Probabilities or the state. The last four are places among the program's masks. */
 typedef struct quantum_readout {
     int64_t column;
-    int32_t first_mask, wires, is_state;
+    int32_t wires, is_state;
+    int32_t to_index;   /* a table, from outcome << segment bits | segment */
+    int32_t to_outcome; /* a table, from an index */
+    int32_t order; /* a table: a way through the outcomes that reads and writes whole cache lines */
+    int32_t summed; /* the flips within a segment of the other wires */
 } quantum_readout;
+
+/* A sum over 2^bits amplitudes has 2^this segments. */
+IK_INLINE int quantum_segment_bits(int bits) {
+    return bits > QUANTUM_SEGMENT_BITS ? bits - QUANTUM_SEGMENT_BITS : 0;
+}
 
 typedef struct quantum_program {
     const quantum_factor *factors;

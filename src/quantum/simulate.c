@@ -44,7 +44,7 @@ size_t quantum_lay_out(quantum_flight *flight, char *base) {
         job->slopes = (double *)(base + offsets[3]);
         job->partials = (double *)(base + offsets[4]);
         job->folded = (double *)(base + offsets[5]);
-        job->norms = (double *)(base + offsets[6]);
+        job->scales = (double *)(base + offsets[6]);
         job->expectations = (double *)(base + offsets[7]);
     }
     return used;
@@ -84,7 +84,8 @@ static ik_status evolve(const quantum_flight *flight) {
     if (job->amplitude_bits) {
         int64_t segments = segments_of(job->amplitude_bits);
         IK_TRY(map_rows(flight, QUANTUM_SQUARE_AMPLITUDES, segments));
-        IK_TRY(fold(flight, 1, segments, job->norms));
+        IK_TRY(fold(flight, 1, segments, job->folded));
+        IK_TRY(map_rows(flight, QUANTUM_SCALE_AMPLITUDES, 1));
     }
     if (is_evolved(flight))
         return IK_OK;

@@ -122,8 +122,9 @@ typedef struct map_call {
 
 static void map_some(void *context, int64_t task, int thread) {
     (void)thread;
-    const quantum_job *job = ((const map_call *)context)->job;
-    const quantum_step *step = ((const map_call *)context)->step;
+    /* Copies, which no store in the loop can change. */
+    const quantum_job own_job = *((const map_call *)context)->job, *job = &own_job;
+    const quantum_step own_step = *((const map_call *)context)->step, *step = &own_step;
     int64_t start = task * ENTRIES_PER_TASK, row = start / step->columns;
     int64_t left = ik_min(ENTRIES_PER_TASK, step->rows * step->columns - start);
     for (int64_t first = start % step->columns; left > 0; first = 0, row++) {
