@@ -53,7 +53,9 @@ class Model(nn.Module):
         self.blocks = nn.ModuleList(Block() for _ in range(LAYERS))
         self.predict = nn.Sequential(nn.LayerNorm(WIDTH), nn.Linear(WIDTH, symbols))
 
-    def forward(self, tokens: Tensor, states: list[State] | None = None) -> tuple[Tensor, list[State]]:
+    def forward(
+        self, tokens: Tensor, states: list[State] | None = None
+    ) -> tuple[Tensor, list[State]]:
         x, new_states = self.embed(tokens), []
         for block, state in zip(self.blocks, states or [None] * LAYERS, strict=True):
             x, state = block(x, state)
