@@ -9,7 +9,8 @@ import isokern.torch as ikt
 
 
 class Everything(torch.nn.Module):
-    """Rows of 12 numbers to a score each. No row depends on another."""
+    """Rows of 12 numbers to a score each, with no row depending on another. The chain magnifies
+    rounding a thousandfold, so it is compared in float64."""
 
     def __init__(self):
         super().__init__()
@@ -43,8 +44,8 @@ class Everything(torch.nn.Module):
 
 def rows_and_expected():
     """24 rows, their scores and the gradient of the mean score, on the CPU in one piece."""
-    model = Everything()
-    rows = torch.randn(24, 12)
+    model = Everything().double()
+    rows = torch.randn(24, 12).double()
     scores = model(rows)
     scores.mean().backward()
     return rows, scores.detach(), gradient_of(model)
@@ -59,9 +60,9 @@ if __name__ == "__main__":
     torch.distributed.init_process_group(backend, f"file://{folder}/store", None, count, rank)
     device = f"cuda:{rank}" if backend == "nccl" else "cpu"
     rows, _, expected = rows_and_expected()
-    model = torch.nn.parallel.DistributedDataParallel(Everything().to(device))
+    model = torch.nn.parallel.DistributedDataParallel(Everything().to(device).double())
     for _ in range(2):
         model.zero_grad()
         model(rows[list(ikt.DistributedSampler(rows))].to(device)).mean().backward()
-    assert (gradient_of(model) - expected).norm() < 1e-4 * expected.norm()
+    assert (gradient_of(model) - expected).norm() < 1e-10 * expected.norm()
     torch.distributed.destroy_process_group()

@@ -69,7 +69,7 @@ def test_batches_entries_and_all_gradients(device, nu):
     name = "MaternKernel" if nu else "RBFKernel"
     ours, theirs = (getattr(m, name)(**options).to(device, torch.float64) for m in (ikg, kernels))
     torch.manual_seed(0)
-    theirs.lengthscale = 0.5 + torch.rand(2, 1, 3)
+    theirs.lengthscale = 0.5 + torch.rand(2, 1, 3).to(device)
     ours.load_state_dict(theirs.state_dict())
     x1, x2, v = (
         torch.randn(s, dtype=torch.float64, device=device, requires_grad=True)

@@ -15,13 +15,13 @@ from support import needs_gpus, relative_error, run_ranks
 
 def test_replicas_in_threads(device):
     rows, scores, gradient = rows_and_expected()
-    model = Everything().to(device)
+    model = Everything().to(device).double()
     replicas = [model, model, copy.deepcopy(model), copy.deepcopy(model)]
     with ThreadPoolExecutor(4) as pool:
         parts = list(pool.map(torch.nn.Module.__call__, replicas, rows.to(device).chunk(4)))
     torch.cat(parts).mean().backward()
-    assert relative_error(torch.cat(parts), scores) < 1e-4
-    assert relative_error(sum(map(gradient_of, replicas[1:])), gradient) < 1e-4
+    assert relative_error(torch.cat(parts), scores) < 1e-10
+    assert relative_error(sum(map(gradient_of, replicas[1:])), gradient) < 1e-10
 
 
 @pytest.mark.parametrize(
@@ -29,11 +29,12 @@ def test_replicas_in_threads(device):
 )
 def test_data_parallel(ids):
     rows, scores, gradient = rows_and_expected()
-    model = Everything().cuda()
+    model = Everything().cuda().double()
     found = torch.nn.DataParallel(model, ids)(rows.cuda())
     found.mean().backward()
     assert (
-        relative_error(found, scores) < 1e-4 and relative_error(gradient_of(model), gradient) < 1e-4
+        relative_error(found, scores) < 1e-10
+        and relative_error(gradient_of(model), gradient) < 1e-10
     )
 
 
@@ -53,7 +54,7 @@ def test_distributed_data_parallel(tmp_path, backend, count):
 @pytest.mark.parametrize("device", [pytest.param("cuda:1", marks=needs_gpus(2))])
 def test_a_gpu_that_is_not_current(device):
     rows, scores, _ = rows_and_expected()
-    assert relative_error(Everything().to(device)(rows.to(device)), scores) < 1e-4
+    assert relative_error(Everything().to(device).double()(rows.to(device)), scores) < 1e-10
     assert torch.cuda.current_device() == 0
 
 
