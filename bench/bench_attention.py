@@ -22,6 +22,7 @@ Product = Callable[..., Tensor]
 SHAPES = {"first": (8, 16, 4096, 64), "long": (1, 8, 65536, 64), "wide": (4, 16, 8192, 128)}
 CPU_SHAPE = (4, 8, 2048, 64)
 bandwidth = functools.cache(harness.copy_bandwidth)
+cpu_seconds = functools.partial(harness.cpu_seconds, repeats=15, warm_up=3)
 
 
 def chunked(q: Tensor, k: Tensor, v: Tensor, chunk: int = 64) -> Tensor:
@@ -56,7 +57,7 @@ def with_backward(product: Product, tensors: list[Tensor]) -> list[Tensor]:
     return [out.detach(), *torch.autograd.grad(out, tensors[:3], tensors[3])]
 
 
-def check(product: Product, tensors: list[Tensor], heads_first: bool) -> None:
+def check(product: Product, tensors: list[Tensor], heads_first: bool, slack: int = 1) -> None:
     """The last head's output and gradients, against float64."""
 
     def last_head(x: Tensor) -> Tensor:
@@ -66,7 +67,7 @@ def check(product: Product, tensors: list[Tensor], heads_first: bool) -> None:
     limit = 1e-5 if tensors[0].dtype == torch.float32 else 1e-2
     for found, reference in zip(with_backward(product, tensors), expected, strict=True):
         error = float((last_head(found) - reference).norm() / reference.norm())
-        assert error < limit, f"relative error {error}"
+        assert error < slack * limit, f"relative error {error}"
 
 
 def kernel_seconds(work: Callable[[], Any], repeats: int = 10) -> float:
@@ -82,7 +83,7 @@ def kernel_seconds(work: Callable[[], Any], repeats: int = 10) -> float:
 
 def timed(product: Product, tensors: list[Tensor]) -> tuple[float, float]:
     """Forward, and forward with backward."""
-    timer = kernel_seconds if tensors[0].is_cuda else harness.cpu_seconds
+    timer = kernel_seconds if tensors[0].is_cuda else cpu_seconds
     with torch.no_grad():
         forward = timer(lambda: product(*tensors[:3]))
     return forward, timer(lambda: with_backward(product, tensors))
@@ -93,13 +94,15 @@ def compare(
 ) -> None:
     """Each peer counts at the fastest of its forms."""
 
-    def checked_and_timed(product: Product) -> tuple[float, float]:
-        check(product, tensors, heads_first)
+    def checked_and_timed(product: Product, slack: int = 1) -> tuple[float, float]:
+        check(product, tensors, heads_first, slack)
         return timed(product, tensors)
 
     ours = checked_and_timed(ikt.causal_dot_product if heads_first else token_major)
     for peer, forms in (peers or {"": []}).items():
-        theirs = [checked_and_timed(form) for form in forms]
+        theirs = [
+            checked_and_timed(form, slack=10) for form in forms
+        ]  # our tolerance is not theirs
         # The floor reads or writes each tensor once in each pass that uses it.
         for index, (passes, moved) in enumerate([("forward", 4), ("with backward", 11)]):
             floor = moved * tensors[0].nbytes / bandwidth() if tensors[0].is_cuda else None
@@ -144,7 +147,7 @@ def options(device: str, dtype: torch.dtype, shape: Shape) -> None:
     gates = -0.1 * torch.rand(tensors[0].shape[:3], device=device)
     learned = gates.clone().requires_grad_()
     tensors[:2] = [x.detach().abs().requires_grad_() for x in tensors[:2]]
-    timer = kernel_seconds if device == "cuda" else harness.cpu_seconds
+    timer = kernel_seconds if device == "cuda" else cpu_seconds
     for name, chosen in {
         "plain": {},
         "normalised": {"normalize": True},

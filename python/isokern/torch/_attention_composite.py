@@ -33,7 +33,7 @@ def forward(*arguments: Any) -> list[Tensor]:
     scale, eps, normalize, heads_first, wants_state = arguments[7:12]
     dtype, wide = v.dtype, state_dtype(q)
     gates = q.new_zeros(()) if log_decay is None else log_decay
-    gates = gates.double().clamp(min=-750).expand(q.shape[:-1])
+    gates = gates.where(gates <= 0, torch.nan).double().clamp(min=-750).expand(q.shape[:-1])
     q, k, v = q.to(wide), k.to(wide), v.to(wide)
     if not heads_first:
         q, k, v, gates = (one.transpose(1, 2) for one in (q, k, v, gates))
