@@ -11,6 +11,7 @@ import importlib
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -21,8 +22,8 @@ Shape = tuple[int, int, int, int]  # B, H, T, D
 Product = Callable[..., Tensor]
 SHAPES = {"first": (8, 16, 4096, 64), "long": (1, 8, 65536, 64), "wide": (4, 16, 8192, 128)}
 CPU_SHAPE = (4, 8, 2048, 64)
+ROUNDS = 5
 bandwidth = functools.cache(harness.copy_bandwidth)
-cpu_seconds = functools.partial(harness.cpu_seconds, repeats=15, warm_up=3)
 
 
 def chunked(q: Tensor, k: Tensor, v: Tensor, chunk: int = 64) -> Tensor:
@@ -83,7 +84,7 @@ def kernel_seconds(work: Callable[[], Any], repeats: int = 10) -> float:
 
 def timed(product: Product, tensors: list[Tensor]) -> tuple[float, float]:
     """Forward, and forward with backward."""
-    timer = kernel_seconds if tensors[0].is_cuda else cpu_seconds
+    timer = kernel_seconds if tensors[0].is_cuda else harness.cpu_seconds
     with torch.no_grad():
         forward = timer(lambda: product(*tensors[:3]))
     return forward, timer(lambda: with_backward(product, tensors))
@@ -93,16 +94,16 @@ def compare(
     name: str, tensors: list[Tensor], heads_first: bool, peers: dict[str, list[Product]]
 ) -> None:
     """Each peer counts at the fastest of its forms."""
-
-    def checked_and_timed(product: Product, slack: int = 1) -> tuple[float, float]:
-        check(product, tensors, heads_first, slack)
-        return timed(product, tensors)
-
-    ours = checked_and_timed(ikt.causal_dot_product if heads_first else token_major)
+    own = ikt.causal_dot_product if heads_first else token_major
+    products = [own, *(form for forms in peers.values() for form in forms)]
+    for product in products:
+        check(product, tensors, heads_first, slack=1 if product is own else 10)
+    # Taking turns spreads a busy machine's slow spells over all of them.
+    rounds = [[timed(product, tensors) for product in products] for _ in range(ROUNDS)]
+    medians = dict(zip(products, np.median(rounds, axis=0), strict=True))
+    ours = medians[own]
     for peer, forms in (peers or {"": []}).items():
-        theirs = [
-            checked_and_timed(form, slack=10) for form in forms
-        ]  # our tolerance is not theirs
+        theirs = [medians[form] for form in forms]
         # The floor reads or writes each tensor once in each pass that uses it.
         for index, (passes, moved) in enumerate([("forward", 4), ("with backward", 11)]):
             floor = moved * tensors[0].nbytes / bandwidth() if tensors[0].is_cuda else None
@@ -147,7 +148,7 @@ def options(device: str, dtype: torch.dtype, shape: Shape) -> None:
     gates = -0.1 * torch.rand(tensors[0].shape[:3], device=device)
     learned = gates.clone().requires_grad_()
     tensors[:2] = [x.detach().abs().requires_grad_() for x in tensors[:2]]
-    timer = kernel_seconds if device == "cuda" else cpu_seconds
+    timer = kernel_seconds if device == "cuda" else harness.cpu_seconds
     for name, chosen in {
         "plain": {},
         "normalised": {"normalize": True},

@@ -238,6 +238,32 @@ static void gradients_match_differences(void **state) {
     release(call);
 }
 
+/* Without options the output is linear in each of q, k and v, and the scans take other paths. */
+static void plain_gradients_give_back_the_loss(void **state) {
+    (void)state;
+    const int64_t shapes[][3] = {{1, 1, 1}, {70, 2, 33}, {35, 33, 2}, {17, 144, 143}};
+    for (int variant = 0; variant < 4; variant++)
+        for (size_t s = 0; s < sizeof shapes / sizeof *shapes; s++) {
+            example call;
+            assert_ok(ik_set_max_isa(variant % 2 ? "portable" : NULL));
+            make(&call, GPU, variant / 2 ? IK_FLOAT64 : IK_FLOAT32, shapes[s][0], shapes[s][1],
+                 shapes[s][2]);
+            call.inputs =
+                (ik_attention_inputs){sizeof call.inputs, &call.q, &call.k, &call.v, .scale = 0.5};
+            call.outputs = (ik_attention_outputs){.size = sizeof call.outputs, .out = &call.out};
+            call.gradients =
+                (ik_attention_gradients){sizeof call.gradients, &call.out, .q = &call.grad_q,
+                                         .k = &call.grad_k, .v = &call.grad_v};
+            assert_ok(run(&call, false));
+            assert_ok(run(&call, true));
+            double loss = dot(&call.out, &call.out);
+            assert_true(fabs(dot(&call.grad_q, &call.q) / loss - 1) < 1e-5);
+            assert_true(fabs(dot(&call.grad_k, &call.k) / loss - 1) < 1e-5);
+            assert_true(fabs(dot(&call.grad_v, &call.v) / loss - 1) < 1e-5);
+            release(&call);
+        }
+}
+
 static void *run_on_own_gpu(void *argument) {
     example *call = argument;
     int other = (call->gpu + 1) % CHECKING_GPUS;
@@ -402,6 +428,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test_teardown(runs_on_the_device_of_its_tensors, restore_settings),
         cmocka_unit_test(gradients_match_differences),
+        cmocka_unit_test_teardown(plain_gradients_give_back_the_loss, restore_settings),
         cmocka_unit_test(threads_keep_to_their_own_devices),
         cmocka_unit_test(refuses_memory_of_another_device),
         cmocka_unit_test(refuses_what_does_not_fit),

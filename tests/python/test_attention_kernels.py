@@ -130,10 +130,11 @@ def test_keys_and_values_shared_by_the_heads(device, dtype):
 
 @dtypes
 @pytest.mark.parametrize("mode", [{"state": True}, FULL], ids=["plain", "full"])
-@pytest.mark.parametrize("size", [16, 128])
+@pytest.mark.parametrize("size", [17, 128])
 def test_bits_do_not_depend_on_company(backend, dtype, mode, size):
     bounds = [0, 5, 5, 90, 91, 160]
     packed = problem(backend, dtype, (1, 160, 2, size, size), bounds=bounds, **mode)
+    packed["scale"] = 1.0  # with which a plain call needs no table of weights
 
     def with_fixed_loss(arguments):
         """Each token's and each state's gradient is a function of itself alone."""

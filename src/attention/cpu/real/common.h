@@ -103,6 +103,15 @@ IK_INLINE void add_products(tile sums, int vectors, int first_row, const real *a
     }
 }
 
+IK_INLINE void load_tile(tile sums, const real *from, int64_t pitch, int vectors) {
+    IK_UNROLL
+    for (int row = 0; row < TILE_ROWS; row++) {
+        IK_UNROLL
+        for (int v = 0; v < vectors; v++)
+            sums[row][v] = vload(from + row * pitch + v * LANES);
+    }
+}
+
 IK_INLINE void store_tile(real *to, int64_t pitch, tile sums, int vectors) {
     IK_UNROLL
     for (int row = 0; row < TILE_ROWS; row++) {

@@ -6,35 +6,10 @@
  * The state adds each step's sum. Lanes and threads split columns, so neither splits a sum. The
  * product within a step stops at the diagonal, so no mask meets a NaN.
  */
-#include "attention/cpu/real/common.h"
+#include "attention/cpu/real/products.h"
 #include "primitives/transpose.h"
 
-enum { STEP = ATTENTION_STEP, MOST_COLUMNS = 144, LEAST_COLUMNS = 16, CACHE_LINE = 64 };
-
-/* The next step's rows of x, y, z and the output. Rows a head apart, or met in reverse, defeat the
- * hardware's prefetcher, and asking for them all at once stalls. So each tile asks for a few. */
-typedef struct lookahead {
-    uintptr_t rows[4 * STEP];
-    int bytes[4], count, done;
-} lookahead;
-
-IK_INLINE void prefetch_rows(lookahead *next, int count) {
-    for (; count > 0 && next->done < next->count; count--, next->done++) {
-        const char *row = (const char *)next->rows[next->done]; // NOLINT(performance-no-int-to-ptr)
-        for (int byte = 0; byte < next->bytes[next->done / STEP]; byte += CACHE_LINE)
-            __builtin_prefetch(row + byte, 0, 2);
-    }
-}
-
-/* A step's tokens in the order that the scan meets them. */
-typedef struct buffers {
-    real *state, *x, *y, *y_columns, *z, *scores, *out;
-    int depth, depth_pitch, pitch, tokens;
-    bool gated;
-    lookahead *next;
-    real entering[STEP];   /* the state's decay on its way to each token */
-    real decay, decay_low; /* of the state over the step */
-} buffers;
+enum { MOST_COLUMNS = 144, LEAST_COLUMNS = 16 };
 
 static size_t lay_out(buffers *work, char *scratch, int depth, int columns) {
     size_t used = 0;
@@ -51,67 +26,22 @@ static size_t lay_out(buffers *work, char *scratch, int depth, int columns) {
     return used;
 }
 
+/* The gradient of k, riding on the scan for v's: it reads that scan's state, and its q as z. */
+static size_t lay_out_rider(buffers *rider, const buffers *work, char *scratch, size_t used) {
+    *rider = (buffers){
+        .z = work->y, .scores = work->scores, .pitch = work->depth_pitch, .resumes = true};
+    int widest = (int)ik_max(work->depth_pitch, ik_round_up(work->pitch, TILE_ROWS));
+    rider->out = rider->x = take(scratch, &used, STEP * widest);
+    rider->y = take(scratch, &used, STEP * (int)ik_max(widest, STEP));
+    rider->y_columns = take(scratch, &used, STEP * widest);
+    return used;
+}
+
 size_t IK_REAL_NAME(attention_scan_scratch)(const attention_problem *problem) {
-    buffers work;
+    buffers work, rider;
     int size = (int)ik_max(problem->keys, problem->values);
-    return lay_out(&work, NULL, size + 1, (int)ik_min(size, MOST_COLUMNS) + 1);
-}
-
-IK_INLINE void output_strip(const buffers *work, int column, int vectors) {
-    for (int first = 0; first < work->tokens; first += TILE_ROWS) {
-        tile sums;
-        prefetch_rows(work->next, 2);
-        clear_tile(sums, vectors);
-        add_products(sums, vectors, 0, work->x + first * work->depth_pitch, work->depth_pitch,
-                     work->state + column, work->pitch, work->depth);
-        if (work->gated) {
-            IK_UNROLL
-            for (int row = 0; row < TILE_ROWS; row++) {
-                IK_UNROLL
-                for (int v = 0; v < vectors; v++)
-                    sums[row][v] *= work->entering[first + row];
-            }
-        }
-        const real *scores = work->scores + first * STEP, *z = work->z + column;
-        add_products(sums, vectors, 0, scores, STEP, z, work->pitch, first + 1);
-        IK_UNROLL
-        for (int row = 1; row < TILE_ROWS; row++)
-            add_products(sums, vectors, row, scores + first + row, STEP,
-                         z + (first + row) * work->pitch, work->pitch, 1);
-        store_tile(work->out + first * work->pitch + column, work->pitch, sums, vectors);
-    }
-}
-
-IK_INLINE void state_strip(const buffers *work, int column, int vectors) {
-    const int64_t pitch = work->pitch;
-    const bool gated = work->gated;
-    for (int first = 0; first < work->depth; first += TILE_ROWS) {
-        tile sums;
-        real *state = work->state + first * pitch + column;
-        prefetch_rows(work->next, 1);
-        clear_tile(sums, vectors);
-        add_products(sums, vectors, 0, work->y_columns + first * STEP, STEP, work->z + column,
-                     pitch, work->tokens);
-        IK_UNROLL
-        for (int row = 0; row < TILE_ROWS; row++) {
-            IK_UNROLL
-            for (int v = 0; v < vectors; v++) {
-                vreal old = vload(state + row * pitch + v * LANES), sum = sums[row][v];
-                sums[row][v] =
-                    gated ? vfma(vsplat(work->decay), old, vfma(vsplat(work->decay_low), old, sum))
-                          : old + sum;
-            }
-        }
-        store_tile(state, pitch, sums, vectors);
-    }
-}
-
-static __attribute__((noinline)) void compute_outputs(const buffers *work) {
-    FOR_EACH_STRIP(work->pitch, output_strip, work)
-}
-
-static __attribute__((noinline)) void update_state(const buffers *work) {
-    FOR_EACH_STRIP(work->pitch, state_strip, work)
+    size_t used = lay_out(&work, NULL, size + 1, (int)ik_min(size, MOST_COLUMNS) + 1);
+    return lay_out_rider(&rider, &work, NULL, used);
 }
 
 typedef struct scan_task {
@@ -122,8 +52,9 @@ typedef struct scan_task {
     buffers work;
     /* The step: its first token in the scan's order, and the way to the next. */
     int64_t token, way;
-    const real *entry; /* that token's, if there is a table */
-    double level;      /* of all the steps so far */
+    const real *entry;       /* that token's, if there is a table */
+    double level;            /* of all the steps so far */
+    struct scan_task *rider; /* may be NULL */
 } scan_task;
 
 IK_INLINE real field(const scan_task *task, int index, int name) {
@@ -275,6 +206,27 @@ static void store_outputs(const scan_task *task) {
     }
 }
 
+/* dk^T = D v^T takes D as the scan for dv holds it, which spares keeping its transpose up too.
+ * Each sum has the same terms in the same order as in a scan of its own. */
+static void run_rider(const scan_task *task) {
+    scan_task *rider = task->rider;
+    const buffers *work = &task->work;
+    buffers *own = &rider->work;
+    int values = task->held.columns;
+    rider->token = task->token;
+    own->tokens = work->tokens;
+    load_rows(rider, own->x, work->pitch, &rider->scan->x, 0, values, false);
+    transpose_rows(own->y_columns, own->x, STEP, values, work->pitch);
+    multiply(own->y, STEP, work->z, work->pitch, own->y_columns, STEP, work->tokens,
+             padded(work->tokens), values);
+    transpose_rows(own->scores, own->y, STEP, STEP, STEP);
+    multiply(own->y, STEP, work->state, work->pitch, own->y_columns, STEP, work->depth,
+             padded(work->tokens), values);
+    transpose_rows(own->out, own->y, own->pitch, STEP, STEP);
+    compute_outputs(own);
+    store_outputs(rider);
+}
+
 static void run_step(scan_task *task, int64_t from, bool state_is_needed) {
     const attention_problem *problem = &task->job->problem;
     const attention_scan *scan = task->scan;
@@ -287,6 +239,8 @@ static void run_step(scan_task *task, int64_t from, bool state_is_needed) {
     if (attention_leaves_trail(scan, &task->piece, from))
         store_state(attention_trail(problem, scan, &task->piece, from), &task->held, 1);
     load_step(task);
+    if (task->rider)
+        run_rider(task);
     if (scan->out.data) {
         multiply(work->scores, STEP, work->x, work->depth_pitch, work->y_columns, STEP,
                  work->tokens, padded(work->tokens), work->depth);
@@ -301,11 +255,12 @@ static void run_step(scan_task *task, int64_t from, bool state_is_needed) {
     }
     if (state_is_needed)
         update_state(work);
-    prefetch_rows(work->next, 4 * STEP);
+    prefetch_rows(work->next, MOST_STREAMS * STEP);
 }
 
 typedef struct scan_run {
     const attention_pass *job;
+    int count;  /* of scans that have tasks of their own */
     int blocks; /* of columns, for the widest scan */
 } scan_run;
 
@@ -313,11 +268,13 @@ static void run_task(void *context, int64_t number, int thread) {
     const scan_run *run = context;
     const attention_pass *job = run->job;
     const attention_problem *problem = &job->problem;
-    const attention_scan *scan = &job->scans[number / run->blocks % job->count];
+    /* The scan for dv comes last. With a rider it is the longest, so it starts first. */
+    int turn = (int)(number / run->blocks % run->count);
+    const attention_scan *scan = &job->scans[(turn ? run->count : job->count) - 1 - turn];
     scan_task task = {
         .job = job,
         .scan = scan,
-        .piece = attention_locate(problem, problem->segment, number / run->blocks / job->count),
+        .piece = attention_locate(problem, problem->segment, number / run->blocks / run->count),
         .way = attention_is_reverse(scan) ? -1 : 1,
     };
     int widest = (int)ik_max(problem->keys, problem->values);
@@ -333,8 +290,8 @@ static void run_task(void *context, int64_t number, int thread) {
                          .has_extra_row = attention_has_extra_row(job, scan),
                          .has_extra_column = attention_has_ones(job, scan)};
     char *scratch = problem->scratch + (size_t)thread * problem->scratch_bytes;
-    lay_out(&task.work, scratch, held->rows + held->has_extra_row,
-            held->columns + held->has_extra_column);
+    size_t used = lay_out(&task.work, scratch, held->rows + held->has_extra_row,
+                          held->columns + held->has_extra_column);
     /* Padding is computed on and thrown away, and stale subnormals there would be slow. */
     memset(scratch, 0, (size_t)((char *)task.work.state - scratch));
     lookahead next;
@@ -345,21 +302,39 @@ static void run_task(void *context, int64_t number, int thread) {
     load_state(held, attention_source(job, scan, &task.piece));
     int64_t steps = ik_ceil_div(task.piece.to - task.piece.from, STEP);
     attention_state target = attention_target(job, scan, &task.piece);
+    double target_scale = scan->leaving_scale;
+    scan_task rider;
+    if (turn == 0 && run->count < job->count) {
+        rider = (scan_task){job, scan - 1, task.piece, .held = {.columns = held->rows}, .way = -1};
+        size_t end = lay_out_rider(&rider.work, &task.work, scratch, used);
+        memset(scratch + used, 0, end - used);
+        rider.work.next = &next;
+        task.rider = &rider;
+        attention_state own = attention_target(job, rider.scan, &task.piece);
+        target = (attention_state){.matrix = own.matrix, .row = own.column, .column = own.row};
+        target_scale = rider.scan->leaving_scale;
+    }
     for (int64_t step = 0; step < steps; step++)
         run_step(&task, task.piece.from + STEP * (task.way > 0 ? step : steps - 1 - step),
                  step + 1 < steps || target.matrix || target.normalizer);
-    store_state(target, held, (real)scan->leaving_scale);
+    store_state(target, held, (real)target_scale);
     if (job->summarises && first == 0)
         *attention_joint_decay(problem, scan, &task.piece) = exp2(task.level);
 }
 
 ik_status IK_REAL_NAME(attention_scan)(const ik_queue *queue, const attention_pass *job) {
     const attention_problem *problem = &job->problem;
-    int64_t tasks = attention_piece_count(problem, problem->segment) * job->count;
+    int64_t pieces = attention_piece_count(problem, problem->segment), tasks = pieces * job->count;
     int64_t widest = ik_max(problem->keys, problem->values);
     int threads = threads_for(problem);
     /* Each block of columns repeats the scores, so split no further than the threads need. */
     int64_t to_fill = ik_min(threads / ik_max(1, tasks), ik_ceil_div(widest, LEAST_COLUMNS));
-    scan_run run = {job, (int)ik_max(ik_ceil_div(widest, MOST_COLUMNS), to_fill)};
-    return ik_parallel_for(threads, queue->cancel, tasks * run.blocks, run_task, &run);
+    scan_run run = {job, job->count, (int)ik_max(ik_ceil_div(widest, MOST_COLUMNS), to_fill)};
+    /* With a table, the two reverse scans would round their states differently. */
+    const attention_scan *last = &job->scans[job->count - 1];
+    if (job->count > 1 && last->kind == ATTENTION_GRAD_VALUE &&
+        last[-1].kind == ATTENTION_GRAD_KEY && last[-1].out.data && !problem->table &&
+        run.blocks == 1 && pieces >= threads)
+        run.count--;
+    return ik_parallel_for(threads, queue->cancel, pieces * run.count * run.blocks, run_task, &run);
 }
