@@ -3,6 +3,7 @@
 
 #include <math.h>
 #include <stdlib.h>
+#include <string.h>
 
 /* `outer` is the statement being expanded. Each level's angles lie on `stack`. */
 static bool expand(qasm_reader *reader, const qasm_call *outer, const qasm_call *call,
@@ -55,6 +56,7 @@ bool qasm_expand(qasm_reader *reader) {
     double *stack = malloc(depth * sizeof *stack);
     if (!stack)
         return qasm_out_of_memory(reader);
+    memset(stack, 0, depth * sizeof *stack);
     bool is_done = true;
     for (int i = 0; is_done && i < reader->program.count; i++)
         is_done = expand_statement(reader, &reader->program.items[i], stack);

@@ -91,7 +91,7 @@ static bool read_bracketed(qasm_reader *reader, bool (*item)(qasm_reader *), int
 static bool read_register(qasm_reader *reader, qasm_symbol_kind kind) {
     int line = reader->token.line, *qubits = &reader->result->qubits;
     qasm_symbol symbol = {.kind = kind, .first = kind == QASM_QREG ? *qubits : 0};
-    int64_t size;
+    int64_t size = 0;
     if (!qasm_advance(reader) || !read_word(reader, &symbol.name) || !read_index(reader, &size))
         return false;
     if (kind == QASM_QREG && size > IK_QUANTUM_MAX_QUBITS - *qubits)
@@ -116,7 +116,7 @@ static bool read_bits(qasm_reader *reader, qasm_symbol_kind kind, qasm_operand *
     *operand = (qasm_operand){symbol->first, symbol->count, true};
     if (!qasm_advance(reader))
         return false;
-    int64_t index;
+    int64_t index = 0;
     if (!qasm_is(reader, "["))
         return true;
     if (!read_index(reader, &index))
@@ -278,7 +278,7 @@ static bool read_definition(qasm_reader *reader, qasm_symbol_kind kind) {
 
 static bool read_measure(qasm_reader *reader) {
     int line = reader->token.line;
-    qasm_operand qubits, bits;
+    qasm_operand qubits = {0}, bits = {0};
     if (!qasm_advance(reader) || !read_bits(reader, QASM_QREG, &qubits) ||
         !qasm_expect(reader, "->") || !read_bits(reader, QASM_CREG, &bits))
         return false;
@@ -290,7 +290,7 @@ static bool read_measure(qasm_reader *reader) {
 
 static bool read_reset(qasm_reader *reader) {
     int line = reader->token.line;
-    qasm_operand qubits;
+    qasm_operand qubits = {0};
     if (!qasm_advance(reader) || !read_bits(reader, QASM_QREG, &qubits))
         return false;
     if (bits_of(qubits) & reader->used)

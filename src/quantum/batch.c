@@ -50,8 +50,9 @@ static const char *out_name(const arguments *given) {
 
 static ik_status check_source(const char *name, const ik_tensor *tensor, int ndim, int64_t needed,
                               int dtype) {
-    if (!tensor && needed == 0)
-        return IK_OK;
+    if (!tensor)
+        return needed ? IK_FAIL(IK_ERR_ARGUMENT, "%s is NULL, but the circuit reads it", name)
+                      : IK_OK;
     IK_TRY(ik_tensor_check(name, tensor, ndim, IK_DTYPE_BIT(dtype)));
     if (tensor->shape[ndim - 1] < needed)
         return IK_FAIL(IK_ERR_SHAPE, "%s has width %" PRId64 ", but the circuit reads %" PRId64,

@@ -61,7 +61,7 @@ static const struct gate {
     {"MultiRZ", ANY_WIRES, 1, {R(Z, 0, 0, 1)}}, /* between CNOTs from the other wires */
     {"BasisBit", 1, 1, {R(X, 0, 0, M_PI), GLOBAL(0, M_PI / 2)}},
     {"GlobalPhase", 0, 1, {GLOBAL(0, -1)}},
-    {"Identity", 1, 0, {{END}}},
+    {"Identity", 1, 0, {{.kind = END}}},
 };
 
 static const struct gate *find_gate(const char *name) {

@@ -15,13 +15,14 @@
 
 static inline ik_status list_grow(void *items, int64_t count, int64_t *capacity, int64_t more,
                                   size_t item_size) {
-    if (count + more <= *capacity)
+    void *old;
+    memcpy(&old, items, sizeof old);
+    if (old && count + more <= *capacity)
         return IK_OK;
-    int64_t wanted = count + (more > count ? more : count);
-    void *old, *grown = malloc((size_t)wanted * item_size);
+    int64_t wanted = count + (more > count ? more : count + 1);
+    void *grown = malloc((size_t)wanted * item_size);
     if (!grown)
         return IK_FAIL(IK_ERR_MEMORY, "out of memory for the circuit's description");
-    memcpy(&old, items, sizeof old);
     if (old)
         memcpy(grown, old, (size_t)count * item_size);
     free(old);

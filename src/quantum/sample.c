@@ -45,7 +45,7 @@ static ik_status sample(const ik_tensor *probabilities, const ik_random_key *key
         IK_TRY(accumulate(probabilities, row, cumulative));
         int64_t *out = (int64_t *)outcomes->data + row * outcomes->strides[0];
         for (int64_t first = 0; first < shots; first += SHOTS_AT_ONCE) {
-            double uniforms[SHOTS_AT_ONCE];
+            double uniforms[SHOTS_AT_ONCE] = {0};
             int64_t count = ik_min(SHOTS_AT_ONCE, shots - first);
             ik_tensor draws = ik_vector(uniforms, IK_HOST, IK_FLOAT64, count);
             IK_TRY(ik_random_uniform(NULL, key, (uint64_t)(row * shots + first), &draws));

@@ -261,7 +261,7 @@ static void amplitudes_and_the_state(void **state) {
     assert_ok(ik_quantum_compile(circuit, &plan));
     ik_quantum_circuit_destroy(circuit);
 
-    float given[] = {3, 4, 0.5F, 0, 0, 0}, result[8];
+    float given[] = {3, 4, 0.5F, 0, 0, 0}, result[8] = {0};
     int64_t bad_row;
     ik_tensor inputs = ik_matrix(given, IK_HOST, IK_FLOAT32, 2, 3);
     ik_tensor out = ik_matrix(result, IK_HOST, IK_FLOAT32, 2, 4);

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import pickle
+import random
+from collections import ChainMap
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from types import CellType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor
 
 _MOST_FUNCTIONS, _MOST_ITEMS = 32, 4096
@@ -43,15 +47,35 @@ def _fingerprint(value: Any) -> Any:
     return id(value)
 
 
+def _members(module: torch.nn.Module) -> list[int]:
+    """functional_call and the like put other tensors in a module's places."""
+    return [module.training, *map(id, module.parameters()), *map(id, module.buffers())]
+
+
+def _generator_state(value: Any) -> Any:
+    if isinstance(value, np.random.Generator):
+        return repr(value.bit_generator.state)
+    if isinstance(value, np.random.RandomState) or value is np.random:
+        return pickle.dumps(value.get_state())
+    if isinstance(value, random.Random) or value is random:
+        return value.getstate()
+    return value.get_state().tolist() if isinstance(value, torch.Generator) else None
+
+
 class Surroundings:
     """The closure and globals of a function and of its module's functions that it calls, and
     those attributes of the objects there that their code names."""
 
-    def __init__(self, function: Any, tensors: Iterable[Tensor]) -> None:
+    def __init__(
+        self, function: Any, tensors: Iterable[Tensor] = (), watches_modules: bool = False
+    ) -> None:
         self._readers: list[Callable[[], Any]] = []
         self._seen: set[int] = set()
         self._visit(function, getattr(function, "__module__", None))
         self._readers += [partial(lambda tensor: tensor, tensor) for tensor in tensors]
+        if watches_modules:
+            modules = [one for read in self._readers if isinstance(one := read(), torch.nn.Module)]
+            self._readers += [partial(_members, module) for module in modules]
         self._values = [read() for read in self._readers]  # kept, so that no id is reused
         self._fingerprints = [_fingerprint(value) for value in self._values]
 
@@ -70,10 +94,20 @@ class Surroundings:
         readers = [read for read in readers if not isinstance(read(), ModuleType | type)]
         for owner in [*owners, *[read() for read in readers]]:
             attributes = getattr(owner, "__dict__", {})
+            if isinstance(owner, torch.nn.Module):
+                stores = [attributes[name] for name in ("_parameters", "_buffers", "_modules")]
+                attributes = ChainMap(attributes, *stores)
             readers += [partial(attributes.get, name) for name in names if name in attributes]
         self._readers += readers
         for read in readers:
             self._visit(read(), module)
+
+    def random_states(self, device: torch.device) -> list[Any]:
+        """Of the global generators, and of those that the function can reach."""
+        generators = [random, np.random, torch.default_generator, *self._values]
+        if device.type == "cuda":
+            generators.append(torch.cuda.default_generators[device.index])
+        return [_generator_state(generator) for generator in generators]
 
     def have_changed(self) -> bool:
         return [_fingerprint(read()) for read in self._readers] != self._fingerprints

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import random
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -18,6 +17,7 @@ from ..errors import InputError
 from ..torch._quantum_autograd import cast
 from ._lowering import Program, lower, recording_lock
 from ._recorder import Recorder, Step, Traced, Untraceable
+from ._surroundings import Surroundings
 
 # What a function returned: an index of a measurement, or a list or tuple of such.
 Shape = Any
@@ -164,14 +164,6 @@ class Trace:
 _ROW = 0  # its slot
 
 
-def _random_states(device: torch.device) -> tuple[Any, ...]:
-    states = [torch.get_rng_state()]
-    if device.type == "cuda":
-        states.append(torch.cuda.get_rng_state(device))
-    _, key, position, *_ = np.random.get_state()
-    return random.getstate(), np.array(key).tobytes(), position, *[one.tolist() for one in states]
-
-
 def _observable_dependence(recorder: Recorder, program: Program) -> None:
     for reading in program.readings:
         observable = None if reading.on_state is None else reading.on_state.obs
@@ -183,7 +175,8 @@ def _observable_dependence(recorder: Recorder, program: Program) -> None:
 
 def trace(qnode: Any, input_name: str, row: Tensor, weights: Mapping[str, Tensor]) -> Trace:
     """Raises Untraceable, or whatever the function does."""
-    before = _random_states(row.device)
+    around = Surroundings(qnode.func)
+    before = around.random_states(row.device)
     recorder = Recorder(row, list(weights.values()))
     places = _Places(recorder)
     with torch.enable_grad(), torch.autocast(row.device.type, enabled=False), recorder:
@@ -192,7 +185,7 @@ def trace(qnode: Any, input_name: str, row: Tensor, weights: Mapping[str, Tensor
     _observable_dependence(recorder, program)
     if recorder.row_dependence is not None:
         raise Untraceable(recorder.row_dependence)
-    if _random_states(row.device) != before:
+    if around.random_states(row.device) != before:
         raise Untraceable("it draws random numbers")
     steps = _needed(recorder.steps, [*places.inputs.parts, *places.weights.parts])
     return Trace(

@@ -77,9 +77,9 @@ def _initial_weight(name: str, shape: tuple[int, ...], init_method: Any) -> Tens
         if method.shape != shape:
             raise InputError(f"the tensor for {name} has shape {list(method.shape)}, not {shape}")
         return method
-    empty = torch.empty(shape or (1,))
+    empty = torch.empty(shape or (1,), device="cpu")  # where PennyLane draws them
     filled: Tensor = empty.uniform_(0, 2 * math.pi) if method is None else method(empty)
-    return filled if shape else filled[0]
+    return (filled if shape else filled[0]).to(torch.get_default_device())
 
 
 def _arrange(shape: Shape, results: Sequence[Tensor]) -> Tensor:
@@ -234,9 +234,11 @@ class TorchLayer(torch.nn.Module):
                 is_plain = program.state_start is None and found.shape == list(
                     range(len(program.readings))
                 )
-                around = Surroundings(self.qnode.func, found.fixed)
+                around = Surroundings(
+                    self.qnode.func, found.fixed, bool(found.outside or found.fixed)
+                )
                 return _Method(found, around, found.weight_dependence, is_plain)
-        return _Method(None, Surroundings(None, ()), reason)
+        return _Method(None, Surroundings(None), reason)
 
     def _run(
         self,
