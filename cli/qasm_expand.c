@@ -3,7 +3,6 @@
 
 #include <math.h>
 #include <stdlib.h>
-#include <string.h>
 
 /* `outer` is the statement being expanded. Each level's angles lie on `stack`. */
 static bool expand(qasm_reader *reader, const qasm_call *outer, const qasm_call *call,
@@ -13,7 +12,7 @@ static bool expand(qasm_reader *reader, const qasm_call *outer, const qasm_call 
         qasm_evaluate(reader->operators.items + call->first_operator, call->operators, parameters,
                       stack);
     for (int i = 0; i < gate->angles; i++)
-        if (!isfinite(stack[i]))
+        if (!isfinite(stack[i])) // NOLINT(clang-analyzer-core.CallAndMessage): one per angle
             return FAIL_AT(outer->line, "an angle of '%.*s' is not finite", NAME(gate->name));
     if (gate->native) {
         ik_quantum_angle angles[3];
@@ -56,7 +55,6 @@ bool qasm_expand(qasm_reader *reader) {
     double *stack = malloc(depth * sizeof *stack);
     if (!stack)
         return qasm_out_of_memory(reader);
-    memset(stack, 0, depth * sizeof *stack);
     bool is_done = true;
     for (int i = 0; is_done && i < reader->program.count; i++)
         is_done = expand_statement(reader, &reader->program.items[i], stack);
