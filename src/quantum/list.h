@@ -13,10 +13,11 @@
         int64_t count, capacity; \
     }
 
+typedef void *any_pointer __attribute__((may_alias));
+
 static inline ik_status list_grow(void *items, int64_t count, int64_t *capacity, int64_t more,
                                   size_t item_size) {
-    void *old;
-    memcpy(&old, items, sizeof old);
+    void *old = *(any_pointer *)items;
     if (old && count + more <= *capacity)
         return IK_OK;
     int64_t wanted = count + (more > count ? more : count + 1);
@@ -26,7 +27,7 @@ static inline ik_status list_grow(void *items, int64_t count, int64_t *capacity,
     if (old)
         memcpy(grown, old, (size_t)count * item_size);
     free(old);
-    memcpy(items, &grown, sizeof grown);
+    *(any_pointer *)items = grown;
     *capacity = wanted;
     return IK_OK;
 }

@@ -291,6 +291,11 @@ def test_copies_give_the_same_outputs():
     )
 
 
+def test_pennylane_draws_the_layer():
+    layer, row = TorchLayer(moons_node(), {"weights": (6, 2)}), torch.rand(2)
+    assert qml.draw(layer)(row) == qml.draw(layer.qnode)(row, layer.weights)
+
+
 def test_replicas_trace_and_run_in_threads(device):
     layer = TorchLayer(moons_node(), {"weights": (6, 2)}).to(device)
     support.replicas_in_threads(layer, torch.rand(64, 2, device=device))

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 import scipy.stats
 import torch
+from torch.fx.experimental.proxy_tensor import make_fx
 
 import isokern as ik
 import isokern.torch as ikt
@@ -197,6 +198,14 @@ def test_compiles_as_one_graph():
     layer, inputs = ikt.QuantumLayer(entangler()), torch.rand(5, 3)
     compiled = torch.compile(layer, fullgraph=True, backend="aot_eager")
     assert all(map(torch.equal, with_gradients(compiled, inputs), with_gradients(layer, inputs)))
+
+
+@pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning", "ignore::DeprecationWarning")
+@pytest.mark.parametrize("tracer", [torch.jit.trace, lambda layer, x: make_fx(layer)(x)])
+def test_tracers_record_the_circuit(tracer):
+    layer, inputs = ikt.QuantumLayer(entangler()), torch.rand(5, 3)
+    with torch.no_grad():
+        assert torch.equal(tracer(layer, inputs)(inputs + 1), layer(inputs + 1))
 
 
 @pytest.mark.gpu

@@ -159,6 +159,15 @@ class TorchLayer(torch.nn.Module):
     def qnode_weights(self) -> dict[str, Tensor]:
         return {name: getattr(self, name) for name in self._weight_names}
 
+    def __getattr__(self, name: str) -> Any:
+        """The QNode's attributes show through, as qml.draw and qml.specs expect."""
+        try:
+            return super().__getattr__(name)
+        except AttributeError:
+            if name.startswith("__") or not hasattr(self.__dict__.get("qnode"), name):
+                raise
+            return getattr(self.qnode, name)
+
     def retrace(self) -> None:
         """Forget the traces, after a change to something that the QNode reads unseen."""
         self._methods.clear()

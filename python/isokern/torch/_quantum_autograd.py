@@ -186,9 +186,14 @@ _transformed: Callable[..., Tensor] = _Transformed.apply
 _eager: Callable[..., Tensor] = _Eager.apply
 
 
+def _has_proxy_mode() -> bool:
+    return torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.PROXY) is not None
+
+
 def evaluate(plan: Plan, inputs: Tensor, weights: Tensor, validate: bool = True) -> Tensor:
     """out[rows, plan.outputs]. Both tensors are float32, or both float64."""
-    if torch.compiler.is_compiling():
+    # A tracer would not see a direct call into C, and would record an empty tensor.
+    if torch.compiler.is_compiling() or torch._C._is_tracing() or _has_proxy_mode():
         return _compiled(inputs, weights, plan.number, plan.outputs)
     if torch._C._are_functorch_transforms_active():
         return _transformed(inputs, weights, plan, validate)
