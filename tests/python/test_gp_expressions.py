@@ -133,7 +133,7 @@ def test_a_period_is_found_unaided(device, solver):
 @pytest.mark.parametrize(
     ("text", "likelihood", "rmse"),
     [
-        ("rbf + periodic(period=1) * rbf + rq", 909.3, 1.21),
+        ("rbf + periodic(period=1) * rbf + rq", 909.4, 1.19),
         ("rbf(lengthscale=50) + periodic(period=1)", 735.7, 1.66),
     ],
 )
