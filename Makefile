@@ -24,14 +24,14 @@ test:
 	@scripts/setup.sh test $(VENV)
 	@$(CONFIGURE_MAIN) -DISOKERN_TESTS=ON
 	@cmake --build $(BUILD)
-	ctest --test-dir $(BUILD) --output-on-failure
-	$(PYTHON) -m pytest -q
+	ctest --test-dir $(BUILD) --output-on-failure -j 2
+	OMP_WAIT_POLICY=passive $(PYTHON) -m pytest -q -n 2 --dist worksteal
 
 sanitize:
 	@scripts/setup.sh test $(VENV)
 	@$(CONFIGURE) -B $(BUILD)-sanitize -DISOKERN_CUDA=OFF -DISOKERN_TESTS=ON -DISOKERN_SANITIZE=ON
 	@cmake --build $(BUILD)-sanitize
-	ctest --test-dir $(BUILD)-sanitize --output-on-failure
+	ctest --test-dir $(BUILD)-sanitize --output-on-failure -j 2
 
 lint:
 	@scripts/setup.sh lint $(VENV)

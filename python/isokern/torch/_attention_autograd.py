@@ -11,8 +11,7 @@ from torch import Tensor
 from . import _attention_composite as composite
 from . import _attention_operators as operators
 from ._attention_operators import ARGUMENTS, DIFFERENTIABLE, TENSORS
-from ._mvn_autograd import is_transformed
-from ._mvn_operators import spread
+from ._operators import is_transformed, spread
 
 
 def _composite_gradients(

@@ -12,8 +12,7 @@ from .. import _attention
 from .._attention import GRADIENTS_SIZE, INPUTS_SIZE, OUTPUTS_SIZE, Gradients, Inputs, Outputs
 from .._native import NO_BAD_INDEX, check
 from .._tensors import current_stream, pack_exec, pack_torch
-from ._mvn_operators import _define, can_wait_for, spread
-from .random import _HUGE_PAGES_FROM_BYTES, _ask_for_huge_pages
+from ._operators import HUGE_PAGES_FROM_BYTES, can_wait_for, define, spare_page_faults, spread
 
 _INPUTS = (
     "Tensor q, Tensor k, Tensor v, Tensor? log_decay, Tensor? cu_seqlens, Tensor? state, "
@@ -26,11 +25,6 @@ _PLAIN = (Tensor, torch.nn.Parameter)
 
 def state_dtype(q: Tensor) -> torch.dtype:
     return torch.float64 if q.dtype == torch.float64 else torch.float32
-
-
-def _spare_page_faults(result: Tensor) -> None:
-    if result.nbytes >= _HUGE_PAGES_FROM_BYTES and result.is_cpu:
-        _ask_for_huge_pages(result)
 
 
 def _packed(tensors: Sequence[Tensor | None]) -> list[bytes | None]:
@@ -54,8 +48,8 @@ def _run(
     )
     size = operator.workspace_bytes((inputs, *results))
     workspace = q.new_empty(size, dtype=torch.uint8) if size else None
-    if workspace is not None and size >= _HUGE_PAGES_FROM_BYTES:
-        _spare_page_faults(workspace)
+    if workspace is not None and size >= HUGE_PAGES_FROM_BYTES:
+        spare_page_faults(workspace)
     status = None
     if validate and (log_decay is not None or cu_seqlens is not None) and can_wait_for(q):
         status = q.new_empty((), dtype=torch.int64)
@@ -85,7 +79,7 @@ def _new_results(*arguments: Any) -> list[Tensor]:
 
 def _forward(*arguments: Any) -> list[Tensor]:
     results = _new_results(*arguments)
-    _spare_page_faults(results[0])
+    spare_page_faults(results[0])
     packed: list[bytes | None] = [*map(pack_torch, results)]
     is_step, normalize = arguments[0].ndim == 3, arguments[9]
     if is_step or not normalize:
@@ -95,7 +89,7 @@ def _forward(*arguments: Any) -> list[Tensor]:
     return results
 
 
-_forward_operator = _define(
+_forward_operator = define(
     f"attention({_INPUTS}, bool wants_state, bool validate) -> Tensor[]", _new_results
 )(_forward)
 
@@ -126,7 +120,7 @@ def _new_gradients(*arguments: Any) -> list[Tensor]:
     return [torch.empty_like(arguments[index]) for index, wants in wanted if wants]
 
 
-@_define(
+@define(
     f"attention_backward({_INPUTS}, Tensor? out, Tensor? denominator, Tensor grad_out, "
     "Tensor? grad_state, Tensor? grad_normalizer, bool[] wanted) -> Tensor[]",
     _new_gradients,
@@ -135,7 +129,7 @@ def backward(*arguments: Any) -> list[Tensor]:
     """The wanted ones among the gradients of the DIFFERENTIABLE arguments."""
     gradients = _new_gradients(*arguments)
     for gradient in gradients:
-        _spare_page_faults(gradient)
+        spare_page_faults(gradient)
     out, denominator, *given, wanted = arguments[ARGUMENTS:]
     outputs = Outputs(OUTPUTS_SIZE, *_packed((out, denominator)))
     packed = _packed([*given, *spread(gradients, wanted)])

@@ -7,17 +7,12 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd import forward_ad
 
 from .. import _mvn
 from .._tensors import MAX_DIMS
 from . import _mvn_composite as composite
 from . import _mvn_operators as operators
-
-
-def is_transformed() -> bool:
-    """Inside `torch.func` or forward mode, which cannot see into a kernel."""
-    return bool(torch._C._are_functorch_transforms_active()) or forward_ad._current_level >= 0
+from ._operators import is_transformed, spread
 
 
 def fits_kernels(*tensors: Tensor) -> bool:
@@ -51,14 +46,14 @@ def _backward(
     if torch.compiler.is_compiling() or not (
         keeps_graph or is_transformed() or torch._C._functorch.is_legacy_batchedtensor(grad)
     ):
-        return operators.spread(kernel(saved, grad, wanted), wanted)
+        return spread(kernel(saved, grad, wanted), wanted)
     with torch.enable_grad():
         # Fresh views keep the derivatives partial when one input was computed from another.
         inputs = [tensor.view_as(tensor) for tensor in saved[:count]]
         out = formula(*inputs)
     chosen = [tensor for tensor, wants in zip(inputs, wanted, strict=True) if wants]
     gradients = torch.autograd.grad(out, chosen, grad, create_graph=keeps_graph)
-    return operators.spread(gradients, wanted)
+    return spread(gradients, wanted)
 
 
 def _factor_once(matrix: Tensor, is_precision: bool, validate: bool) -> Tensor:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -12,13 +12,7 @@ from .. import _mvn
 from .._native import NO_BAD_INDEX, check
 from .._tensors import current_stream, pack_exec, pack_torch
 from ..errors import InputError
-
-_library: Any = torch.library.Library("isokern", "FRAGMENT")  # type: ignore[no-untyped-call]
-
-
-def can_wait_for(tensor: Tensor) -> bool:
-    """Whether a value on this tensor's device may be read now."""
-    return not (tensor.is_cuda and torch.cuda.is_current_stream_capturing())
+from ._operators import can_wait_for, define, spread
 
 
 def _run(
@@ -46,18 +40,6 @@ def _run(
     return NO_BAD_INDEX if status is None else int(status)
 
 
-def _define(schema: str, allocate: Callable[..., Any]) -> Callable[[Callable[..., Any]], Any]:
-    """Register a function as an operator. `allocate` gives its outputs, for tracing."""
-
-    def register(function: Callable[..., Any]) -> Any:
-        name = _library.define(schema)
-        _library.impl(name, function, "CompositeExplicitAutograd")
-        torch.library.register_fake(f"isokern::{name}", allocate, lib=_library)
-        return getattr(torch.ops.isokern, name).default
-
-    return register
-
-
 def check_scale_tril(scale_tril: Tensor) -> None:
     bad_index = _run(_mvn.CHECK_SCALE_TRIL, [scale_tril], validate=True)
     if bad_index != NO_BAD_INDEX:
@@ -68,7 +50,7 @@ def _new_matrix(matrix: Tensor, *_: Any) -> Tensor:
     return matrix.new_empty(matrix.shape)
 
 
-@_define("mvn_cholesky(Tensor matrix, bool is_precision, bool validate) -> Tensor", _new_matrix)
+@define("mvn_cholesky(Tensor matrix, bool is_precision, bool validate) -> Tensor", _new_matrix)
 def cholesky(matrix: Tensor, is_precision: bool, validate: bool) -> Tensor:
     name = "precision_matrix" if is_precision else "covariance_matrix"
     factor = _new_matrix(matrix)
@@ -78,7 +60,7 @@ def cholesky(matrix: Tensor, is_precision: bool, validate: bool) -> Tensor:
     return factor
 
 
-@_define(
+@define(
     "mvn_cholesky_backward(Tensor scale_tril, Tensor grad, bool is_precision) -> Tensor",
     _new_matrix,
 )
@@ -95,7 +77,7 @@ def _new_density(value: Tensor, loc: Tensor, scale_tril: Tensor, *_: Any) -> Ten
     )
 
 
-@_define(
+@define(
     "mvn_log_prob(Tensor value, Tensor loc, Tensor scale_tril, bool validate) -> Tensor",
     _new_density,
 )
@@ -113,7 +95,7 @@ def _new_mixture_density(value: Tensor, *_: Any) -> Tensor:
     return value.new_empty(value.shape[:-1])
 
 
-@_define(
+@define(
     "mvn_mixture_log_prob(Tensor value, Tensor logits, Tensor loc, Tensor scale_tril, "
     "bool validate) -> Tensor",
     _new_mixture_density,
@@ -139,19 +121,13 @@ def _new_gradients(inputs: list[Tensor], _: Tensor, wanted: list[bool]) -> list[
 def _define_backward(name: str, operator: _mvn.Operator) -> Any:
     """An operator that returns only the gradients that are wanted."""
 
-    @_define(f"{name}(Tensor[] inputs, Tensor grad, bool[] wanted) -> Tensor[]", _new_gradients)
+    @define(f"{name}(Tensor[] inputs, Tensor grad, bool[] wanted) -> Tensor[]", _new_gradients)
     def backward(inputs: list[Tensor], grad: Tensor, wanted: list[bool]) -> list[Tensor]:
         gradients = _new_gradients(inputs, grad, wanted)
         _run(operator, [*inputs, grad, *spread(gradients, wanted)])
         return gradients
 
     return backward
-
-
-def spread(gradients: Sequence[Tensor], wanted: Sequence[bool]) -> list[Tensor | None]:
-    """The gradients, with None wherever one is not wanted."""
-    remaining = list(gradients)
-    return [remaining.pop(0) if wants else None for wants in wanted]
 
 
 log_prob_backward = _define_backward("mvn_log_prob_backward", _mvn.LOG_PROB_BACKWARD)

@@ -16,6 +16,7 @@ from ..errors import DeviceError, InputError
 from . import _mvn_autograd as autograd
 from . import _mvn_composite as composite
 from . import _mvn_operators as operators
+from ._operators import can_wait_for, is_transformed
 
 __all__ = ["MultivariateNormal", "mixture_log_prob"]
 
@@ -41,7 +42,7 @@ def _common_dtype(**tensors: Tensor) -> torch.dtype:
 
 def _compact(tensor: Tensor, item_dims: int) -> Tensor:
     """The tensor without its repeats, unless each of them is owed its own gradient."""
-    if (tensor.requires_grad and torch.is_grad_enabled()) or autograd.is_transformed():
+    if (tensor.requires_grad and torch.is_grad_enabled()) or is_transformed():
         return tensor
     compact: Tensor = _mvn.distinct(tensor, tensor.stride(), item_dims)
     return compact
@@ -54,7 +55,7 @@ def _converted(tensor: Tensor, dtype: torch.dtype) -> Tensor:
 
 
 def _can_validate(tensor: Tensor) -> bool:
-    return not (torch.compiler.is_compiling() or autograd.is_transformed() or tensor.is_meta)
+    return not (torch.compiler.is_compiling() or is_transformed() or tensor.is_meta)
 
 
 def _check_loc(loc: Tensor) -> None:
@@ -105,7 +106,7 @@ class MultivariateNormal(distributions.MultivariateNormal):
         )
         self._validate_args = validate_args
 
-        validate = validate_args and _can_validate(loc) and operators.can_wait_for(loc)
+        validate = validate_args and _can_validate(loc) and can_wait_for(loc)
         factor = _converted(_compact(matrix, 2), dtype)
         if name != "scale_tril":
             factor = autograd.cholesky(factor, name == "precision_matrix", validate)

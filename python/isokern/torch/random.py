@@ -6,8 +6,6 @@
 
 from __future__ import annotations
 
-import ctypes
-import mmap
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -15,18 +13,10 @@ import torch
 
 from .. import _random
 from ..errors import InputError
+from ._operators import spare_page_faults
 from .generator import AnyGenerator, fill
 
 _HALVES = (torch.float16, torch.bfloat16)
-_HUGE_PAGES_FROM_BYTES = 2**22
-_madvise = ctypes.CDLL(None).madvise
-_madvise.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int
-
-
-def _ask_for_huge_pages(tensor: torch.Tensor) -> None:
-    """As NumPy does. Faulting in small pages would take longer than the draw itself."""
-    skipped = -tensor.data_ptr() % mmap.PAGESIZE
-    _madvise(tensor.data_ptr() + skipped, tensor.nbytes - skipped, mmap.MADV_HUGEPAGE)
 
 
 def _drawn(
@@ -43,8 +33,7 @@ def _drawn(
     if device is None and isinstance(generator, torch.Generator):
         device = generator.device
     out = torch.empty(size=shape, dtype=dtype, device=device)
-    if out.is_cpu and out.nbytes >= _HUGE_PAGES_FROM_BYTES:
-        _ask_for_huge_pages(out)
+    spare_page_faults(out)
     fill(function, arguments, generator, out)
     return out
 
