@@ -34,6 +34,8 @@ static bool is_same_wire(const quantum_site *a, const quantum_site *b) {
            (a->flip == b->flip || a->is_diagonal || b->is_diagonal);
 }
 
+// The analyser loses track of the room that LIST_RESERVE makes.
+// NOLINTBEGIN(clang-analyzer-core.*)
 /* The op that a rotation can join by commuting past later ones, or else a new op. */
 static quantum_fused *op_for(compiler *work, const quantum_site *site) {
     for (int64_t i = work->ops.count - 1; i >= ik_max(0, work->ops.count - FUSION_REACH); i--) {
@@ -72,6 +74,7 @@ static ik_status fuse(compiler *work, const quantum_rotation *rotation) {
     op->factors++;
     return IK_OK;
 }
+// NOLINTEND(clang-analyzer-core.*)
 
 /* Only the state shows the global phase. Its varying part is RZ on a wire that is still |0>: a
  * hidden one, if the amplitudes take all others. */

@@ -27,11 +27,14 @@ size_t quantum_lay_out(quantum_flight *flight, char *base) {
         folded = ik_max(folded, (int64_t)schedule->most_ops * 3);
         slopes = schedule->most_slopes;
     }
+    /* Once the only pass is undone, nothing reads the adjoint, so the slopes can take its place. */
+    bool reuses_adjoint = schedule->passes.count == 1 && !plan->amplitude_bits &&
+                          (size_t)slopes * row_of_sums <= state;
     size_t offsets[] = {
         ik_workspace_take(&used, flight->has_states ? 0 : state),
         ik_workspace_take(&used, flight->is_backward ? state : 0),
         ik_workspace_take(&used, (size_t)schedule->most_ops * 4 * (size_t)job->pitch * item),
-        ik_workspace_take(&used, (size_t)slopes * row_of_sums),
+        ik_workspace_take(&used, reuses_adjoint ? 0 : (size_t)slopes * row_of_sums),
         ik_workspace_take(&used, (size_t)partials * row_of_sums),
         ik_workspace_take(&used, (size_t)ik_max(folded * job->rows, slopes) * sizeof(double)),
         ik_workspace_take(&used, plan->amplitude_bits ? row_of_sums : 0),
@@ -41,7 +44,7 @@ size_t quantum_lay_out(quantum_flight *flight, char *base) {
         job->state = flight->has_states ? job->state : base + offsets[0];
         job->adjoint = base + offsets[1];
         job->turns = base + offsets[2];
-        job->slopes = (double *)(base + offsets[3]);
+        job->slopes = (double *)(base + offsets[reuses_adjoint ? 1 : 3]);
         job->partials = (double *)(base + offsets[4]);
         job->folded = (double *)(base + offsets[5]);
         job->scales = (double *)(base + offsets[6]);

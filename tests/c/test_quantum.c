@@ -223,6 +223,46 @@ static void refuses_what_is_misplaced_or_misshapen(void **state) {
     ik_quantum_plan_destroy(plan);
 }
 
+/* The backward workspace for layers of Rot gates and CNOT rings, after an angle embedding. */
+static double states_per_row(int qubits, int layers) {
+    ik_quantum_circuit *circuit;
+    ik_quantum_plan *plan = NULL;
+    assert_ok(ik_quantum_circuit_create(qubits, &circuit));
+    for (int32_t wire = 0; wire < qubits; wire++) {
+        const ik_quantum_angle input = {IK_QUANTUM_INPUT, wire, 1};
+        assert_ok(ik_quantum_add_gate(circuit, "RX", &wire, 1, &input, 1, 0));
+    }
+    for (int layer = 0; layer < layers; layer++) {
+        const ik_quantum_angle weight = {IK_QUANTUM_WEIGHT, layer, 1};
+        const ik_quantum_angle angles[] = {weight, weight, weight};
+        for (int32_t wire = 0; wire < qubits; wire++)
+            assert_ok(ik_quantum_add_gate(circuit, "Rot", &wire, 1, angles, 3, 0));
+        for (int32_t wire = 0; wire < qubits; wire++) {
+            const int32_t pair[] = {wire, (wire + 1) % qubits};
+            assert_ok(ik_quantum_add_gate(circuit, "CNOT", pair, 2, NULL, 0, 0));
+        }
+    }
+    assert_ok(ik_quantum_add_probabilities(circuit, &(int32_t){0}, 1));
+    assert_ok(ik_quantum_compile(circuit, &plan));
+    const int64_t rows = 1024;
+    ik_tensor inputs = ik_matrix(NULL, checking_gpu(GPU), IK_FLOAT32, rows, qubits);
+    ik_tensor weights = ik_vector(NULL, checking_gpu(GPU), IK_FLOAT32, layers);
+    ik_tensor out = ik_matrix(NULL, checking_gpu(GPU), IK_FLOAT32, rows, 2);
+    size_t bytes = 0;
+    assert_ok(ik_quantum_backward_workspace(plan, &inputs, &weights, NULL, &out, &inputs, &weights,
+                                            &bytes));
+    ik_quantum_circuit_destroy(circuit);
+    ik_quantum_plan_destroy(plan);
+    return (double)bytes / (double)(rows * 8 << qubits);
+}
+
+static void a_row_takes_under_three_states(void **state) {
+    (void)state;
+    assert_true(states_per_row(8, 4) < 2.8);
+    for (int qubits = 11; qubits <= 14; qubits++)
+        assert_true(states_per_row(qubits, 500) < 2.8);
+}
+
 static void a_failed_allocation_leaks_nothing(void **state) {
     (void)state;
     int before = checking_live_resources(), nth = 0;
@@ -282,6 +322,7 @@ int main(void) {
         cmocka_unit_test(runs_on_a_device_that_is_not_current),
         cmocka_unit_test(threads_share_a_plan_across_devices),
         cmocka_unit_test(refuses_what_is_misplaced_or_misshapen),
+        cmocka_unit_test(a_row_takes_under_three_states),
         cmocka_unit_test(a_failed_allocation_leaks_nothing),
         cmocka_unit_test(amplitudes_and_the_state),
     };
