@@ -93,7 +93,14 @@ def test_snippets_run(page, with_gpu, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_options_exist(page):
+def test_links_and_options_exist(page):
+    prose = FENCE.sub("", page.read_text())
+    for link, anchor in re.findall(r"\]\((?!\w+:)([^)#]*)#?([^)]*)\)", prose):
+        target = page.parent / link if link else page
+        assert target.exists(), link
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.M)
+            assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
     for _, _, _, code in snippets(page):
         for command, rest in re.findall(
             r"\bisokern ((?:gp )?[a-z]+)\b((?:[^\n|#]|\n +\[|\\\n|\|\S)*)", code
