@@ -11,10 +11,12 @@ find include src cli tests examples bench -name '*.[ch]' -o -name '*.cu' -o -nam
 "$venv/bin/mypy"
 
 # clang-tidy reads each C file once, as last compiled: the widest instruction set. It cannot parse
-# this toolkit's CUDA headers, so nvcc's warnings cover the .cu files.
+# this toolkit's CUDA headers, so nvcc's warnings cover the .cu files. The analyser's default depth
+# would spend minutes on unrolled kernels.
 mkdir -p "$build/tidy"
 "$venv/bin/python" - "$build" <<'PYTHON' | xargs -P "$(nproc)" -n 4 clang-tidy-14 --quiet -p "$build/tidy" \
     --extra-arg=-idirafter"$(cc -print-file-name=include)" --extra-arg='-D__malloc__(...)=__malloc__' \
+    --extra-arg={-Xclang,-analyzer-config,-Xclang,max-nodes=60000} \
     2> >(grep -v 'warnings\? generated' >&2)
 import json, sys
 entries = json.load(open(f"{sys.argv[1]}/compile_commands.json"))

@@ -23,6 +23,7 @@ if [ "$level" != build ]; then
     need_command mpirun openmpi-bin
 fi
 if [ "$level" = lint ]; then
+    need_command ccache ccache
     need_command clang-format-14 clang-format-14
     need_command clang-tidy-14 clang-tidy-14
 fi

@@ -1,3 +1,5 @@
+import signal
+
 import pytest
 from hypothesis import settings
 
@@ -6,6 +8,10 @@ from support import HAS_GPU, ISAS
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")
+
+# A background job ignores Ctrl-C, and so would the children whose Ctrl-C is under test.
+if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 GPU = pytest.param("cuda:0", marks=pytest.mark.gpu)
 
