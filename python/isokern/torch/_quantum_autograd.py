@@ -14,10 +14,9 @@ from .._native import NO_BAD_INDEX, check
 from .._quantum import Plan
 from .._tensors import current_stream, pack_exec, pack_torch
 from ..errors import DeviceError
+from ._operators import can_wait_for, define
 
 _MOST_KEPT_BYTES = 2**28  # of final states, kept for the backward pass; past it they are redone
-
-_library: Any = torch.library.Library("isokern", "FRAGMENT")  # type: ignore[no-untyped-call]
 
 
 def _run(
@@ -28,7 +27,7 @@ def _run(
     size = operator.workspace_bytes(plan, packed)
     workspace = inputs.new_empty(size, dtype=torch.uint8)
     status = None
-    if validate and not (inputs.is_cuda and torch.cuda.is_current_stream_capturing()):
+    if validate and can_wait_for(inputs):
         status = inputs.new_empty((), dtype=torch.int64)
     word = 0 if status is None else status.data_ptr()
     where = pack_exec(current_stream(inputs), workspace.data_ptr(), size, word)
@@ -64,30 +63,21 @@ def _backward(
 
 # ---- Operators, which torch.compile can see. They find their plan by its number. ----
 
-_library.define("quantum_forward(Tensor inputs, Tensor weights, int plan, int outputs) -> Tensor")
-_library.define(
-    "quantum_backward(Tensor inputs, Tensor weights, Tensor grad, int plan) -> (Tensor, Tensor)"
-)
-_library.impl(
-    "quantum_forward",
-    lambda inputs, weights, plan, _: _forward(inputs, weights, _quantum.plans[plan], False),
-    "CompositeExplicitAutograd",
-)
-_library.impl(
-    "quantum_backward",
-    lambda inputs, weights, grad, plan: _backward(inputs, weights, grad, _quantum.plans[plan]),
-    "CompositeExplicitAutograd",
-)
-torch.library.register_fake(
-    "isokern::quantum_forward",
+
+@define(
+    "quantum_forward(Tensor inputs, Tensor weights, int plan, int outputs) -> Tensor",
     lambda inputs, _, __, outputs: inputs.new_empty((inputs.shape[0], outputs)),
-    lib=_library,
 )
-torch.library.register_fake(
-    "isokern::quantum_backward",
+def _forward_operator(inputs: Tensor, weights: Tensor, plan: int, outputs: int) -> Tensor:
+    return _forward(inputs, weights, _quantum.plans[plan], False)
+
+
+@define(
+    "quantum_backward(Tensor inputs, Tensor weights, Tensor grad, int plan) -> (Tensor, Tensor)",
     lambda inputs, weights, *_: (torch.empty_like(inputs), torch.empty_like(weights)),
-    lib=_library,
 )
+def _backward_operator(inputs: Tensor, weights: Tensor, grad: Tensor, plan: int) -> tuple[Any, Any]:
+    return _backward(inputs, weights, grad, _quantum.plans[plan])
 
 
 class _Compiled(torch.autograd.Function):
@@ -95,11 +85,11 @@ class _Compiled(torch.autograd.Function):
     def forward(ctx: Any, inputs: Tensor, weights: Tensor, plan: int, outputs: int) -> Any:
         ctx.save_for_backward(inputs, weights)
         ctx.plan = plan
-        return torch.ops.isokern.quantum_forward(inputs, weights, plan, outputs)
+        return _forward_operator(inputs, weights, plan, outputs)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> Any:
-        return *torch.ops.isokern.quantum_backward(*ctx.saved_tensors, grad, ctx.plan), None, None
+        return *_backward_operator(*ctx.saved_tensors, grad, ctx.plan), None, None
 
 
 # ---- Eager mode and torch.func ----
