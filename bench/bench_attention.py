@@ -176,6 +176,7 @@ def tiny_calls() -> None:
 
 if __name__ == "__main__":
     harness.main(
+        "Attention",
         {
             "cpu-peers": cpu,
             "cpu-options": functools.partial(options, "cpu", torch.float32, CPU_SHAPE),
@@ -186,5 +187,5 @@ if __name__ == "__main__":
                 for name, shape in SHAPES.items()
             },
             "gpu-options": functools.partial(options, "cuda", torch.bfloat16, SHAPES["first"]),
-        }
+        },
     )

@@ -248,4 +248,4 @@ def gpu_bound() -> None:
 if __name__ == "__main__":
     rows = [cpu_concrete, cpu_product, cpu_likelihood_memory, cpu_predict]
     rows += [gpu_product, gpu_protein, gpu_bound, gpu_gpytorch]
-    harness.main({row.__name__: row for row in rows})
+    harness.main("Gaussian process", {row.__name__: row for row in rows})

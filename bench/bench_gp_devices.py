@@ -184,4 +184,4 @@ ROWS = [cpu_ranks, cpu_cost_terms, gpu_named_four_times, gpu_cost_terms, gpu_ins
 ROWS += [gpu_million_solve, gpu_million_fit]
 
 if __name__ == "__main__":
-    harness.main({row.__name__: row for row in ROWS})
+    harness.main("Gaussian process", {row.__name__: row for row in ROWS})

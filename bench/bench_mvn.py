@@ -227,4 +227,4 @@ ROWS: dict[str, Callable[[], None]] = {
 if __name__ == "__main__":
     if "slow" in sys.argv:
         ROWS["slow"] = lambda: gpu_from_python(distributions.MultivariateNormal, 0)
-    harness.main(ROWS)
+    harness.main("Multivariate normal", ROWS)

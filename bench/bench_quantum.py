@@ -196,6 +196,7 @@ def host_row() -> None:
 if __name__ == "__main__":
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     harness.main(
+        "Circuits",
         {
             "cpu-8": lambda: cpu_row(8, 1024),
             "cpu-12": lambda: cpu_row(12, 64),
@@ -204,5 +205,5 @@ if __name__ == "__main__":
             "gpu-8": lambda: gpu_row(8, 1024),
             "gpu-12": lambda: gpu_row(12, 256),
             "gpu-20": lambda: gpu_row(20, 4),
-        }
+        },
     )

@@ -184,4 +184,4 @@ ROWS = {
 }
 
 if __name__ == "__main__":
-    harness.main(ROWS)
+    harness.main("Random", ROWS)

@@ -2,11 +2,17 @@
 
 from __future__ import annotations
 
+import ctypes
+import json
 import os
+import re
 import statistics
 import sys
+import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
@@ -49,8 +55,80 @@ def copy_bandwidth() -> float:
     return 2 * source.nbytes / gpu_seconds(lambda: target.copy_(source))
 
 
+def gpu_peak(work: Callable[[], Any]) -> int:
+    """The most bytes that a call takes from torch's allocator, results included."""
+    import torch
+
+    torch.cuda.reset_peak_memory_stats()
+    before = torch.cuda.memory_allocated()
+    work()
+    return torch.cuda.max_memory_allocated() - before
+
+
+@contextmanager
+def card_in_use() -> Iterator[list[int]]:
+    """For work that allocates by itself: polls the card's bytes in use, with the context."""
+    import torch
+
+    readings, done = [0], threading.Event()
+
+    def poll() -> None:
+        while not done.wait(0.02):
+            free, total = torch.cuda.mem_get_info()
+            readings.append(total - free)
+
+    threading.Thread(target=poll, daemon=True).start()
+    try:
+        yield readings
+    finally:
+        done.set()
+
+
+def cpu_peak(work: Callable[[], Any]) -> int:
+    """The most that the resident set grows during a call, results included."""
+
+    def resident(field: str) -> int:
+        found = re.search(rf"{field}:\s+(\d+)", Path("/proc/self/status").read_text())
+        return 1024 * int(found[1]) if found else 0
+
+    ctypes.CDLL(None).malloc_trim(0)  # or reused pages would not count
+    Path("/proc/self/clear_refs").write_text("5")
+    before = resident("VmRSS")
+    work()
+    return max(resident("VmHWM") - before, 0)
+
+
 def duration(seconds: float) -> str:
-    return f"{seconds:.3g} s" if seconds >= 1 else f"{seconds * 1e3:.3g} ms"
+    scale, unit = (1, "s") if seconds >= 1 else (1e3, "ms") if seconds >= 1e-4 else (1e6, "µs")
+    return f"{figure(seconds * scale)} {unit}"
+
+
+def size(count: float) -> str:
+    power = 3 if count >= 2**30 else 2 if count >= 2**20 else 1
+    return f"{figure(count / 1024**power)} {' KMG'[power]}iB"
+
+
+def figure(value: float) -> str:
+    """Three digits, with no exponent."""
+    return f"{value:,.0f}" if value >= 99.95 else f"{value:.3g}"
+
+
+@dataclass
+class Row:
+    work: str
+    ours: float
+    peer_name: str
+    peer: float | None
+    floor: float | None
+    note: str
+    memory: int | None
+    headline: str
+    family: str
+    device: str
+    hardware: str
+
+
+_running = {"family": "", "device": "", "hardware": ""}
 
 
 def report(
@@ -60,30 +138,56 @@ def report(
     peer: float | None = None,
     floor: float | None = None,
     note: str = "",
+    *,
+    memory: int | None = None,
+    headline: str = "",
 ) -> None:
-    """Print one row: our time, the peer's in the same run, and the floor."""
+    """Print one row, in seconds and bytes. With a `headline` it enters the README by that name."""
     parts = [f"{work}: {duration(ours)}"]
     if peer is not None:
-        parts.append(f"{peer_name} {duration(peer)} ({peer / ours:.1f}x)")
+        parts.append(f"{peer_name} {duration(peer)} ({peer / ours:.2f}x)")
     if floor is not None:
         parts.append(f"floor {duration(floor)}")
+    if memory is not None:
+        parts.append(f"peak {size(memory)}")
     print(" | ".join([*parts, note] if note else parts), flush=True)
+    if path := os.environ.get("ISOKERN_BENCH_ROWS"):
+        row = Row(work, ours, peer_name, peer, floor, note, memory, headline, **_running)
+        with open(path, "a") as file:
+            print(json.dumps(asdict(row), default=float), file=file)
 
 
-def main(rows: dict[str, Callable[[], None]]) -> None:
-    """Run the rows whose names start with an argument, or all. "gpu" rows need a GPU."""
+def hardware(device: str) -> str:
     import isokern as ik
 
-    print(ik.build_info(), flush=True)
-    has_gpu = "cuda:0" in ik.devices()
-    if has_gpu:
+    if device == "gpu":
         import torch
 
-        print(torch.cuda.get_device_name(), "| torch", torch.__version__, flush=True)
-    for name, row in rows.items():
-        if not name.startswith(tuple(sys.argv[1:]) or ""):
-            continue
-        if name.startswith("gpu") and not has_gpu:
+        return torch.cuda.get_device_name()
+    model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    info = ik.build_info()
+    return f"{model[1] if model else os.uname().machine}, {info['threads']} threads, {info['isa']}"
+
+
+Rows = dict[str, Callable[[], None]]
+
+
+def main(family: str, table: Rows, studies: Rows | None = None) -> None:
+    """Run the rows of the table, or those whose names start with an argument.
+
+    Names start with "cpu" or "gpu". Studies, such as sweeps, run only if an argument says more
+    than that.
+    """
+    import isokern as ik
+
+    asked = tuple(sys.argv[1:]) or ("",)
+    specific = tuple(prefix for prefix in asked if len(prefix) > len("cpu_"))
+    chosen = {name: row for name, row in table.items() if name.startswith(asked)}
+    chosen |= {name: row for name, row in (studies or {}).items() if name.startswith(specific)}
+    for name, row in chosen.items():
+        device = name[:3]
+        if device == "gpu" and "cuda:0" not in ik.devices():
             print(f"{name}: skipped, no GPU")
-        else:
-            row()
+            continue
+        _running.update(family=family, device=device, hardware=hardware(device))
+        row()
