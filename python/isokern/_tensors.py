@@ -68,10 +68,12 @@ def pack_torch(tensor: Any) -> bytes:
     else:
         raise DeviceError(f"a tensor is on {tensor.device}; isokern runs on cpu and cuda devices")
     shape = tensor.shape
-    code = _dtype_code(tensor.dtype)
-    return _layout(len(shape)).pack(
-        tensor.data_ptr(), kind, index, code, len(shape), *shape, *tensor.stride()
-    )
+    ndim = len(shape)
+    try:
+        layout, code = _LAYOUTS[ndim], _known_dtypes[tensor.dtype]
+    except LookupError:
+        layout, code = _layout(ndim), _dtype_code(tensor.dtype)
+    return layout.pack(tensor.data_ptr(), kind, index, code, ndim, *shape, *tensor.stride())
 
 
 def pack(value: Any) -> bytes | None:
