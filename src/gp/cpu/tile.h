@@ -10,8 +10,13 @@
 #include "gp/cpu/operations.h"
 #include "primitives/exp2.h"
 
-/* 2 x 4 accumulators cover the FMA latency and fit AVX2's registers. A tile is 16 KiB at most. */
-enum { ROW_VECTORS = 2, TILE_ROWS = ROW_VECTORS * LANES, POINT_STEP = 4, TILE_POINTS = 128 };
+/* Half the registers accumulate, which covers the FMA latency. A tile is 16 KiB at most. */
+enum {
+    ROW_VECTORS = 2,
+    TILE_ROWS = ROW_VECTORS * LANES,
+    POINT_STEP = IK_VECTOR_REGISTERS / 4,
+    TILE_POINTS = 128
+};
 
 /* TILE_ROWS values that belong to one point of x2, or to one coordinate. */
 typedef struct lane_rows {
@@ -39,42 +44,52 @@ IK_INLINE void compute_scales(const ik_gp_job *job, real *scales) {
         scales[k] = (real)(ik_gp_distance_scale(job->kind) / *element(job->lengthscale, 0, k));
 }
 
-/* Squared distances to `count` row-major points. `scales` is NULL if the points are scaled
- * already. The tile is filled up to a multiple of POINT_STEP. */
-IK_INLINE void tile_distances(const lane_rows *rows, const real *points, int count, int64_t dims,
-                              const real *scales, lane_rows *tile) {
-    for (int j = 0; j < count; j += POINT_STEP) {
-        const real *point[POINT_STEP];
-        lane_rows sums[POINT_STEP] = {0};
-        IK_UNROLL
-        for (int p = 0; p < POINT_STEP; p++)
-            point[p] = points + ik_min(j + p, count - 1) * dims;
-        for (int64_t k = 0; k < dims; k++) {
-            IK_UNROLL
-            for (int p = 0; p < POINT_STEP; p++) {
-                IK_UNROLL
-                for (int r = 0; r < ROW_VECTORS; r++) {
-                    vreal difference = rows[k].part[r] - point[p][k];
-                    if (scales)
-                        difference *= scales[k];
-                    sums[p].part[r] = vfma(difference, difference, sums[p].part[r]);
-                }
-            }
-        }
+/* Squared distances to the next POINT_STEP row-major points, of which `left` exist. `scales` is
+ * NULL if the points are scaled already. */
+IK_INLINE void step_distances(const lane_rows *rows, const real *points, int left, int64_t dims,
+                              const real *scales, lane_rows *sums) {
+    const real *point[POINT_STEP];
+    IK_UNROLL
+    for (int p = 0; p < POINT_STEP; p++) {
+        point[p] = points + ik_min(p, left - 1) * dims;
+        sums[p] = (lane_rows){0};
+    }
+    int64_t k = 0;
+    do {
         IK_UNROLL
         for (int p = 0; p < POINT_STEP; p++) {
             IK_UNROLL
-            for (int r = 0; r < ROW_VECTORS; r++)
-                tile[j + p].part[r] = sums[p].part[r];
+            for (int r = 0; r < ROW_VECTORS; r++) {
+                vreal difference = rows[k].part[r] - point[p][k];
+                if (scales)
+                    difference *= scales[k];
+                sums[p].part[r] = vfma(difference, difference, sums[p].part[r]);
+            }
         }
+    } while (++k < dims);
+}
+
+/* The same for `count` points. The tile is filled up to a multiple of POINT_STEP. */
+IK_INLINE void tile_distances(const lane_rows *rows, const real *points, int count, int64_t dims,
+                              const real *scales, lane_rows *tile) {
+    for (int j = 0; j < count; j += POINT_STEP) {
+        lane_rows sums[POINT_STEP];
+        if (j + POINT_STEP <= count) /* a constant leaves out the clamps */
+            step_distances(rows, points + j * dims, POINT_STEP, dims, scales, sums);
+        else
+            step_distances(rows, points + j * dims, count - j, dims, scales, sums);
+        IK_UNROLL
+        for (int i = 0; i < POINT_STEP * ROW_VECTORS; i++)
+            tile[j + i / ROW_VECTORS].part[i % ROW_VECTORS] =
+                sums[i / ROW_VECTORS].part[i % ROW_VECTORS];
     }
 }
 
-/* The formulas of gp/kernel.h. */
-IK_INLINE vreal kernel_at(ik_gp_kind kind, bool slope, vreal t) {
+/* The formulas of gp/kernel.h, from u, or for rbf from t. */
+IK_INLINE vreal kernel_of_exponent(ik_gp_kind kind, bool slope, vreal u) {
     const real ln2 = (real)IK_LN2, third = (real)(IK_LN2 * IK_LN2 / 3);
-    vreal u = vmin(vsplat(EXPONENT_BIAS), kind == IK_GP_RBF ? t : vsqrt(t));
-    vreal decay = vexp2_in_range(-u), one = vsplat(1);
+    u = vmin(vsplat(EXPONENT_BIAS), u);
+    vreal decay = vdecay(u), one = vsplat(1);
     switch (kind) {
     case IK_GP_RBF:
         return slope ? decay * (2 * ln2) : decay;
@@ -88,9 +103,13 @@ IK_INLINE vreal kernel_at(ik_gp_kind kind, bool slope, vreal t) {
     }
 }
 
+IK_INLINE vreal kernel_at(ik_gp_kind kind, bool slope, vreal t) {
+    return kernel_of_exponent(kind, slope, kind == IK_GP_RBF ? t : vsqrt(t));
+}
+
 /* Four vectors at a time, so that their long dependency chains overlap. */
 IK_INLINE void tile_map_kind(ik_gp_kind kind, bool slope, int count, lane_rows *tile) {
-    enum { STEP = POINT_STEP / 2 };
+    enum { STEP = 4 / ROW_VECTORS };
     for (int j = 0; j < count; j += STEP) {
         IK_UNROLL
         for (int i = 0; i < STEP * ROW_VECTORS; i++) {

@@ -63,16 +63,50 @@ static void pack_points(void *context, int64_t task, int thread) {
     }
 }
 
-IK_INLINE void add_columns(int width, const lane_rows *tile, int count, const real *v,
-                           int64_t v_stride, double (*totals)[TILE_ROWS]) {
-    lane_rows sums[COLUMN_STEP] = {0};
+/* Roots and powers run this many points ahead of the sums, in one loop: each keeps other units
+ * busy, and none waits for the one before. */
+enum { LEAD = 4 };
+
+/* A tile, and the right-hand sides of its points from some column on. */
+typedef struct tile_sides {
+    lane_rows *tile;
+    int count;
+    const real *v;
+    int64_t v_stride;
+    double (*totals)[TILE_ROWS];
+} tile_sides;
+
+IK_INLINE void take_roots(ik_gp_kind kind, lane_rows *point) {
+    IK_UNROLL
+    for (int r = 0; kind != IK_GP_RBF && r < ROW_VECTORS; r++)
+        point->part[r] = vsqrt(point->part[r]);
+}
+
+IK_INLINE void take_values(ik_gp_kind kind, lane_rows *point) {
+    IK_UNROLL
+    for (int r = 0; r < ROW_VECTORS; r++)
+        point->part[r] = kernel_of_exponent(kind, false, point->part[r]);
+}
+
+/* With `maps`, the tile holds squared distances, and is left holding kernel values. */
+IK_INLINE void add_columns(int width, bool maps, ik_gp_kind kind, tile_sides work) {
+    lane_rows sums[COLUMN_STEP] = {0}, *tile = work.tile;
+    int count = work.count;
+    for (int j = 0; maps && j < 2 * LEAD && j < count; j++)
+        take_roots(kind, &tile[j]);
+    for (int j = 0; maps && j < LEAD && j < count; j++)
+        take_values(kind, &tile[j]);
     for (int j = 0; j < count; j++) {
+        if (maps && j + 2 * LEAD < count)
+            take_roots(kind, &tile[j + 2 * LEAD]);
+        if (maps && j + LEAD < count)
+            take_values(kind, &tile[j + LEAD]);
         IK_UNROLL
         for (int c = 0; c < width; c++) {
             IK_UNROLL
             for (int r = 0; r < ROW_VECTORS; r++)
                 sums[c].part[r] =
-                    vfma(tile[j].part[r], vsplat(v[j * v_stride + c]), sums[c].part[r]);
+                    vfma(tile[j].part[r], vsplat(work.v[j * work.v_stride + c]), sums[c].part[r]);
         }
     }
     typedef double vdouble __attribute__((vector_size(LANES * sizeof(double)), aligned(8)));
@@ -80,21 +114,35 @@ IK_INLINE void add_columns(int width, const lane_rows *tile, int count, const re
     for (int c = 0; c < width; c++) {
         IK_UNROLL
         for (int r = 0; r < ROW_VECTORS; r++)
-            *(vdouble *)&totals[c][r * LANES] += __builtin_convertvector(sums[c].part[r], vdouble);
+            *(vdouble *)&work.totals[c][r * LANES] +=
+                __builtin_convertvector(sums[c].part[r], vdouble);
     }
 }
 
-static void add_tile(const lane_rows *tile, int count, const real *v, int64_t v_stride, int columns,
-                     double (*totals)[TILE_ROWS]) {
-    int c = 0;
-    for (; c + COLUMN_STEP <= columns; c += COLUMN_STEP)
-        add_columns(COLUMN_STEP, tile, count, v + c, v_stride, totals + c);
-    for (; c + 3 <= columns; c += 3)
-        add_columns(3, tile, count, v + c, v_stride, totals + c);
-    if (columns - c == 2)
-        add_columns(2, tile, count, v + c, v_stride, totals + c);
-    else if (columns - c == 1)
-        add_columns(1, tile, count, v + c, v_stride, totals + c);
+/* Returns how many of the columns it took. */
+IK_INLINE int add_some(int columns, bool maps, ik_gp_kind kind, tile_sides work) {
+    int width = columns >= COLUMN_STEP ? COLUMN_STEP : (int)ik_min(columns, 3);
+    if (width == COLUMN_STEP)
+        add_columns(COLUMN_STEP, maps, kind, work);
+    else if (width == 3)
+        add_columns(3, maps, kind, work);
+    else if (width == 2)
+        add_columns(2, maps, kind, work);
+    else
+        add_columns(1, maps, kind, work);
+    return width;
+}
+
+static __attribute__((noinline)) void add_tile(ik_gp_kind kind, int columns, tile_sides work) {
+    int taken = kind == IK_GP_RBF        ? add_some(columns, true, IK_GP_RBF, work)
+                : kind == IK_GP_MATERN12 ? add_some(columns, true, IK_GP_MATERN12, work)
+                : kind == IK_GP_MATERN32 ? add_some(columns, true, IK_GP_MATERN32, work)
+                                         : add_some(columns, true, IK_GP_MATERN52, work);
+    while ((columns -= taken) > 0) {
+        work.v += taken;
+        work.totals += taken;
+        taken = add_some(columns, false, kind, work);
+    }
 }
 
 static void multiply_pass(const product_plan *plan, const lane_rows *rows, int64_t first_column,
@@ -110,8 +158,9 @@ static void multiply_pass(const product_plan *plan, const lane_rows *rows, int64
             tile_distances(rows, plan->points + j * dims, count, dims, NULL, tile);
         else
             tile_distances(rows, plan->points + j * dims, count, dims, scales, tile);
-        tile_map(job->kind, false, count, tile);
-        add_tile(tile, count, plan->v + j * v_stride + first_column, v_stride, columns, totals);
+        add_tile(
+            job->kind, columns,
+            (tile_sides){tile, count, plan->v + j * v_stride + first_column, v_stride, totals});
     }
 }
 
