@@ -71,8 +71,9 @@ ik_status ik_gp_cg_open(ik_gp_system *system) {
     double drift =
         2e-7 * sqrt((double)n) * contrast + 1e-6 * narrow_points(system, cg) * sqrt(contrast);
     cg->precise = !system->kernel.plain || !(drift < 0.1);
-    IK_TRY(ik_gp_team_keep(system->team, IK_GP_INPUTS_F32, cg->points,
-                           (size_t)(n * dims) * sizeof(float)));
+    if (!cg->precise)
+        IK_TRY(ik_gp_team_keep(system->team, IK_GP_INPUTS_F32, cg->points,
+                               (size_t)(n * dims) * sizeof(float)));
     ik_gp_preconditioner rival = {0};
     return ik_pool_release(&rival.pool, build_preconditioner(system, &cg->preconditioner, &rival));
 }
