@@ -1,11 +1,7 @@
 """Exact Gaussian-process regression, on NumPy arrays or on torch tensors of any device."""
 
-from ._functions import (
-    LogMarginalLikelihood,
-    kernel_matmul,
-    kernel_matmul_backward,
-    log_marginal_likelihood,
-)
+from ._functions import LogMarginalLikelihood, log_marginal_likelihood
+from ._product import kernel_matmul, kernel_matmul_backward
 from ._regressor import GPRegressor, LeaveOneOut, load
 
 __all__ = [
