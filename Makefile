@@ -9,7 +9,7 @@ CONFIGURE = cmake -S . -G Ninja -DPython_EXECUTABLE=$(PYTHON)
 CONFIGURE_MAIN = $(CONFIGURE) -B $(BUILD) -DISOKERN_CUDA=$(CUDA) -DISOKERN_CUDA_ARCHS="$(CUDA_ARCHS)"
 export ISOKERN_BUILD_DIR = $(abspath $(BUILD))
 
-.PHONY: all demo test sanitize lint names dist clean
+.PHONY: all demo test bench sanitize lint names dist clean
 
 all:
 	@scripts/setup.sh build $(VENV)
@@ -26,6 +26,11 @@ test:
 	@cmake --build $(BUILD)
 	ctest --test-dir $(BUILD) --output-on-failure -j 2
 	OMP_WAIT_POLICY=passive $(PYTHON) -m pytest -q -n 2 --dist worksteal
+
+# ON=cpu or ON=gpu runs only those rows.
+bench: all
+	@scripts/setup.sh bench $(VENV)
+	$(PYTHON) bench/run.py $(BUILD)/bench.jsonl $(ON)
 
 sanitize:
 	@scripts/setup.sh test $(VENV)

@@ -1,6 +1,6 @@
-"""The Gaussian process beside scikit-learn, torch, KeOps and GPyTorch.
+"""The Gaussian process beside scikit-learn and GPyTorch.
 
-Usage: python bench/bench_gp.py [row prefix ...]. The GPU rows need pykeops and gpytorch.
+Usage: python bench/bench_gp.py [row prefix ...].
 """
 
 from __future__ import annotations
@@ -10,11 +10,11 @@ import subprocess
 import sys
 import tempfile
 import time
-from functools import partial
 from pathlib import Path
 
 import numpy as np
 import torch
+from sklearn.datasets import make_friedman1
 
 import harness  # puts the checkout's package on the path
 
@@ -54,28 +54,6 @@ def scores(actual: np.ndarray, mean: np.ndarray, deviation: np.ndarray) -> str:
     return f"RMSE {rmse:.4f}, NLL {nll:.4f}, coverage {np.mean(np.abs(z) < 1.96):.3f}"
 
 
-def product_inputs(n: int, d: int, columns: int, device: str) -> tuple[torch.Tensor, torch.Tensor]:
-    torch.manual_seed(0)
-    return torch.randn(n, d, device=device) / math.sqrt(d), torch.randn(n, columns, device=device)
-
-
-def blocked_product(
-    x1: torch.Tensor, x2: torch.Tensor, v: torch.Tensor, block: int
-) -> torch.Tensor:
-    parts = []
-    for rows in (math.sqrt(3) * x1).split(block):
-        r = torch.cdist(rows, math.sqrt(3) * x2)
-        parts.append(r.neg().exp_().mul_(r.add_(1)) @ v)
-    return torch.cat(parts)
-
-
-def checked_error(out: torch.Tensor, x: torch.Tensor, v: torch.Tensor) -> float:
-    reference = blocked_product(x[::97].double(), x.double(), v.double(), 256)
-    error = float((out[::97] - reference).norm() / reference.norm())
-    assert error < 1e-3, error
-    return error
-
-
 def run_for_peak(*command: str) -> tuple[float, float]:
     """Seconds and peak MiB of a command, from a small launcher so that our own pages stay out."""
     launcher = (
@@ -100,21 +78,16 @@ def cpu_concrete() -> None:
     kernel = ConstantKernel() * Matern(np.ones(8), nu=2.5) + WhiteKernel(0.1)
     peer = GaussianProcessRegressor(kernel, normalize_y=True)
     our_time = harness.cpu_seconds(lambda: ours.fit(x, y))
-    peer_time = harness.cpu_seconds(lambda: peer.fit(x, y), repeats=3, warm_up=0)
+    peer_time = harness.cpu_seconds(lambda: peer.fit(x, y), repeats=1, warm_up=0)
     values = ours.log_marginal_likelihood_value_, peer.log_marginal_likelihood_value_
     note = "likelihood {:.2f} against {:.2f}".format(*values)
-    harness.report("concrete fit", our_time, "scikit-learn", peer_time, note=note)
-
-
-def cpu_product() -> None:
-    x, v = product_inputs(20_000, 9, 16, "cpu")
-    ours = partial(ik.gp.kernel_matmul, x, x, v, "matern32")
-    note = f"error {checked_error(ours(), x, v):.1e}"
-    peer = min(
-        harness.cpu_seconds(partial(blocked_product, x, x, v, block), repeats=2, warm_up=0)
-        for block in (16, 64, 256, 1024)
+    # One evaluation factors and inverts the matrix, at n^3 / 2 FMAs.
+    floor = len(y) ** 3 / 2 / harness.fma_rate("cpu", torch.float64)
+    memory = harness.cpu_peak(lambda: ours.fit(x, y))
+    work, headline = "Fit concrete, 824 rows", "GP fit, 824 rows"
+    harness.report(
+        work, our_time, "scikit-learn", peer_time, floor, note, memory=memory, headline=headline
     )
-    harness.report("product, n = 20,000", harness.cpu_seconds(ours), "torch", peer, note=note)
 
 
 def cpu_likelihood_memory() -> None:
@@ -145,47 +118,9 @@ def cpu_predict() -> None:
     harness.report("gp predict, one protein row", seconds, note=f"peak {peak:.0f} MiB")
 
 
-def gpu_product() -> None:
-    from pykeops.torch import LazyTensor
-
-    def keops(x: torch.Tensor, v: torch.Tensor) -> torch.Tensor:
-        scaled = math.sqrt(3) * x
-        r = ((LazyTensor(scaled[:, None]) - LazyTensor(scaled[None])) ** 2).sum(-1).sqrt()
-        return ((1 + r) * (-r).exp()) @ v
-
-    for d, columns in [(9, 16), (3, 1), (32, 16)]:
-        x, v = product_inputs(100_000, d, columns, "cuda")
-        ours, peer = partial(ik.gp.kernel_matmul, x, x, v, "matern32"), partial(keops, x, v)
-        errors = checked_error(ours(), x, v), checked_error(peer(), x, v)
-        note = "error {:.1e} against {:.1e}".format(*errors)
-        times = harness.gpu_seconds(ours), harness.gpu_seconds(peer)
-        harness.report(
-            f"product, d = {d}, {columns} columns", times[0], "KeOps", times[1], note=note
-        )
-
-
-def gpu_protein() -> None:
-    data = protein()
-    if data is None:
-        return
-    x, y, points, actual = data
-    ik.gp.GPRegressor("matern32").fit(x[:300], y[:300])  # loads the NVIDIA libraries
-    for solver in ("auto", "cg"):
-        start = time.perf_counter()
-        model = ik.gp.GPRegressor("matern32", solver=solver).fit(x, y)
-        predicted = model.predict(points, return_std=True, include_noise=True)
-        seconds = time.perf_counter() - start
-        per_row = model.log_marginal_likelihood_value_ / len(y)
-        note = f"{scores(actual, *predicted)}, likelihood {per_row:.4f} a row"
-        harness.report(f"protein fit and predict, {model.solver_}", seconds, note=note)
-
-
-def gpu_gpytorch() -> None:
+def gpytorch_on_protein(data: list[np.ndarray]) -> tuple[float, str]:
     import gpytorch
 
-    data = protein()
-    if data is None:
-        return
     x, y, points = (torch.tensor(array, dtype=torch.float32, device="cuda") for array in data[:3])
 
     class Model(gpytorch.models.ExactGP):
@@ -213,11 +148,71 @@ def gpu_gpytorch() -> None:
         with torch.no_grad(), gpytorch.settings.fast_pred_var():
             posterior = model.eval().likelihood(model(points))
             predicted = posterior.mean.cpu().numpy(), posterior.stddev.cpu().numpy()
-    seconds = time.perf_counter() - start
-    note = (
-        f"{scores(data[3], *predicted)}, peak {torch.cuda.max_memory_allocated() / 2**30:.0f} GiB"
+    return time.perf_counter() - start, scores(data[3], *predicted)
+
+
+def gpu_protein(solver: str = "auto") -> None:
+    data = protein()
+    if data is None:
+        return
+    x, y, points, actual = data
+    ik.gp.GPRegressor("matern32").fit(x[:300], y[:300])  # loads the NVIDIA libraries
+    with harness.card_in_use() as readings:
+        start = time.perf_counter()
+        model = ik.gp.GPRegressor("matern32", solver=solver).fit(x, y)
+        predicted = model.predict(points, return_std=True, include_noise=True)
+        seconds = time.perf_counter() - start
+    assert model.converged_
+    work, note = "Fit and predict protein, 36,584 rows", scores(actual, *predicted)
+    if solver != "auto":
+        harness.report(f"{work}, {solver}", seconds, note=note, memory=max(readings))
+        return
+    del model
+    floor = len(y) ** 3 / 6 / harness.fma_rate("cuda", torch.float64)  # one factor
+    peer, their_note = gpytorch_on_protein(data)
+    harness.report(
+        work,
+        seconds,
+        "GPyTorch",
+        peer,
+        floor,
+        f"{note}; GPyTorch: {their_note}",
+        memory=max(readings),
+        headline="GP fit and predict, 36,584 rows",
     )
-    harness.report("protein fit and predict, GPyTorch", seconds, note=note)
+
+
+def friedman(inputs: int, subset: int | None) -> None:
+    """With a subset, the hyperparameters come from that many rows."""
+    rows = 1_000_000
+    x, y = make_friedman1(rows + 10_000, inputs, noise=1, random_state=0)
+    (x, points), (y, actual) = (np.split(array, [rows]) for array in (x, y))
+    model = ik.gp.GPRegressor().fit(x[: subset or 300], y[: subset or 300])
+    given = model.lengthscale_, model.outputscale_, model.noise_, False
+    model = ik.gp.GPRegressor("matern52", *(given if subset else ()))
+    with harness.card_in_use() as readings:
+        start = time.perf_counter()
+        predicted = model.fit(x, y).predict(points, return_std=True, include_noise=True)
+        seconds = time.perf_counter() - start
+    assert model.converged_
+    # One float64 pass over all pairs, with the target and 15 probes.
+    floor = rows**2 * (inputs + 16) / harness.fma_rate("cuda", torch.float64)
+    work = f"{'Solve' if subset else 'Fit'} and predict friedman1, 10⁶ rows of {inputs}"
+    harness.report(
+        work, seconds, floor=floor, note=scores(actual, *predicted), memory=max(readings)
+    )
+
+
+def gpu_million_solve() -> None:
+    friedman(5, 5000)
+
+
+def gpu_million_fit() -> None:
+    friedman(8, None)
+
+
+def gpu_cg_protein() -> None:
+    gpu_protein("cg")
 
 
 def gpu_bound() -> None:
@@ -246,6 +241,6 @@ def gpu_bound() -> None:
 
 
 if __name__ == "__main__":
-    rows = [cpu_concrete, cpu_product, cpu_likelihood_memory, cpu_predict]
-    rows += [gpu_product, gpu_protein, gpu_bound, gpu_gpytorch]
-    harness.main("Gaussian process", {row.__name__: row for row in rows})
+    table = [gpu_protein, gpu_million_fit, gpu_million_solve, cpu_concrete]
+    studies = [cpu_likelihood_memory, cpu_predict, gpu_cg_protein, gpu_bound]
+    harness.main("Gaussian process", harness.by_name(table), harness.by_name(studies))

@@ -10,19 +10,17 @@ import os
 import shutil
 import subprocess
 import tempfile
-import threading
 import time
 from functools import partial
 from pathlib import Path
 
 import numpy as np
-from sklearn.datasets import make_friedman1
 
 import harness  # puts the checkout's package on the path
 
 # isort: split
 import isokern as ik
-from bench_gp import scores
+from bench_gp_product import pair_floor
 from isokern._paths import native_file
 
 
@@ -52,7 +50,7 @@ def cpu_ranks() -> None:
             )
     values = [fit["log_marginal_likelihood"] for fit in fits]
     assert all(fit["converged"] for fit in fits) and abs(values[1] / values[0] - 1) < 1e-3
-    work = "CG likelihood, n = 30,000, two ranks"
+    work = "Likelihood by CG, n = 30,000, two MPI ranks"
     harness.report(work, fits[1]["seconds"], "one rank", fits[0]["seconds"], fits[0]["seconds"] / 2)
 
 
@@ -62,14 +60,18 @@ def gpu_named_four_times() -> None:
     )
     ik.gp.log_marginal_likelihood(*gaussian_rows(2000), solver="cg", devices=["cuda:0"])
     seconds, results = {1: [], 4: []}, {}
-    for count in (1, 4, 1, 4):
-        start = time.perf_counter()
-        results[count] = likelihood(devices=["cuda:0"] * count)
-        seconds[count].append(time.perf_counter() - start)
+    with harness.card_in_use() as readings:
+        for count in (1, 4, 1, 4):
+            start = time.perf_counter()
+            results[count] = likelihood(devices=["cuda:0"] * count)
+            seconds[count].append(time.perf_counter() - start)
     assert results[4].converged and abs(results[4].value / results[1].value - 1) < 1e-3
     note = f"{results[4].iterations} iterations"
-    work = "CG likelihood and gradient, n = 200,000, one card four times"
-    harness.report(work, min(seconds[4]), "once", min(seconds[1]), note=note)
+    work = "Likelihood and gradient by CG, n = 200,000, the card named four times"
+    floor = results[4].iterations * pair_floor(200_000**2)
+    harness.report(
+        work, min(seconds[4]), "named once", min(seconds[1]), floor, note, memory=max(readings)
+    )
 
 
 def cost_terms(device: str, rows: int) -> None:
@@ -105,50 +107,14 @@ def gpu_cost_terms() -> None:
     cost_terms("cuda:0", 200_000)
 
 
-class PeakMemory(threading.Thread):
-    """The most of the card's memory in use, context included, polled every 20 ms."""
-
-    def __init__(self) -> None:
-        super().__init__(daemon=True)
-        self.gib, self.done = 0.0, threading.Event()
-        self.start()
-
-    def run(self) -> None:
-        import torch
-
-        while not self.done.wait(0.02):
-            free, total = torch.cuda.mem_get_info()
-            self.gib = max(self.gib, (total - free) / 2**30)
-
-
-def friedman(inputs: int, subset: int | None) -> None:
-    x, y = make_friedman1(1_010_000, inputs, noise=1, random_state=0)
-    (x, points), (y, actual) = (np.split(array, [1_000_000]) for array in (x, y))
-    model = ik.gp.GPRegressor().fit(x[: subset or 300], y[: subset or 300])
-    given = model.lengthscale_, model.outputscale_, model.noise_, False
-    model = ik.gp.GPRegressor("matern52", *(given if subset else ()))
-    memory, start = PeakMemory(), time.perf_counter()
-    predicted = model.fit(x, y).predict(points, return_std=True, include_noise=True)
-    seconds = time.perf_counter() - start
-    memory.done.set()
-    note = f"converged {model.converged_}, {scores(actual, *predicted)}, peak {memory.gib:.1f} GiB"
-    work = f"friedman1, a million rows of {inputs}, {'solve' if subset else 'fit'} and predict"
-    harness.report(work, seconds, note=note)
-
-
-def gpu_million_solve() -> None:
-    friedman(5, 5000)
-
-
-def gpu_million_fit() -> None:
-    friedman(8, None)
-
-
 def gpu_inside_gpytorch(rows: int = 200_000) -> None:
     import gpytorch
     import torch
 
     import isokern.gpytorch as ikg
+
+    if not harness.optional("pykeops"):
+        return
 
     x, y = (
         torch.tensor(array, dtype=torch.float32, device="cuda") for array in gaussian_rows(rows)
@@ -174,14 +140,15 @@ def gpu_inside_gpytorch(rows: int = 200_000) -> None:
         Model(m.MaternKernel(2.5, ard_num_dims=9)).cuda() for m in (ikg, gpytorch.kernels.keops)
     ]
     ours, theirs = map(step, models)
-    note = f"value and gradient differ by {(ours - theirs).norm() / theirs.norm():.1e}"
-    times = [harness.cpu_seconds(partial(step, model), repeats=1, warm_up=0) for model in models]
+    assert (ours - theirs).norm() < 1e-2 * theirs.norm()
+    times = [harness.cpu_seconds(partial(step, model), repeats=2, warm_up=0) for model in models]
     work = f"GPyTorch's likelihood and gradient, n = {rows:,}"
-    harness.report(work, times[0], "with KeOps", times[1], note=note)
+    memory = harness.gpu_peak(partial(step, models[0]))
+    floor = 20 * pair_floor(rows**2)  # GPyTorch's CG takes at least 20 products
+    harness.report(work, times[0], "with KeOps", times[1], floor, memory=memory)
 
-
-ROWS = [cpu_ranks, cpu_cost_terms, gpu_named_four_times, gpu_cost_terms, gpu_inside_gpytorch]
-ROWS += [gpu_million_solve, gpu_million_fit]
 
 if __name__ == "__main__":
-    harness.main("Gaussian process", {row.__name__: row for row in ROWS})
+    table = [gpu_inside_gpytorch, gpu_named_four_times, cpu_ranks]
+    studies = [cpu_cost_terms, gpu_cost_terms]
+    harness.main("Gaussian process", harness.by_name(table), harness.by_name(studies))

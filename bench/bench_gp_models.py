@@ -68,4 +68,4 @@ def cpu_few_rows() -> None:
 ROWS = [cpu_mauna_loa, cpu_few_rows]
 
 if __name__ == "__main__":
-    harness.main("Gaussian process", {row.__name__: row for row in ROWS})
+    harness.main("Gaussian process", {}, harness.by_name(ROWS))

@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import ctypes
+import functools
+import importlib
 import json
+import operator
 import os
 import re
 import statistics
@@ -53,6 +56,29 @@ def copy_bandwidth() -> float:
     source = torch.rand(2**28, device="cuda")
     target = torch.empty_like(source)
     return 2 * source.nbytes / gpu_seconds(lambda: target.copy_(source))
+
+
+@functools.cache
+def fma_rate(device: str, dtype: Any) -> float:
+    """Fused multiply-adds per second in a large matrix product."""
+    import torch
+
+    if device != "cpu":
+        matrix = torch.rand(4096, 4096, device=device, dtype=dtype)
+        return 4096**3 / gpu_seconds(lambda: matrix @ matrix)
+    # torch's BLAS and NumPy's each suit other processors.
+    matrix = torch.rand(2048, 2048, dtype=dtype)
+    forms = [functools.partial(operator.matmul, one, one) for one in (matrix, matrix.numpy())]
+    return 2048**3 / min(cpu_seconds(form, 1, 0) for form in forms for _ in range(4))
+
+
+def optional(module: str) -> Any:
+    """A peer's module, or None with a message."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        print(f"{module} is left out: {error}")
+        return None
 
 
 def gpu_peak(work: Callable[[], Any]) -> int:
@@ -170,6 +196,10 @@ def hardware(device: str) -> str:
 
 
 Rows = dict[str, Callable[[], None]]
+
+
+def by_name(rows: list[Callable[[], None]]) -> Rows:
+    return {row.__name__: row for row in rows}
 
 
 def main(family: str, table: Rows, studies: Rows | None = None) -> None:

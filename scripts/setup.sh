@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Installs what is missing on Debian or Ubuntu; elsewhere it names it.
-# Usage: setup.sh build|test|lint VENV. Each level includes the ones before it.
+# Usage: setup.sh build|test|lint|bench VENV. The last two include test, which includes build.
 set -euo pipefail
 level=$1
 venv=$2
@@ -47,4 +47,18 @@ if [ "$level" != build ] && ! cmp -s "$root/requirements-dev.txt" "$venv/require
     echo "Installing the Python test packages into $venv (PyTorch takes a few minutes)"
     "$venv/bin/pip" install -q -r "$root/requirements-dev.txt"
     cp "$root/requirements-dev.txt" "$venv/"
+fi
+[ "$level" = bench ] || exit 0
+
+# A peer that does not install only leaves its column empty.
+need_peer() {
+    "$venv/bin/pip" show -q "$1" 2>/dev/null || "$venv/bin/pip" install -q "${@:2}" ||
+        echo "$1 did not install, so the benchmarks leave it out" >&2
+}
+need_peer matplotlib matplotlib
+need_peer pytorch-fast-transformers --no-build-isolation pytorch-fast-transformers
+if "$venv/bin/python" -c 'import sys, torch; sys.exit(not torch.cuda.is_available())'; then
+    need_peer pykeops 'pykeops==2.3.*'
+    need_peer fla-core 'fla-core==0.5.*'
+    need_peer jax-cuda13-plugin 'jax[cuda13]'
 fi
