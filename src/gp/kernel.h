@@ -33,6 +33,18 @@ IK_INLINE double ik_gp_distance_scale(ik_gp_kind kind) {
  * and scaled after, which costs one more operation per coordinate and loses nothing. */
 #define IK_GP_NARROW_RADIUS 128.0
 
+/* A set is compact if all of it lies within this squared, scaled distance of its centre. Squared
+ * distances to it may then be expanded as |a|^2 + |b|^2 - 2 a.b, whose error grows with the norms:
+ * about 1e-12 at the limit in float64, and for float32, which splits its operands, 1e-7. */
+IK_INLINE float ik_gp_compact_reach(size_t real_size) {
+    return real_size == sizeof(float) ? 64 * 64 : 128 * 128;
+}
+
+/* Matern 1/2 would take the root of that error. */
+IK_INLINE bool ik_gp_may_expand(ik_gp_kind kind) {
+    return kind != IK_GP_MATERN12;
+}
+
 /* A centred coordinate is cut off here, where the kernel is 0 and squares are still finite. */
 #define IK_GP_FAR_AWAY 1e15
 

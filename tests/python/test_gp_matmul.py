@@ -1,3 +1,5 @@
+import itertools
+
 import numpy as np
 import pytest
 import torch
@@ -34,9 +36,11 @@ def reference(x1, x2, v, kernel, lengthscale, outputscale=1.0):
 def test_sizes_around_every_tile_edge(backend, kernel, dtype):
     shapes = [(m, 70, 3, 5) for m in (1, 15, 16, 17, 31, 32, 33, 63, 64, 65, 127, 128, 129, 257)]
     shapes += [(37, n, 2, 3) for n in (1, 3, 4, 5, 63, 64, 65, 127, 128, 129, 1024, 1025, 8193)]
-    shapes += [(37, 70, d, 2) for d in (1, 9, 32, 64, 65, 300)]
+    shapes += [(37, 70, d, 2) for d in (1, 9, 12, 13, 28, 29, 64, 65, 188, 189, 300)]
     shapes += [(37, 70, 3, c) for c in (1, 2, 4, 7, 8, 9, 16, 17, 32, 33, 128, 129)]
     shapes += [(37, 200, 70, c) for c in (1, 4, 5, 17)]
+    shapes += [(131, 200, d, 1) for d in (1, 4, 5, 13)]
+    shapes += [(131, n, d, c) for n, d, c in ((64, 16, 9), (64, 17, 4), (1, 1024, 1), (9, 5, 5))]
     for shape in shapes:
         x1, x2, v, lengthscale = problem(*shape, dtype)
         out = product(backend, x1, x2, v, kernel, lengthscale, 1.7)
@@ -45,8 +49,9 @@ def test_sizes_around_every_tile_edge(backend, kernel, dtype):
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
-def test_a_rows_bits_ignore_its_batch_threads_and_devices(backend, dtype):
-    x1, x2, v, lengthscale = problem(333, 2100, 5, 16, dtype)
+@pytest.mark.parametrize(("points", "columns"), [(2100, 16), (2100, 1), (50, 3)])
+def test_a_rows_bits_ignore_its_batch_threads_and_devices(backend, points, columns, dtype):
+    x1, x2, v, lengthscale = problem(333, points, 5, columns, dtype)
     whole = product(backend, x1, x2, v, "matern32", lengthscale)
     for threads, rows in [(1, slice(7, 8)), (3, slice(100, 333)), (2, slice(None, None, -1))]:
         ik.set_num_threads(threads)
@@ -61,10 +66,11 @@ def test_a_rows_bits_ignore_its_batch_threads_and_devices(backend, dtype):
     assert not beside_outlier[0].any()
 
 
-def test_more_rows_than_one_launch_takes(device):
-    x1, x2, v, lengthscale = problem(2**17 + 77, 40, 2, 3)
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_more_rows_than_one_launch_takes(device, dtype):
+    x1, x2, v, lengthscale = problem(2**17 + 77, 70, 2, 3, dtype)
     out = product(device, x1, x2, v, "rbf", lengthscale)
-    assert relative_error(out, reference(x1, x2, v, "rbf", lengthscale)) < 1e-5
+    assert relative_error(out, reference(x1, x2, v, "rbf", lengthscale)) < TOLERANCE[dtype]
 
 
 @pytest.mark.parametrize(("offset", "dtype"), [(1.7e9, "float64"), (0, "float32")])
@@ -84,6 +90,44 @@ def test_spans_on_both_sides_of_the_centring_limit(backend, kernel, span):
     x, _, v, _ = problem(400, 400, 2, 3)
     x[:, 0] = 1000 + np.linspace(0, 1, 400) * span
     assert relative_error(product(backend, x, x, v, kernel), reference(x, x, v, kernel, 1.0)) < 1e-5
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("kernel", KERNELS)
+def test_near_pairs_far_from_the_centre(backend, kernel, dtype):
+    """Expanded distances would lose these, on either side of the radius where they stop."""
+    rng = np.random.default_rng(0)
+    for d, radius in itertools.product((2, 20), (0.001, 6, 18, 24, 37, 48, 70)):
+        centres = rng.normal(size=(20, d))
+        centres *= radius / np.linalg.norm(centres, axis=1, keepdims=True)
+        offsets = rng.normal(size=(5, 40, d)) * np.array([0, 1e-5, 1e-3, 0.1, 0.3])[:, None, None]
+        x = (np.r_[centres, -centres] + offsets).reshape(-1, d).astype(dtype)
+        v = rng.normal(size=(200, 3)).astype(dtype)
+        error = relative_error(product(backend, x, x, v, kernel), reference(x, x, v, kernel, 1.0))
+        assert error < TOLERANCE[dtype], (d, radius)
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_rows_outside_the_points_keep_their_own_digits(backend, dtype):
+    _, x2, v, _ = problem(0, 300, 3, 1, dtype)
+    x1 = np.outer([5, 10, 20, 1e4, 1e18], [0.6, -0.8, 0]).astype(dtype)
+    out = product(backend, x1, x2, abs(v), "matern32", 1.0)
+    expected = reference(x1, x2, abs(v), "matern32", 1.0)
+    np.testing.assert_allclose(out, expected, rtol=TOLERANCE[dtype])
+
+
+@pytest.mark.parametrize("kernel", KERNELS)
+def test_the_derivative_around_every_tile_edge(backend, kernel):
+    shapes = [(m, n, 3, 2) for m, n in ((1, 15), (33, 17), (129, 65), (64, 1100))]
+    shapes += [(37, 70, d, c) for d, c in ((1, 1), (7, 4), (11, 5), (12, 16), (15, 17), (31, 3))]
+    for shape, spread in itertools.product(shapes, (0, 1e4)):
+        x1, x2, v, lengthscale = problem(*shape, "float64")
+        x2[0] += spread  # too wide for tensor cores
+        u = np.random.default_rng(1).normal(size=(len(x1), v.shape[1]))
+        _, slopes = reference_kernel(kernel, lengthscale, 1.7).k2(np.r_[x1, x2], eval_gradient=True)
+        expected = 1.7 * np.einsum("ij,ijk->k", u @ v.T, slopes[: len(x1), len(x1) :])
+        found = ik.gp.kernel_matmul_backward(x1, x2, v, u, kernel, lengthscale, 1.7, [backend])
+        assert relative_error(found, expected) < 1e-10, shape
 
 
 def test_a_long_sum_of_one_sign_does_not_drift(device):
@@ -124,12 +168,26 @@ def test_vectors_lists_and_empty_batches(device):
 
 
 @pytest.mark.parametrize("shared", [False, True])
+@pytest.mark.parametrize("points", [60, 70])
 @pytest.mark.parametrize("which", range(3))
-def test_a_value_that_is_not_finite_is_named(device, which, shared):
-    arrays = problem(50, 60, 3, 2)[:3]
+def test_a_value_that_is_not_finite_is_named(device, which, points, shared):
+    arrays = problem(50, points, 3, 2)[:3]
     arrays[which][[41, 17], 1] = np.nan, np.inf
     with pytest.raises(ik.InputError, match=f"{('x1', 'x2', 'v')[which]} has .* row 17"):
         product(device, *arrays, devices=[device] if shared else None)
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("kernel", KERNELS)
+def test_unvalidated_values_spoil_only_what_depends_on_them(device, kernel, dtype):
+    for points, columns, which in itertools.product((60, 70), (1, 3), range(3)):
+        *arrays, lengthscale = problem(50, points, 6, columns, dtype)
+        expected = product(device, *arrays, kernel, lengthscale)
+        arrays[which][[41, 17], 0] = np.nan, np.inf
+        expected[([17, 41], ..., (..., 0))[which]] = np.nan
+        scales = torch.from_numpy(lengthscale).to(device)
+        out = product(device, *arrays, kernel, scales, validate_args=False)
+        np.testing.assert_array_equal(out, expected)
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,6 @@
 /* The float64 passes of the solvers: a stored block of the kernel matrix, and weighted row sums of
  * its derivatives. Both are bound by the float64 units. */
-#include "gp/cuda/tile.cuh"
+#include "gp/cuda/moments.cuh"
 
 namespace {
 
@@ -49,7 +49,7 @@ __global__ void __launch_bounds__(TILE_THREADS, 3)
     sum_derivatives(Pairs<double> pairs, int64_t padded_rows, Weights weights, Segments segments,
                     double *partial) {
     int64_t row = thread_row();
-    if (row >= padded_rows)
+    if (row >= padded_rows || pairs.frame.expands())
         return;
     auto sums_of = [&](int64_t k) -> Run<double, THREAD_ROWS> & {
         return *(Run<double, THREAD_ROWS> *)(partial + (blockIdx.y * pairs.dims + k) * padded_rows +
@@ -96,9 +96,21 @@ ik_status ik_gp_derivative_cuda(const ik_queue *queue, const ik_gp_job *job, siz
     Weights weights = {job->w, workspace.take<double>(packed_count(job->u)),
                        workspace.take<double>(packed_count(job->v)), job->v.columns};
     double *partial = workspace.take<double>(segments.count * pairs.dims * padded_rows);
+    bool expands = !job->w.data && job->v.columns && ik_gp_may_expand(job->kind),
+         tensor_code = false;
+    int64_t sides = expands ? sides_count(job->x2.rows, moment_tiles(pairs.dims)) : 0;
+    Moments moments = {ExpandedPairs(workspace, job, expands),
+                       lay_out_factor(workspace, job->u.rows, job->u.columns),
+                       lay_out_factor(workspace, job->v.rows, job->v.columns),
+                       {workspace.take<double2>(sides)}};
+    float *reach = workspace.take<float>(1);
     if (workspace.answers(used))
         return IK_OK;
+    IK_TRY(has_tensor_code(sum_moments<MOMENT_TILES>, &tensor_code));
+    pairs.frame.reach = expands && tensor_code ? reach : nullptr;
     IK_TRY(pack_pairs(queue, job, pairs));
+    if (pairs.frame.reach)
+        IK_TRY(run_moments(queue, job, pairs, moments, segments, partial));
     IK_TRY(pack(queue, job->u, Frame<double>{}, weights.u));
     IK_TRY(pack(queue, job->v, Frame<double>{}, weights.v));
     dim3 grid(ik_ceil_div(padded_rows, BLOCK_ROWS), segments.count);

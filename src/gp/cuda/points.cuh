@@ -15,11 +15,27 @@ __device__ __forceinline__ T &element(ik_gp_view view, int64_t row, int64_t colu
     return ((T *)view.data)[ik_gp_offset(view, row, column)];
 }
 
-/* How coordinates become distances. `wide` is NULL where they are always packed as they are. */
+/* How coordinates become distances. */
 template <typename T> struct Frame {
     T *scales;
     double *centre;
-    int *wide;
+    int *wide;    /* NULL where coordinates are always packed as they are */
+    float *reach; /* x2's greatest squared norm, centred and scaled; NULL where none may expand */
+
+    /* Whether tensor cores take the distances. Only the device knows, so both kernels are launched
+     * and one returns at once. */
+    __device__ bool expands() const { return reach && *reach <= ik_gp_compact_reach(sizeof(T)); }
+
+    __device__ double scaled(ik_gp_view x, int64_t row, int64_t k) const {
+        return (element<T>(x, row, k) - centre[k]) * scales[k];
+    }
+
+    __device__ double squared_norm(ik_gp_view x, int64_t row) const {
+        double sum = 0;
+        for (int64_t k = 0; k < x.columns; k++)
+            sum = fma(scaled(x, row, k), scaled(x, row, k), sum);
+        return sum;
+    }
 };
 
 template <typename T> struct Pairs {
@@ -36,7 +52,7 @@ template <typename T> __global__ void find_frame(ik_gp_job job, Frame<T> frame) 
     T scale = (T)(ik_gp_distance_scale(job.kind) / element<T>(job.lengthscale, 0, k));
     if (threadIdx.x == 0)
         frame.scales[k] = scale;
-    if (!frame.wide)
+    if (!frame.wide && !frame.reach)
         return;
     T low = INFINITY, high = -INFINITY;
 #pragma unroll 8
@@ -58,10 +74,40 @@ template <typename T> __global__ void find_frame(ik_gp_job job, Frame<T> frame) 
     }
     if (threadIdx.x == 0) {
         frame.centre[k] = low <= high ? ((double)low + high) / 2 : 0;
-        if (!(((double)high - low) / 2 * scale <= IK_GP_NARROW_RADIUS))
+        if (frame.wide && !(((double)high - low) / 2 * scale <= IK_GP_NARROW_RADIUS))
             atomicOr(frame.wide, 1);
+        if (frame.reach && k == 0)
+            *frame.reach = 0;
     }
 }
+
+/* Floats that are not negative order like their bits. */
+template <typename T> __global__ void find_reach(ik_gp_view x2, Frame<T> frame) {
+    int64_t row = (int64_t)blockIdx.x * PACK_THREADS + threadIdx.x;
+    float norm = row < x2.rows ? (float)frame.squared_norm(x2, row) : 0;
+    norm = isnan(norm) ? INFINITY : norm;
+    for (int apart = WARP / 2; apart; apart /= 2)
+        norm = fmaxf(norm, __shfl_xor_sync(~0U, norm, apart));
+    if (threadIdx.x % WARP == 0)
+        atomicMax((int *)frame.reach, __float_as_int(norm));
+}
+
+/* A row of x1 as an expansion sees it. Past `limit` the kernel is 0, so it only keeps a large norm,
+ * and nothing can overflow. */
+template <typename T> struct Expanded {
+    double norm = 0;
+    bool near = false;
+
+    __device__ Expanded(const Frame<T> &frame, ik_gp_view x, int64_t row, double limit) {
+        if (row >= x.rows)
+            return;
+        norm = frame.squared_norm(x, row);
+        near = norm <= limit;
+        norm = near ? norm : limit;
+        for (int64_t k = 0; !near && k < x.columns; k++)
+            norm = isfinite(element<T>(x, row, k)) ? norm : NAN;
+    }
+};
 
 template <typename T>
 __device__ __forceinline__ T finite_or_nan(T value, int64_t *bad_index, int64_t index) {
@@ -123,11 +169,8 @@ struct Workspace {
 
 template <typename T> Pairs<T> lay_out_pairs(Workspace &workspace, const ik_gp_job *job) {
     int64_t dims = job->x1.columns;
-    Frame<T> frame = {workspace.take<T>(dims), nullptr, nullptr};
-    if (sizeof(T) == sizeof(float)) {
-        frame.centre = workspace.take<double>(dims);
-        frame.wide = workspace.take<int>(1);
-    }
+    Frame<T> frame = {workspace.take<T>(dims), workspace.take<double>(dims),
+                      sizeof(T) == sizeof(float) ? workspace.take<int>(1) : nullptr, nullptr};
     return {workspace.take<T>(packed_count(job->x1)), workspace.take<T>(packed_count(job->x2)),
             frame, dims, job->kind};
 }
@@ -140,8 +183,20 @@ ik_status pack_pairs(const ik_queue *queue, const ik_gp_job *job, const Pairs<T>
             "clearing a flag"));
     IK_TRY(ik_cuda_launch(queue, "centring points", find_frame<T>, pairs.dims, FRAME_THREADS, 0,
                           *job, pairs.frame));
+    if (pairs.frame.reach)
+        IK_TRY(ik_cuda_launch(queue, "measuring points", find_reach<T>,
+                              ik_ceil_div(job->x2.rows, PACK_THREADS), PACK_THREADS, 0, job->x2,
+                              pairs.frame));
     IK_TRY(pack(queue, job->x1, pairs.frame, pairs.rows));
     return pack(queue, job->x2, pairs.frame, pairs.points, job->x1.rows);
+}
+
+/* Whether a kernel's code is for sm_80 or later, which a newer card running old PTX is not. */
+template <typename Kernel> ik_status has_tensor_code(Kernel kernel, bool *found) {
+    cudaFuncAttributes loaded;
+    IK_TRY(ik_cuda_status(cudaFuncGetAttributes(&loaded, kernel), "loading a kernel"));
+    *found = loaded.ptxVersion >= 80;
+    return IK_OK;
 }
 
 /* A long sum is cut into segments by its length alone, so few rows still fill several blocks. */

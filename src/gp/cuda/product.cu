@@ -1,63 +1,15 @@
-/* The fused kernel product K(x1, x2) v on the GPU: the choice of kernel, and the one that serves
- * float64, many coordinates and cards without TF32.
- *
- * Floor per pair for that one: 3 d + columns operations, and 25 more in float64.
- * Summation order: one FMA per point, ascending, within a segment (float32 restarts at each block
- * of 64 and adds the blocks); then the segments, ascending.
+/* The fused kernel product K(x1, x2) v on the GPU: the choice of kernel, and the passes over rows
+ * and columns. Every kernel sums a segment of the points; the segments are added in ascending
+ * order.
  */
+#include "gp/cuda/product_float64.cuh"
 #include "gp/cuda/product_mma.cuh"
+#include "gp/cuda/product_plain.cuh"
 
 namespace {
 
 /* Bounds the partial results, whatever the batch. */
 constexpr int64_t ROWS_PER_LAUNCH = 1 << 17;
-
-/* v as [point][width], padded with zeros. */
-template <typename T>
-__global__ void pack_columns(ik_gp_view v, int width, int64_t count, T *to, int64_t *bad_index,
-                             int64_t first_index) {
-    int64_t index = (int64_t)blockIdx.x * PACK_THREADS + threadIdx.x;
-    int64_t point = index / width, column = index % width;
-    if (index < count)
-        to[index] =
-            point < v.rows && column < v.columns
-                ? finite_or_nan(element<T>(v, point, column), bad_index, first_index + point)
-                : 0;
-}
-
-/* Writes partial[segment][row][WIDTH] for `row_blocks` blocks of rows. */
-template <typename T, int WIDTH>
-__global__ void __launch_bounds__(TILE_THREADS, 3)
-    product_plain(Pairs<T> pairs, int64_t row_blocks, const T *v, Segments segments, T *partial) {
-    constexpr bool RESTARTS = sizeof(T) == sizeof(float);
-    int64_t row = thread_row();
-    if (row >= row_blocks * BLOCK)
-        return;
-    T sums[THREAD_ROWS * WIDTH] = {}, totals[THREAD_ROWS * WIDTH] = {};
-    for (int64_t point = segments.begin() * BLOCK, end = segments.end() * BLOCK; point < end;) {
-        Tile<T> t;
-        tile_values<false>(pairs, row, point, t);
-#pragma unroll
-        for (int j = 0; j < TILE_POINTS; j++) {
-            auto values = load_run<WIDTH>(v + (point + j) * WIDTH);
-#pragma unroll
-            for (int i = 0; i < THREAD_ROWS * WIDTH; i++)
-                sums[i] = fma(t[i / WIDTH][j], values.at[i % WIDTH], sums[i]);
-        }
-        point += TILE_POINTS;
-        if (RESTARTS && point % BLOCK == 0) {
-#pragma unroll
-            for (int i = 0; i < THREAD_ROWS * WIDTH; i++) {
-                totals[i] += sums[i];
-                sums[i] = 0;
-            }
-        }
-    }
-#pragma unroll
-    for (int i = 0; i < THREAD_ROWS * WIDTH; i++)
-        partial[(blockIdx.y * row_blocks * BLOCK + row) * WIDTH + i] =
-            RESTARTS ? totals[i] : sums[i];
-}
 
 /* What a pass over some columns of v needs. */
 template <typename T> struct Pass {
@@ -66,51 +18,101 @@ template <typename T> struct Pass {
     Segments segments;
     T *packed_v, *partial;
     int64_t first_v_index;
+
+    Pairs<T> from_row(int64_t row) const {
+        Pairs<T> later = pairs;
+        later.rows += row * pairs.dims;
+        return later;
+    }
 };
 
-template <typename T> struct PlainMethod {
+template <typename T> struct PlainMethod : Pass<T> {
     static constexpr int WIDEST = 16;
 
     static int width(int64_t columns) { return columns == 1 ? 1 : columns <= 4 ? 4 : WIDEST; }
 
-    static ik_status pack_v(const Pass<T> &pass, ik_gp_view v, int width) {
-        int64_t count = pass.segments.blocks * BLOCK * width;
-        return ik_cuda_launch(pass.queue, "packing columns", pack_columns<T>,
+    ik_status pack_v(ik_gp_view v) const {
+        int width = PlainMethod::width(v.columns);
+        int64_t count = this->segments.blocks * BLOCK * width;
+        return ik_cuda_launch(this->queue, "packing columns", pack_columns<T>,
                               ik_ceil_div(count, PACK_THREADS), PACK_THREADS, 0, v, width, count,
-                              pass.packed_v, pass.queue->bad_index, pass.first_v_index);
+                              this->packed_v, this->queue->bad_index, this->first_v_index);
     }
 
-    static ik_status multiply(const Pass<T> &pass, Pairs<T> pairs, int64_t row_blocks, int width) {
-        auto kernel = width == 1   ? product_plain<T, 1>
-                      : width == 4 ? product_plain<T, 4>
-                                   : product_plain<T, WIDEST>;
-        dim3 grid(ik_ceil_div(row_blocks * BLOCK, BLOCK_ROWS), pass.segments.count);
-        return ik_cuda_launch(pass.queue, "multiplying by the kernel", kernel, grid, TILE_THREADS,
-                              0, pairs, row_blocks, pass.packed_v, pass.segments, pass.partial);
+    ik_status multiply(int64_t row, int64_t row_blocks, int64_t columns) const {
+        auto kernel = width(columns) == 1   ? product_plain<T, 1>
+                      : width(columns) == 4 ? product_plain<T, 4>
+                                            : product_plain<T, WIDEST>;
+        dim3 grid(ik_ceil_div(row_blocks * BLOCK, BLOCK_ROWS), this->segments.count);
+        return ik_cuda_launch(this->queue, "multiplying by the kernel", kernel, grid, TILE_THREADS,
+                              0, this->from_row(row), row_blocks, this->packed_v, this->segments,
+                              this->partial);
     }
 };
 
-struct MmaMethod {
-    static constexpr int WIDEST = 32;
+struct Float64Method : PlainMethod<double> {
+    ExpandedPairs expanded;
+    double2 *sides;
 
-    static int width(int64_t columns) { return columns <= 8 ? 8 : columns <= 16 ? 16 : WIDEST; }
+    static int tiles(int64_t columns) { return columns > TILE_COLUMNS ? 2 : 1; }
 
-    static ik_status pack_v(const Pass<float> &pass, ik_gp_view v, int width) {
-        int tiles = width / MMA_COLUMNS;
-        int64_t count = pass.segments.blocks * STEPS_PER_BLOCK * tiles * WARP;
-        return ik_cuda_launch(pass.queue, "packing columns", pack_fragments,
-                              ik_ceil_div(count, PACK_THREADS), PACK_THREADS, 0, v, tiles, count,
-                              (float4 *)pass.packed_v, pass.queue->bad_index, pass.first_v_index);
+    ik_status pack_v(ik_gp_view v) const {
+        IK_TRY(PlainMethod::pack_v(v));
+        return ik_cuda_launch(queue, "packing columns", pack_sides,
+                              ik_ceil_div(sides_count(v.rows, tiles(v.columns)), PACK_THREADS),
+                              PACK_THREADS, 0, v, Sides{sides, tiles(v.columns)});
     }
 
-    static ik_status multiply(const Pass<float> &pass, Pairs<float> pairs, int64_t row_blocks,
-                              int width) {
-        int tiles = width / MMA_COLUMNS;
-        auto kernel = tiles == 1 ? product_mma<1> : tiles == 2 ? product_mma<2> : product_mma<4>;
-        dim3 grid(ik_ceil_div(row_blocks * BLOCK, MMA_ROWS), pass.segments.count);
-        return ik_cuda_launch(pass.queue, "multiplying by the kernel", kernel, grid, MMA_THREADS,
-                              mma_shared_bytes(pairs.dims, tiles), pairs, row_blocks,
-                              (const float4 *)pass.packed_v, pass.segments, pass.partial);
+    ik_status multiply(int64_t row, int64_t row_blocks, int64_t columns) const {
+        ExpandedPairs later = expanded;
+        later.rows.data += row / STRIP * later.rows.steps * WARP;
+        dim3 grid(ik_ceil_div(row_blocks * BLOCK, WIDE_THREADS), segments.count);
+        IK_TRY(ik_cuda_launch(queue, "multiplying by the kernel", product_float64, grid,
+                              WIDE_THREADS, 0, pairs, later, row_blocks * BLOCK,
+                              Sides{sides, tiles(columns)}, segments, width(columns), partial));
+        return PlainMethod::multiply(row, row_blocks, columns);
+    }
+};
+
+struct MmaMethod : Pass<float> {
+    static constexpr int WIDEST = 32;
+    SplitPoints split;
+
+    static int width(int64_t columns) {
+        return columns == 1 ? 1 : columns <= 8 ? 8 : columns <= 16 ? 16 : WIDEST;
+    }
+
+    ik_status pack_v(ik_gp_view v) const {
+        if (v.columns == 1)
+            return PlainMethod<float>{*this}.pack_v(v);
+        int tiles = width(v.columns) / MMA_COLUMNS;
+        int64_t count = segments.blocks * STEPS_PER_BLOCK * tiles * WARP;
+        return ik_cuda_launch(queue, "packing columns", pack_fragments,
+                              ik_ceil_div(count, PACK_THREADS), PACK_THREADS, 0, v, tiles, count,
+                              (float4 *)packed_v, queue->bad_index, first_v_index);
+    }
+
+    template <Source SOURCE>
+    ik_status launch(Pairs<float> some, const float *norms, int64_t row_blocks, int width) const {
+        auto kernel = width == 1    ? product_mma<1, SOURCE>
+                      : width == 8  ? product_mma<8, SOURCE>
+                      : width == 16 ? product_mma<16, SOURCE>
+                                    : product_mma<WIDEST, SOURCE>;
+        dim3 grid(ik_ceil_div(row_blocks * BLOCK, MMA_ROWS), segments.count);
+        return ik_cuda_launch(queue, "multiplying by the kernel", kernel, grid, MMA_THREADS,
+                              mma_shared_bytes(some.dims, width), some, norms, row_blocks,
+                              (const float4 *)packed_v, segments, partial);
+    }
+
+    ik_status multiply(int64_t row, int64_t row_blocks, int64_t columns) const {
+        int slots = split.groups * GROUP;
+        Pairs<float> halves = {(const float *)split.rows + row * slots, (const float *)split.points,
+                               pairs.frame, slots, pairs.kind};
+        if (pairs.frame.reach)
+            IK_TRY((this->*(split.groups == 1 ? &MmaMethod::launch<ONE_GROUP>
+                                              : &MmaMethod::launch<MANY_GROUPS>))(
+                halves, split.row_norms + row, row_blocks, width(columns)));
+        return launch<DIFFERENCES>(from_row(row), nullptr, row_blocks, width(columns));
     }
 };
 
@@ -120,61 +122,93 @@ ik_gp_view part_of(ik_gp_view view, int64_t row, int64_t column, int64_t rows, i
             ik_min(columns, view.columns - column), view.row_stride, view.column_stride};
 }
 
-template <typename Method, typename T>
-ik_status run_passes(const Pass<T> &pass, const ik_gp_job *job) {
+template <typename T, typename Method>
+ik_status run_passes(const Method &method, const ik_gp_job *job) {
     for (int64_t column = 0; column < job->v.columns; column += Method::WIDEST) {
         ik_gp_view v = part_of<T>(job->v, 0, column, job->v.rows, Method::WIDEST);
         int width = Method::width(v.columns);
-        IK_TRY(Method::pack_v(pass, v, width));
+        IK_TRY(method.pack_v(v));
         for (int64_t row = 0; row < job->x1.rows; row += ROWS_PER_LAUNCH) {
             ik_gp_view out = part_of<T>(job->out, row, column, ROWS_PER_LAUNCH, v.columns);
             int64_t padded = ik_round_up(out.rows, BLOCK);
-            Pairs<T> pairs = pass.pairs;
-            pairs.rows += row * pairs.dims;
-            IK_TRY(Method::multiply(pass, pairs, padded / BLOCK, width));
-            IK_TRY(fold<T>(pass.queue, ik_gp_row_major(pass.partial, padded, width), padded * width,
-                           pass.segments.count, job->outputscale, nullptr, out));
+            IK_TRY(method.multiply(row, padded / BLOCK, v.columns));
+            IK_TRY(fold<T>(method.queue, ik_gp_row_major(method.partial, padded, width),
+                           padded * width, method.segments.count, job->outputscale, nullptr, out));
         }
     }
     return IK_OK;
 }
 
-ik_status run_best(const Pass<double> &pass, const ik_gp_job *job) {
-    return run_passes<PlainMethod<double>>(pass, job);
-}
-
-/* Decided by the code that was loaded, since a newer card may be running older PTX. */
-ik_status run_best(const Pass<float> &pass, const ik_gp_job *job) {
-    cudaFuncAttributes loaded;
-    IK_TRY(ik_cuda_status(cudaFuncGetAttributes(&loaded, product_mma<1>), "loading a kernel"));
-    if (loaded.ptxVersion >= 80 && pass.pairs.dims <= MMA_MAX_DIMS)
-        return run_passes<MmaMethod>(pass, job);
-    return run_passes<PlainMethod<float>>(pass, job);
-}
-
-template <typename T> ik_status product(const ik_queue *queue, const ik_gp_job *job, size_t *used) {
-    /* float32 leaves room for either method, so that a query needs no context. */
-    constexpr bool SPLITS = sizeof(T) == sizeof(float);
-    int width = PlainMethod<T>::width(job->v.columns);
-    if (SPLITS)
-        width = (int)ik_max(width, MmaMethod::width(job->v.columns));
-    Workspace workspace(queue);
+/* With room for `copies` of `width` columns of v. */
+template <typename T>
+Pass<T> lay_out_pass(Workspace &workspace, const ik_queue *queue, const ik_gp_job *job, int width,
+                     int copies) {
     Segments segments(job->x2.rows);
     int64_t launch_rows = ik_round_up(ik_min(job->x1.rows, ROWS_PER_LAUNCH), BLOCK);
-    Pass<T> pass = {queue,
-                    lay_out_pairs<T>(workspace, job),
-                    segments,
-                    workspace.take<T>(segments.blocks * BLOCK * width * (SPLITS ? 2 : 1)),
-                    workspace.take<T>(segments.count * launch_rows * width),
-                    job->x1.rows + job->x2.rows};
+    return {queue,
+            lay_out_pairs<T>(workspace, job),
+            segments,
+            workspace.take<T>(segments.blocks * BLOCK * width * copies),
+            workspace.take<T>(segments.count * launch_rows * width),
+            job->x1.rows + job->x2.rows};
+}
+
+/* Both leave room for any method, so that a query needs no context. */
+
+ik_status product_of_doubles(const ik_queue *queue, const ik_gp_job *job, size_t *used) {
+    Workspace workspace(queue);
+    bool expands = ik_gp_may_expand(job->kind), tensor_code = false;
+    int width = PlainMethod<double>::width(job->v.columns);
+    PlainMethod<double> plain = {lay_out_pass<double>(workspace, queue, job, width, 1)};
+    Float64Method method = {
+        plain, ExpandedPairs(workspace, job, true),
+        workspace.take<double2>(sides_count(job->x2.rows, Float64Method::tiles(job->v.columns)))};
+    method.pairs.frame.reach = workspace.take<float>(1);
     if (workspace.answers(used))
         return IK_OK;
-    IK_TRY(pack_pairs(queue, job, pass.pairs));
-    return run_best(pass, job);
+    IK_TRY(has_tensor_code(product_float64, &tensor_code));
+    if (!expands || !tensor_code) {
+        IK_TRY(pack_pairs(queue, job, plain.pairs));
+        return run_passes<double>(plain, job);
+    }
+    IK_TRY(pack_pairs(queue, job, method.pairs));
+    IK_TRY(expand_both(queue, job, method.pairs.frame, method.expanded));
+    return run_passes<double>(method, job);
+}
+
+ik_status product_of_floats(const ik_queue *queue, const ik_gp_job *job, size_t *used) {
+    Workspace workspace(queue);
+    int64_t columns = job->v.columns, dims = job->x1.columns, groups = split_groups(dims);
+    int width = (int)ik_max(PlainMethod<float>::width(columns), MmaMethod::width(columns));
+    auto fits = [&](int64_t slots) {
+        return mma_shared_bytes(slots, MmaMethod::WIDEST) <= (size_t)queue->gpu->max_shared_bytes;
+    };
+    bool splits = fits(groups * GROUP), tensor_code = false;
+    MmaMethod method = {lay_out_pass<float>(workspace, queue, job, width, 2),
+                        lay_out_split(workspace, job, splits ? groups : 0)};
+    float *reach = workspace.take<float>(1);
+    if (workspace.answers(used))
+        return IK_OK;
+    IK_TRY(has_tensor_code(product_mma<1, DIFFERENCES>, &tensor_code));
+    if (tensor_code && splits && ik_gp_may_expand(job->kind))
+        method.pairs.frame.reach = reach;
+    IK_TRY(pack_pairs(queue, job, method.pairs));
+    if (!tensor_code || !fits(dims))
+        return run_passes<float>(PlainMethod<float>{method}, job);
+    if (method.pairs.frame.reach)
+        IK_TRY(split_both(queue, job, method.pairs.frame, method.split));
+    return run_passes<float>(method, job);
 }
 
 } // namespace
 
 ik_status ik_gp_product_cuda(const ik_queue *queue, const ik_gp_job *job, size_t *used) {
-    return (job->dtype == IK_FLOAT32 ? product<float> : product<double>)(queue, job, used);
+    bool floats = job->dtype == IK_FLOAT32;
+    if (!has_few_points(job))
+        return (floats ? product_of_floats : product_of_doubles)(queue, job, used);
+    return used ? IK_OK
+                : ik_cuda_launch(queue, "multiplying by the kernel",
+                                 floats ? product_of_few<float> : product_of_few<double>,
+                                 ik_max(ik_ceil_div(job->x1.rows, TILE_THREADS), 1), TILE_THREADS,
+                                 0, *job, queue->bad_index);
 }
