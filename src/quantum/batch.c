@@ -1,7 +1,8 @@
 /* The batch operators: checks, and the cutting of a batch into flights of rows.
  *
- * A flight is sized for a CPU's cache or to fill a GPU. Flights are grouped into parts, each with
- * its own sum of weight gradients, so threads can take parts in any order. */
+ * A flight is sized for a CPU's cache or to fill a GPU. Weight gradients are summed in parts, so
+ * that the work can be done in any order: a part is a run of flights on the CPU, and one block's
+ * share of every flight on a GPU. */
 #include "core/tensor.h"
 #include "core/threads.h"
 #include "quantum/simulate.h"
@@ -19,22 +20,23 @@ enum {
     CPU_FLIGHT_BITS = 13, /* amplitudes */
     CPU_FLIGHT_ROWS = 128,
     GPU_FLIGHT_BITS = 25,
-    GPU_FLIGHT_ROWS = 1 << 16,
-    MOST_PARTS = 256,
-    MOST_WEIGHT_SUMS = 1 << 22,
+    MOST_CPU_PARTS = 256,
+    MOST_GPU_PARTS = 4096,
+    LEAST_ROOM_FOR_PARTS = 1 << 16, /* bytes */
+    MOST_ROOM_FOR_PARTS = 1 << 28,
     MOST_BITS_PER_THREAD = 18, /* past this, threads share one state rather than have one each */
-    SURELY_FITS = 1 << 28,     /* bytes, below which the machine's memory is not looked up */
-    PROGRAM_PARTS = 8
+    SURELY_FITS = 1 << 28      /* bytes, below which the machine's memory is not looked up */
 };
 
 typedef struct batch {
     quantum_flight flight; /* a full one, with views of the whole batch */
-    int64_t rows, flights, parts;
-    int threads, workers; /* each worker has its own flight in the workspace */
+    int64_t rows, flights;
+    int64_t runs, parts_per_run; /* runs of flights, which threads take one at a time */
+    int threads, workers;        /* each worker has its own flight in the workspace */
 
-    const void *program[PROGRAM_PARTS];
-    size_t program_offsets[PROGRAM_PARTS], program_sizes[PROGRAM_PARTS];
-    size_t weight_sums_offset, tiles_offset, tile_bytes, flights_offset, flight_bytes, bytes;
+    quantum_packing packing;
+    size_t turns_offset, weight_sums_offset, tiles_offset, tile_bytes;
+    size_t flights_offset, flight_bytes, bytes;
 } batch;
 
 /* ---- Checks ---- */
@@ -127,51 +129,60 @@ static quantum_tiling tiling_for(ik_device device, int dtype) {
 
 static int64_t rows_per_flight(int bits, ik_device device, ik_isa isa, int dtype) {
     if (ik_is_gpu(device))
-        return ik_max(1, ik_min(GPU_FLIGHT_ROWS, ((int64_t)1 << GPU_FLIGHT_BITS) >> bits));
+        return ik_max(1, ((int64_t)1 << GPU_FLIGHT_BITS) >> bits);
     int64_t lanes = (16 << isa) / (int64_t)ik_dtype_size(dtype);
     int64_t least = bits <= QUANTUM_MAX_TILE_BITS ? lanes : ik_max(1, (lanes << 10) >> bits);
     return ik_max(least, ik_min(CPU_FLIGHT_ROWS, ((int64_t)1 << CPU_FLIGHT_BITS) >> bits));
 }
 
-#define PROGRAM_PART(work, number, list)     \
-    ((work)->program[number] = (list).items, \
-     (work)->program_sizes[number] = (size_t)(list).count * sizeof *(list).items)
+#define PACK(packing, number, list)           \
+    ((packing)->parts[number] = (list).items, \
+     (packing)->sizes[number] = (size_t)(list).count * sizeof *(list).items)
 
-/* Lists the program's parts in the order of quantum_program, and returns their packed size. */
-static size_t list_program(batch *work) {
-    const ik_quantum_plan *plan = work->flight.plan;
-    PROGRAM_PART(work, 0, plan->factors);
-    PROGRAM_PART(work, 1, plan->constants);
-    PROGRAM_PART(work, 2, work->flight.schedule->ops);
-    PROGRAM_PART(work, 3, work->flight.schedule->uses);
-    PROGRAM_PART(work, 4, plan->terms);
-    PROGRAM_PART(work, 5, plan->sum_starts);
-    PROGRAM_PART(work, 6, plan->observables);
-    PROGRAM_PART(work, 7, plan->masks);
-    size_t bytes = 0;
-    for (int i = 0; i < PROGRAM_PARTS; i++) {
-        work->program_offsets[i] = bytes;
-        bytes += (size_t)ik_round_up((int64_t)work->program_sizes[i], sizeof(uint64_t));
+/* Lists the program's parts in the order of quantum_program. */
+static void pack_program(const quantum_flight *flight, quantum_packing *packing) {
+    PACK(packing, 0, flight->plan->factors);
+    PACK(packing, 1, flight->plan->constants);
+    PACK(packing, 2, flight->schedule->ops);
+    PACK(packing, 3, flight->schedule->stages);
+    PACK(packing, 4, flight->schedule->legs);
+    PACK(packing, 5, flight->schedule->uses);
+    PACK(packing, 6, flight->plan->terms);
+    PACK(packing, 7, flight->plan->sum_starts);
+    PACK(packing, 8, flight->plan->observables);
+    PACK(packing, 9, flight->plan->masks);
+    for (int i = 0; i < QUANTUM_PROGRAM_PARTS; i++) {
+        packing->offsets[i] = packing->bytes;
+        packing->bytes += (size_t)ik_round_up((int64_t)packing->sizes[i], _Alignof(quantum_stage));
     }
-    return bytes;
 }
 
 static ik_status lay_out(batch *work, ik_device device, bool is_query) {
     quantum_flight *flight = &work->flight;
-    const quantum_job *job = &flight->job;
-    size_t used = 0, program_bytes = list_program(work);
-    ik_workspace_take(&used, flight->kernels->upload ? program_bytes : 0);
-    work->weight_sums_offset = ik_workspace_take(
-        &used, (size_t)(work->parts * job->grad_weights.columns) * sizeof(double));
-    work->tile_bytes = flight->kernels->tile_bytes(flight->schedule->passes.items[0].bits,
-                                                   job->dtype, flight->is_backward);
-    work->tiles_offset = ik_workspace_take(&used, work->tile_bytes * (size_t)work->threads);
+    quantum_job *job = &flight->job;
+    const quantum_kernels *kernels = flight->kernels;
+    size_t used = 0;
+    pack_program(flight, &work->packing);
+    if (kernels->can_carry && quantum_is_whole(flight) && !job->readouts &&
+        kernels->can_carry(ik_gpu.properties(device.index), job, flight->schedule->passes.items,
+                           work->packing.bytes))
+        job->carried = &work->packing;
+    ik_workspace_take(&used, kernels->upload && !job->carried ? work->packing.bytes : 0);
+    size_t turns = kernels->prepare ? (size_t)job->factors + (size_t)job->ops : 0;
+    work->turns_offset = ik_workspace_take(&used, turns * 4 * ik_dtype_size(job->dtype));
+    int64_t weight_sums = work->runs * work->parts_per_run * job->grad_weights.columns;
+    work->weight_sums_offset = ik_workspace_take(&used, (size_t)weight_sums * sizeof(double));
+    if (kernels->tile_bytes)
+        work->tile_bytes = kernels->tile_bytes(flight->schedule->passes.items[0].bits, job->dtype,
+                                               job->is_backward);
+    int tiles = work->workers > 1 ? work->workers : work->threads;
+    work->tiles_offset = ik_workspace_take(&used, work->tile_bytes * (size_t)tiles);
     work->flight_bytes = quantum_lay_out(flight, NULL);
     work->flights_offset = ik_workspace_take(&used, work->flight_bytes * (size_t)work->workers);
-    work->bytes = ik_workspace_bytes(used ? used : 1); /* so that it is never NULL */
+    work->bytes = ik_workspace_bytes(used);
 
     double needed = (double)work->bytes, outputs = (double)flight->plan->info.outputs;
-    if (!flight->is_backward)
+    if (!job->is_backward)
         needed += (double)ik_dtype_size(job->dtype) * (double)work->rows * outputs;
     if (needed < SURELY_FITS || !is_query)
         return IK_OK;
@@ -188,6 +199,43 @@ static ik_status lay_out(batch *work, ik_device device, bool is_query) {
                    room / (1 << 30));
 }
 
+/* A row may take three states in all, so a very deep circuit has fewer parts. */
+static int64_t parts_within(const quantum_job *job, double room) {
+    int64_t bytes = room < MOST_ROOM_FOR_PARTS ? (int64_t)room : MOST_ROOM_FOR_PARTS;
+    int64_t part = ik_max(1, job->grad_weights.columns) * (int64_t)sizeof(double);
+    return ik_max(1, ik_max(bytes, LEAST_ROOM_FOR_PARTS) / part);
+}
+
+static double state_bytes(const quantum_job *job, int64_t rows) {
+    return (double)rows * (double)(ik_dtype_size(job->dtype) << (job->bits + 1));
+}
+
+static void share_among_blocks(batch *work) {
+    quantum_flight alone = work->flight;
+    const quantum_job *job = &alone.job;
+    alone.has_states = false; /* they must change no result */
+    double room = 2.6 * state_bytes(job, job->rows) - (double)quantum_lay_out(&alone, NULL);
+    int64_t blocks = ik_ceil_div(job->rows, 1 << quantum_block_row_bits(job->bits));
+    work->runs = work->flights > 0;
+    work->parts_per_run = ik_min(ik_min(blocks, MOST_GPU_PARTS), parts_within(job, room));
+    work->threads = work->workers = 1;
+}
+
+static void share_among_threads(batch *work) {
+    const quantum_job *job = &work->flight.job;
+    int bits = job->bits;
+    work->runs = ik_min(ik_min(work->flights, MOST_CPU_PARTS),
+                        parts_within(job, state_bytes(job, work->rows) / 4));
+    work->parts_per_run = 1;
+    work->threads = ik_get_num_threads();
+    /* Small states have too few tiles to share among threads. */
+    bool has_own_state =
+        bits <= MOST_BITS_PER_THREAD && (work->runs >= work->threads || bits <= CPU_FLIGHT_BITS);
+    if (has_own_state && work->runs <= 1)
+        work->threads = 1;
+    work->workers = has_own_state ? (int)ik_max(1, ik_min(work->threads, work->runs)) : 1;
+}
+
 static ik_status plan_batch(const ik_quantum_plan *plan, const arguments *given, batch *work) {
     IK_TRY(check_arguments(plan, given));
     ik_device device = given->out->device;
@@ -199,7 +247,6 @@ static ik_status plan_batch(const ik_quantum_plan *plan, const arguments *given,
         .flight = {.plan = plan,
                    .schedule = plan->schedule[tiling_for(device, dtype)],
                    .kernels = on_gpu ? quantum_gpu_kernels() : quantum_cpu_kernels(isa, dtype),
-                   .is_backward = given->is_backward,
                    .has_states = given->states != NULL,
                    .job = {.dtype = dtype,
                            .bits = plan->bits,
@@ -212,36 +259,37 @@ static ik_status plan_batch(const ik_quantum_plan *plan, const arguments *given,
                            .out = view_of(given->out),
                            .amplitudes = plan->amplitudes,
                            .amplitude_bits = plan->amplitude_bits,
+                           .factors = (int)plan->factors.count,
+                           .ops = (int)plan->info.fused_gates,
                            .sums = (int)plan->sum_starts.count - 1,
+                           .observables = (int)plan->observables.count,
+                           .is_backward = given->is_backward,
                            .readouts = (int)plan->readouts.count,
                            .phase = {plan->phase[0], plan->phase[1]}}},
         .rows = rows,
         .flights = ik_ceil_div(rows, most),
-        .threads = on_gpu ? 1 : ik_get_num_threads(),
     };
-    int64_t room = MOST_WEIGHT_SUMS / (work->flight.job.grad_weights.columns + 1);
-    work->parts = on_gpu ? 1 : ik_max(1, ik_min(ik_min(work->flights, MOST_PARTS), room));
-    /* Small states have too few tiles to share among threads. */
-    bool has_own_state = plan->bits <= MOST_BITS_PER_THREAD &&
-                         (work->parts >= work->threads || plan->bits <= CPU_FLIGHT_BITS);
-    if (has_own_state && work->parts == 1)
-        work->threads = 1;
-    work->workers = has_own_state ? work->threads : 1;
+    (on_gpu ? share_among_blocks : share_among_threads)(work);
     return lay_out(work, device, given->is_query);
 }
 
 /* ---- Running ---- */
+
+/* A call that needs no workspace may have none. */
+static char *in_workspace(const ik_queue *queue, size_t offset) {
+    return queue->workspace ? queue->workspace + offset : NULL;
+}
 
 static void skip_rows(quantum_view *view, int64_t rows, int dtype) {
     if (view->data)
         view->data = (char *)view->data + rows * view->row_stride * (int64_t)ik_dtype_size(dtype);
 }
 
-static ik_status run_part(const batch *work, int64_t part, int worker) {
+static ik_status run_flights(const batch *work, int64_t run, int worker) {
     ik_queue queue = *work->flight.queue;
     queue.threads = work->workers > 1 ? 1 : work->threads;
-    int64_t each = work->flights / work->parts, extra = work->flights % work->parts;
-    int64_t first = part * each + ik_min(part, extra), end = first + each + (part < extra);
+    int64_t each = work->flights / work->runs, extra = work->flights % work->runs;
+    int64_t first = run * each + ik_min(run, extra), end = first + each + (run < extra);
     for (int64_t number = first; number < end; number++) {
         quantum_flight flight = work->flight;
         quantum_job *job = &flight.job;
@@ -254,52 +302,53 @@ static ik_status run_part(const batch *work, int64_t part, int worker) {
         if (flight.has_states)
             job->state = (char *)job->state +
                          (job->first_row * ik_dtype_size(job->dtype) << (job->bits + 1));
-        job->weight_sums += part * job->grad_weights.columns;
-        job->tiles = queue.workspace + work->tiles_offset + worker * work->tile_bytes;
+        job->parts = work->parts_per_run;
+        if (job->grad_weights.data)
+            job->weight_sums += run * job->parts * job->grad_weights.columns;
+        job->is_first = number == first;
+        job->tiles = in_workspace(&queue, work->tiles_offset + worker * work->tile_bytes);
         quantum_lay_out(&flight,
-                        queue.workspace + work->flights_offset + worker * work->flight_bytes);
+                        in_workspace(&queue, work->flights_offset + worker * work->flight_bytes));
         IK_TRY(quantum_simulate(&flight));
     }
     return IK_OK;
 }
 
-static void run_part_on_cpu(void *work, int64_t part, int thread) {
-    run_part(work, part, thread); /* CPU kernels cannot fail */
+static void run_flights_on_cpu(void *context, int64_t run, int thread) {
+    const batch *work = context;
+    /* CPU kernels cannot fail. */
+    run_flights(work, run, work->workers < work->threads ? (int)run : thread);
 }
 
 static ik_status place_program(batch *work, const ik_queue *queue) {
-    const void **parts = work->program;
-    if (work->flight.kernels->upload) {
-        IK_TRY(work->flight.kernels->upload(queue, queue->workspace, parts, work->program_offsets,
-                                            work->program_sizes, PROGRAM_PARTS));
-        for (int i = 0; i < PROGRAM_PARTS; i++)
-            parts[i] = queue->workspace + work->program_offsets[i];
+    quantum_packing *packing = &work->packing;
+    if (work->flight.kernels->upload && !work->flight.job.carried) {
+        IK_TRY(work->flight.kernels->upload(queue, queue->workspace, packing));
+        for (int i = 0; i < QUANTUM_PROGRAM_PARTS; i++)
+            packing->parts[i] = queue->workspace + packing->offsets[i];
     }
-    work->flight.job.program = (quantum_program){parts[0], parts[1], parts[2], parts[3],
-                                                 parts[4], parts[5], parts[6], parts[7]};
+    work->flight.job.program = quantum_program_of(packing->parts);
     return IK_OK;
 }
 
 static ik_status launch(const ik_queue *queue, void *context) {
     batch *work = context;
     quantum_flight *flight = &work->flight;
-    int64_t weights = flight->job.grad_weights.columns;
+    quantum_job *job = &flight->job;
     flight->queue = queue;
-    flight->job.bad_index = queue->bad_index;
-    flight->job.weight_sums = (double *)(queue->workspace + work->weight_sums_offset);
+    job->bad_index = queue->bad_index;
+    job->turns = in_workspace(queue, work->turns_offset);
+    job->weight_sums = (double *)in_workspace(queue, work->weight_sums_offset);
+    job->parts = work->runs * work->parts_per_run;
     IK_TRY(place_program(work, queue));
-    IK_TRY(quantum_map(flight, (quantum_step){.kind = QUANTUM_CLEAR_WEIGHT_SUMS,
-                                              .rows = work->parts,
-                                              .columns = weights}));
+    if (flight->kernels->prepare)
+        IK_TRY(flight->kernels->prepare(queue, job));
     if (work->workers > 1)
-        IK_TRY(ik_parallel_for(work->workers, NULL, work->parts, run_part_on_cpu, work));
+        IK_TRY(ik_parallel_for(work->threads, NULL, work->runs, run_flights_on_cpu, work));
     else
-        for (int64_t part = 0; part < work->parts; part++)
-            IK_TRY(run_part(work, part, 0));
-    return quantum_map(flight, (quantum_step){.kind = QUANTUM_WRITE_WEIGHT_GRADIENTS,
-                                              .rows = 1,
-                                              .columns = weights,
-                                              .parts = work->parts});
+        for (int64_t run = 0; run < work->runs; run++)
+            IK_TRY(run_flights(work, run, 0));
+    return job->grad_weights.data ? flight->kernels->total(queue, job) : IK_OK;
 }
 
 static ik_status run(const ik_exec *exec, const ik_quantum_plan *plan, arguments given) {

@@ -12,6 +12,19 @@
 
 #define ROW_OF(states) ((real *)(states) + (row << (job->bits + 1)))
 
+/* On a GPU a team of neighbouring threads shares a long sum, so that it reads whole cache lines. */
+#ifdef __CUDACC__
+IK_INLINE int summing_team_bits(const quantum_step *step) {
+    return (int)ik_max(0, step->term_bits - (QUANTUM_SEGMENT_BITS - WARP_BITS));
+}
+#define MEMBER(step) (threadIdx.x & ((1U << summing_team_bits(step)) - 1))
+#define TEAM_SUM(step, share) sum_in_warp(share, summing_team_bits(step))
+#else
+#define summing_team_bits(step) 0
+#define MEMBER(step) 0U
+#define TEAM_SUM(step, share) (share)
+#endif
+
 /* ---- Amplitude embedding. The column is a segment or an amplitude. ---- */
 
 OVER_REAL void given_amplitude(const quantum_job *job, int64_t row, int64_t index, real value[2]) {
@@ -23,14 +36,16 @@ OVER_REAL void given_amplitude(const quantum_job *job, int64_t row, int64_t inde
 }
 
 ENTRY(square_amplitudes) {
-    int64_t length = (int64_t)quantum_bit(job->amplitude_bits) / step->columns;
     double sum = 0;
-    for (int64_t index = column * length; index < (column + 1) * length; index++) {
+    int64_t first = column << step->term_bits, end = (column + 1) << step->term_bits;
+    for (int64_t index = first + MEMBER(step); index < end; index += 1 << summing_team_bits(step)) {
         real value[2];
         given_amplitude(job, row, index, value);
         sum += (double)value[0] * value[0] + (double)value[1] * value[1];
     }
-    job->partials[row * step->columns + column] = sum;
+    sum = TEAM_SUM(step, sum);
+    if (MEMBER(step) == 0)
+        job->partials[row * step->columns + column] = sum;
 }
 
 /* From a row's squared norm. It has one column. */
@@ -54,12 +69,14 @@ ENTRY(load_amplitudes) {
 }
 
 ENTRY(overlap_amplitudes) {
-    int64_t length = (int64_t)quantum_bit(job->amplitude_bits + 1) / step->columns;
     const real *psi = ROW_OF(state), *lambda = ROW_OF(job->adjoint);
     double sum = 0;
-    for (int64_t at = column * length; at < (column + 1) * length; at++)
-        sum += (double)psi[at] * lambda[at];
-    job->partials[row * step->columns + column] = sum;
+    int64_t first = column << step->term_bits, end = (column + 1) << step->term_bits;
+    for (int64_t i = first + MEMBER(step); i < end; i += 1 << summing_team_bits(step))
+        sum += (double)psi[2 * i] * lambda[2 * i] + (double)psi[2 * i + 1] * lambda[2 * i + 1];
+    sum = TEAM_SUM(step, sum);
+    if (MEMBER(step) == 0)
+        job->partials[row * step->columns + column] = sum;
 }
 
 ENTRY(unload_amplitudes) {
@@ -102,11 +119,13 @@ IN_KERNEL int64_t in_order(const quantum_job *job, const quantum_step *step, int
 /* The column is an outcome, and then a segment of the other wires. */
 ENTRY(sum_probabilities) {
     const uint64_t *flips = job->program.masks + step->readout.summed;
-    int others = job->bits - step->readout.wires, segment_bits = quantum_segment_bits(others);
-    int summed = others - segment_bits;
+    int segment_bits = quantum_segment_bits(job->bits - step->readout.wires);
+    int summed = step->term_bits - summing_team_bits(step);
     if (segment_bits == 0)
         column = in_order(job, step, column);
     uint64_t index = quantum_look_up(job->program.masks + step->readout.to_index, column);
+    index ^= quantum_combine(flips, MEMBER(step));
+    flips += summing_team_bits(step);
     const real *psi = ROW_OF(state);
     double sum = 0;
     for (unsigned count = 1;; count++) {
@@ -115,6 +134,9 @@ ENTRY(sum_probabilities) {
             break;
         index ^= flips[quantum_lowest_bit(count)];
     }
+    sum = TEAM_SUM(step, sum);
+    if (MEMBER(step) != 0)
+        return;
     if (segment_bits)
         job->partials[row * step->columns + column] = sum;
     else
@@ -142,6 +164,8 @@ ENTRY(seed_readout) {
         (int64_t)quantum_look_up(job->program.masks + step->readout.to_outcome, column);
     const real *psi = ROW_OF(state) + 2 * column;
     real *lambda = ROW_OF(job->adjoint) + 2 * column;
+    if (step->starts_adjoint)
+        lambda[0] = lambda[1] = 0;
     if (step->readout.is_state) {
         real cosine = (real)job->phase[0], sine = (real)job->phase[1];
         real re = VIEW_AT(job->out, row, step->readout.column + 2 * outcome);
@@ -155,7 +179,7 @@ ENTRY(seed_readout) {
     }
 }
 
-/* ---- From slopes to gradients. In a gather, the column is a use. ---- */
+/* ---- Gradients ---- */
 
 ENTRY(clear_input_gradients) {
     VIEW_AT(job->grad_inputs, row, column) = 0;
@@ -163,29 +187,6 @@ ENTRY(clear_input_gradients) {
 
 ENTRY(clear_weight_sums) {
     job->weight_sums[row * step->columns + column] = 0;
-}
-
-ENTRY(gather_inputs) {
-    const quantum_use *use = job->program.uses + step->first_use + column;
-    double sum = 0;
-    for (int i = 0; i < use->run; i++)
-        sum += job->slopes[use[i].slope * job->rows + row];
-    if (use->run)
-        VIEW_AT(job->grad_inputs, row, use->index) += (real)sum;
-}
-
-ENTRY(gather_weights) {
-    const quantum_use *use = job->program.uses + step->first_use + column;
-    (void)row;
-    for (int i = 0; i < use->run; i++)
-        job->weight_sums[use->index] += job->folded[use[i].slope];
-}
-
-ENTRY(write_weight_gradients) {
-    double sum = 0;
-    for (int64_t part = 0; part < step->parts; part++)
-        sum += job->weight_sums[part * step->columns + column];
-    VIEW_AT(job->grad_weights, row, column) = (real)sum;
 }
 
 /* Calls `each` with every kind of step and its entry. */
@@ -202,9 +203,6 @@ ENTRY(write_weight_gradients) {
     each(QUANTUM_WRITE_STATE, write_state);                     \
     each(QUANTUM_SEED_READOUT, seed_readout);                   \
     each(QUANTUM_CLEAR_INPUT_GRADIENTS, clear_input_gradients); \
-    each(QUANTUM_CLEAR_WEIGHT_SUMS, clear_weight_sums);         \
-    each(QUANTUM_GATHER_INPUTS, gather_inputs);                 \
-    each(QUANTUM_GATHER_WEIGHTS, gather_weights);               \
-    each(QUANTUM_WRITE_WEIGHT_GRADIENTS, write_weight_gradients)
+    each(QUANTUM_CLEAR_WEIGHT_SUMS, clear_weight_sums)
 
 #endif

@@ -5,6 +5,8 @@
 #include "core/queue.h"
 #include "quantum/program.h"
 
+#include <string.h>
+
 IK_BEGIN_C
 
 typedef struct quantum_view {
@@ -12,32 +14,50 @@ typedef struct quantum_view {
     int64_t row_stride, stride, columns;
 } quantum_view;
 
-enum { QUANTUM_PITCH_MULTIPLE = 16 }; /* the most lanes in a CPU's vector */
+enum { QUANTUM_PROGRAM_PARTS = sizeof(quantum_program) / sizeof(void *) };
+
+/* The parts of a program on the host, in order, and where they go when laid end to end. */
+typedef struct quantum_packing {
+    const void *parts[QUANTUM_PROGRAM_PARTS];
+    size_t offsets[QUANTUM_PROGRAM_PARTS], sizes[QUANTUM_PROGRAM_PARTS], bytes;
+} quantum_packing;
+
+static inline quantum_program quantum_program_of(const void *const parts[QUANTUM_PROGRAM_PARTS]) {
+    quantum_program program;
+    memcpy(&program, parts, sizeof program);
+    return program;
+}
 
 /* The rows in flight. The views start at the first of them. */
 typedef struct quantum_job {
     quantum_program program;
+    const quantum_packing *carried; /* if it was not uploaded, because each launch carries it */
     int dtype, bits;
     int64_t rows, first_row;
-    int64_t pitch; /* rows, rounded up */
     quantum_view inputs, weights, grad_inputs, grad_weights;
     quantum_view out; /* or its gradient */
     int64_t *bad_index;
 
     ik_quantum_amplitudes amplitudes;
     int amplitude_bits;
-    int sums, readouts;
+    int factors, ops, sums, observables, readouts;
+    bool is_backward;
     double phase[2];
 
-    void *state, *adjoint; /* complex [rows][2^bits]; the adjoint is the state's gradient */
-    void *turns;           /* real [ops of the pass][4][pitch]: each op's quaternion */
-    double *slopes;        /* [factors of the pass][rows] */
-    double *partials;      /* terms of sums, to be folded */
-    double *folded;        /* and their totals */
-    double *scales;        /* [rows]: what the given amplitudes are multiplied by */
-    double *expectations;  /* [sums][rows]; going backward, their gradients */
-    double *weight_sums;   /* [weights] */
-    char *tiles;           /* on the CPU, scratch for each thread */
+    /* Complex [rows][2^bits]; the adjoint is the state's gradient. A whole state that only its own
+     * pass reads is NULL. */
+    void *state, *adjoint;
+    double *partials;     /* terms of sums, to be folded */
+    double *folded;       /* and their totals */
+    double *scales;       /* [rows]: what the given amplitudes are multiplied by */
+    double *expectations; /* [sums][rows], of a state in tiles; going backward, their gradients */
+
+    double *weight_sums; /* [parts][weights]; a back end may add a row's share to any part */
+    int64_t parts;
+    bool is_first; /* no flight has added to them yet */
+
+    void *turns; /* on the CPU, real [factors + ops][4]: the quaternions that all rows share */
+    char *tiles; /* and scratch for each thread */
 } quantum_job;
 
 /* The light steps, whose entries are independent; see entries.h. */
@@ -54,39 +74,42 @@ typedef enum quantum_step_kind {
     QUANTUM_WRITE_STATE,
     QUANTUM_SEED_READOUT,
     QUANTUM_CLEAR_INPUT_GRADIENTS,
-    QUANTUM_CLEAR_WEIGHT_SUMS,
-    QUANTUM_GATHER_INPUTS,
-    QUANTUM_GATHER_WEIGHTS,
-    QUANTUM_WRITE_WEIGHT_GRADIENTS
+    QUANTUM_CLEAR_WEIGHT_SUMS
 } quantum_step_kind;
 
 typedef struct quantum_step {
     quantum_step_kind kind;
     int64_t rows, columns; /* of entries */
-    int64_t first_use;
-    int64_t parts; /* of weight_sums */
+    int term_bits;         /* an entry that is a sum has 2^this terms */
     quantum_readout readout;
+    bool starts_adjoint; /* it holds nothing yet to add to */
 } quantum_step;
 
 typedef struct quantum_kernels {
-    /* Copies the parts of a program into the workspace, in stream order. NULL on the CPU. */
-    ik_status (*upload)(const ik_queue *queue, char *to, const void *const *parts,
-                        const size_t *offsets, const size_t *sizes, int count);
-    /* Bytes of job->tiles for each thread. */
+    /* These two are NULL on the CPU. One copies a program into the workspace, in stream order. The
+     * other says whether the only pass of a whole state can do without that. */
+    ik_status (*upload)(const ik_queue *queue, char *to, const quantum_packing *packing);
+    bool (*can_carry)(const ik_gpu_properties *gpu, const quantum_job *job,
+                      const quantum_pass *pass, size_t bytes);
+    /* These two are NULL on a GPU: the bytes of job->tiles for each thread, and filling job->turns.
+     */
     size_t (*tile_bytes)(int bits, int dtype, bool is_backward);
+    ik_status (*prepare)(const ik_queue *queue, const quantum_job *job);
 
-    /* Fills job->turns. */
-    ik_status (*prepare)(const ik_queue *queue, const quantum_job *job, const quantum_pass *pass);
+    /* For a whole state in a forward job, it also writes the observables. */
     ik_status (*apply)(const ik_queue *queue, const quantum_job *job, const quantum_pass *pass);
-    /* Undoes the pass on the state and the adjoint. For each op with a gradient, and P each of X,
-     * Y and Z, moments[op][P][row][tile] is Im <adjoint|P|state> just after the op; else zero. */
-    ik_status (*undo)(const ik_queue *queue, const quantum_job *job, const quantum_pass *pass,
-                      double *moments);
-    /* Fills job->slopes from moments[op][P][row]. */
-    ik_status (*chain)(const ik_queue *queue, const quantum_job *job, const quantum_pass *pass,
-                       const double *moments);
+    /* Undoes the pass on the state and the adjoint, and adds to job->grad_inputs and
+     * job->weight_sums. The slopes come from each op's moments, Im <adjoint|P|state> just after it
+     * for P each of X, Y and Z. Tiles leave theirs in job->partials[row][tile][op][P].
+     *
+     * For a whole state it first clears those gradients, and adds the observables to the adjoint,
+     * which is in memory only if there are readouts. */
+    ik_status (*undo)(const ik_queue *queue, const quantum_job *job, const quantum_pass *pass);
+    /* Sets job->grad_weights to the sum of the parts. */
+    ik_status (*total)(const ik_queue *queue, const quantum_job *job);
 
-    /* out[sum - first][row][segment] is that segment's share of the sum's expectation. */
+    /* The next two are for a state in tiles. out[sum - first][row][segment] is that segment's share
+     * of the sum's expectation. */
     ik_status (*expect)(const ik_queue *queue, const quantum_job *job, int first, int count,
                         double *out);
     /* Sets the adjoint to all sums applied to the state, each times its job->expectations. */
@@ -102,7 +125,7 @@ const quantum_kernels *quantum_cpu_kernels(ik_isa isa, int dtype);
 const quantum_kernels *quantum_gpu_kernels(void);
 
 /* The shared memory that a GPU block needs beside its tiles. */
-enum { QUANTUM_GPU_SPARE_BYTES = 1024 };
+enum { QUANTUM_GPU_SPARE_BYTES = 28 * 1024 };
 
 IK_END_C
 #endif

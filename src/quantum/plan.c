@@ -22,12 +22,6 @@ typedef struct compiler {
     uint64_t basis[QUANTUM_MAX_BITS]; /* the flip that each bit of the index stands for */
 } compiler;
 
-static bool disturbs(const quantum_site *a, const quantum_site *b) {
-    return !a->is_diagonal &&
-           (quantum_parity(a->flip & b->parity) || quantum_parity(a->flip & b->control[0]) ||
-            quantum_parity(a->flip & b->control[1]));
-}
-
 static bool is_same_wire(const quantum_site *a, const quantum_site *b) {
     return a->parity == b->parity && a->control[0] == b->control[0] &&
            a->control[1] == b->control[1] &&
@@ -45,7 +39,7 @@ static quantum_fused *op_for(compiler *work, const quantum_site *site) {
                 op->site = *site;
             return op;
         }
-        if (disturbs(&op->site, site) || disturbs(site, &op->site))
+        if (!quantum_commute(&op->site, site))
             break;
     }
     LIST_PUSH(work->ops) = (quantum_fused){.site = *site, .first_factor = -1};
@@ -316,6 +310,8 @@ void ik_quantum_plan_destroy(ik_quantum_plan *plan) {
         return;
     for (int i = 0; i < QUANTUM_TILINGS; i++) {
         free(plan->owned[i].passes.items);
+        free(plan->owned[i].legs.items);
+        free(plan->owned[i].stages.items);
         free(plan->owned[i].ops.items);
         free(plan->owned[i].uses.items);
     }

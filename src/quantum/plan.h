@@ -4,9 +4,6 @@
 
 #include "quantum/circuit.h"
 
-/* These bound the scratch of a row, whatever the depth. */
-enum { QUANTUM_OP_FACTORS = 32, QUANTUM_PASS_OPS = 128, QUANTUM_PASS_SLOPES = 512 };
-
 /* An op before it has a place in a pass. */
 typedef struct quantum_fused {
     quantum_site site;
@@ -16,9 +13,11 @@ typedef struct quantum_fused {
 /* The ops in passes, for one size of tile. */
 typedef struct quantum_schedule {
     LIST(quantum_pass) passes;
+    LIST(quantum_leg) legs;
+    LIST(quantum_stage) stages;
     LIST(quantum_op) ops;
     LIST(quantum_use) uses;
-    int most_ops, most_slopes; /* in a pass */
+    int most_ops; /* in a leg */
 } quantum_schedule;
 
 /* A GPU takes the largest tile that its shared memory holds. */
@@ -54,6 +53,23 @@ struct ik_quantum_plan {
 static inline bool quantum_has_gradient(quantum_factor factor) {
     return factor.source != IK_QUANTUM_CONSTANT && !factor.is_bit;
 }
+
+static inline bool quantum_disturbs(const quantum_site *a, const quantum_site *b) {
+    return !a->is_diagonal &&
+           (quantum_parity(a->flip & b->parity) || quantum_parity(a->flip & b->control[0]) ||
+            quantum_parity(a->flip & b->control[1]));
+}
+
+static inline bool quantum_commute(const quantum_site *a, const quantum_site *b) {
+    return !quantum_disturbs(a, b) && !quantum_disturbs(b, a);
+}
+
+/* Moves the ops of the next stage to the front of numbers[count], and says how many they are. */
+int quantum_choose_stage(const quantum_fused *ops, int32_t *numbers, int count);
+
+/* Shares a tile of 2^bits places among a team, for the stage's ops, and fills their `held_` masks.
+ */
+void quantum_lay_out_stage(quantum_stage *stage, quantum_op *ops, int bits);
 
 /* Fills the plan's schedules. It has all else already. */
 ik_status quantum_make_schedules(ik_quantum_plan *plan, const quantum_fused *ops, int64_t count);

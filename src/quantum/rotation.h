@@ -43,9 +43,8 @@ typedef vreal lanes;
 #define VIEW_AT(view, row, column) \
     ((real *)(view).data)[(row) * (view).row_stride + (column) * (view).stride]
 
-#define CONSTANT_PART(job, factor, part)                                                    \
-    (sizeof(real) == sizeof(float) ? (job)->program.constants[(factor)->index].narrow[part] \
-                                   : (real)(job)->program.constants[(factor)->index].wide[part])
+#define CONSTANT_PART(constant, part) \
+    (sizeof(real) == sizeof(float) ? (constant).narrow[part] : (real)(constant).wide[part])
 
 /* The cosine and sine in a factor that is not a constant. */
 OVER_REAL void factor_turn(const quantum_job *job, const quantum_factor *factor, int64_t row,
@@ -84,12 +83,13 @@ OVER_LANES void unwind_moments(lanes m[3], const lanes f[4]) {
     m[2] = ADD(f[0], tz, ADD(tx, f[2], SUB(ty, f[1], m[2])));
 }
 
+/* A value's own term comes last, so that the result can take its register. */
 OVER_LANES void rotate_pair(lanes pair[4], const lanes q[4]) {
     lanes ar = pair[0], ai = pair[1], br = pair[2], bi = pair[3];
-    pair[0] = ADD(q[1], bi, SUB(q[2], br, ADD(q[3], ai, q[0] * ar)));
-    pair[1] = SUB(q[1], br, SUB(q[2], bi, SUB(q[3], ar, q[0] * ai)));
-    pair[2] = ADD(q[1], ai, ADD(q[2], ar, SUB(q[3], bi, q[0] * br)));
-    pair[3] = SUB(q[1], ar, ADD(q[2], ai, ADD(q[3], br, q[0] * bi)));
+    pair[0] = ADD(q[0], ar, ADD(q[3], ai, SUB(q[2], br, q[1] * bi)));
+    pair[1] = ADD(q[0], ai, SUB(q[3], ar, SUB(q[2], bi, -q[1] * br)));
+    pair[2] = ADD(q[0], br, SUB(q[3], bi, ADD(q[2], ar, q[1] * ai)));
+    pair[3] = ADD(q[0], bi, ADD(q[3], br, ADD(q[2], ai, -q[1] * ar)));
 }
 
 /* Adds Im <l|P|s> for P = X, Y and Z. */

@@ -10,18 +10,24 @@ typedef struct quantum_flight {
     const quantum_schedule *schedule;
     const quantum_kernels *kernels;
     const ik_queue *queue;
-    bool is_backward;
     bool has_states; /* job.state is the caller's; going backward, it holds the final state */
     quantum_job job;
 } quantum_flight;
+
+static inline bool quantum_is_whole(const quantum_flight *flight) {
+    return flight->schedule->passes.items[0].bits == flight->job.bits;
+}
+
+/* Whether one kernel does all of a direction's work, with no step that reads the states. */
+static inline bool quantum_is_self_contained(const quantum_flight *flight) {
+    return quantum_is_whole(flight) && !flight->job.readouts && !flight->job.amplitude_bits;
+}
 
 /* Lays out the scratch for job.rows rows and returns its size. With a `base`, it also sets the
  * job's pointers to it. */
 size_t quantum_lay_out(quantum_flight *flight, char *base);
 
-/* Going backward, it adds to the gradients of the inputs and to job.weight_sums. */
+/* Going backward, it sets the gradients of the inputs and adds to job.weight_sums. */
 ik_status quantum_simulate(const quantum_flight *flight);
-
-ik_status quantum_map(const quantum_flight *flight, quantum_step step);
 
 #endif

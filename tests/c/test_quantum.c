@@ -223,44 +223,61 @@ static void refuses_what_is_misplaced_or_misshapen(void **state) {
     ik_quantum_plan_destroy(plan);
 }
 
-/* The backward workspace for layers of Rot gates and CNOT rings, after an angle embedding. */
-static double states_per_row(int qubits, int layers) {
+static size_t backward_bytes(const ik_quantum_plan *plan, ik_device device, int64_t rows) {
+    ik_quantum_plan_info info = {.size = sizeof info};
+    assert_ok(ik_quantum_plan_describe(plan, &info));
+    ik_tensor inputs = ik_matrix(NULL, device, IK_FLOAT32, rows, info.inputs);
+    ik_tensor weights = ik_vector(NULL, device, IK_FLOAT32, info.weights);
+    ik_tensor out = ik_matrix(NULL, device, IK_FLOAT32, rows, info.outputs);
+    size_t bytes = 0;
+    assert_ok(ik_quantum_backward_workspace(plan, &inputs, &weights, NULL, &out, &inputs, &weights,
+                                            &bytes));
+    return bytes;
+}
+
+/* Layers of an input and a Rot gate on each wire, and a ring of CNOTs. */
+static ik_quantum_plan *compile_layers(int qubits, int layers, bool has_probabilities) {
     ik_quantum_circuit *circuit;
     ik_quantum_plan *plan = NULL;
     assert_ok(ik_quantum_circuit_create(qubits, &circuit));
-    for (int32_t wire = 0; wire < qubits; wire++) {
-        const ik_quantum_angle input = {IK_QUANTUM_INPUT, wire, 1};
-        assert_ok(ik_quantum_add_gate(circuit, "RX", &wire, 1, &input, 1, 0));
-    }
     for (int layer = 0; layer < layers; layer++) {
-        const ik_quantum_angle weight = {IK_QUANTUM_WEIGHT, layer, 1};
-        const ik_quantum_angle angles[] = {weight, weight, weight};
-        for (int32_t wire = 0; wire < qubits; wire++)
-            assert_ok(ik_quantum_add_gate(circuit, "Rot", &wire, 1, angles, 3, 0));
         for (int32_t wire = 0; wire < qubits; wire++) {
+            const ik_quantum_angle weight = {IK_QUANTUM_WEIGHT, layer * qubits + wire, 1};
+            const ik_quantum_angle angles[] = {{IK_QUANTUM_INPUT, wire, 1}, weight, weight};
+            assert_ok(ik_quantum_add_gate(circuit, "Rot", &wire, 1, angles, 3, 0));
+        }
+        for (int32_t wire = 0; qubits > 1 && wire < qubits; wire++) {
             const int32_t pair[] = {wire, (wire + 1) % qubits};
             assert_ok(ik_quantum_add_gate(circuit, "CNOT", pair, 2, NULL, 0, 0));
         }
     }
-    assert_ok(ik_quantum_add_probabilities(circuit, &(int32_t){0}, 1));
+    char word[IK_QUANTUM_MAX_QUBITS + 1] = "";
+    memset(word, 'Z', (size_t)qubits);
+    for (int i = 0; i < 3; i++)
+        assert_ok(ik_quantum_add_variance(circuit, &(ik_quantum_term){1, word}, 1));
+    if (has_probabilities)
+        assert_ok(ik_quantum_add_probabilities(circuit, &(int32_t){0}, 1));
     assert_ok(ik_quantum_compile(circuit, &plan));
-    const int64_t rows = 1024;
-    ik_tensor inputs = ik_matrix(NULL, checking_gpu(GPU), IK_FLOAT32, rows, qubits);
-    ik_tensor weights = ik_vector(NULL, checking_gpu(GPU), IK_FLOAT32, layers);
-    ik_tensor out = ik_matrix(NULL, checking_gpu(GPU), IK_FLOAT32, rows, 2);
-    size_t bytes = 0;
-    assert_ok(ik_quantum_backward_workspace(plan, &inputs, &weights, NULL, &out, &inputs, &weights,
-                                            &bytes));
     ik_quantum_circuit_destroy(circuit);
-    ik_quantum_plan_destroy(plan);
-    return (double)bytes / (double)(rows * 8 << qubits);
+    return plan;
 }
 
+/* A call with one row measures what does not grow with the batch: mostly the program. */
 static void a_row_takes_under_three_states(void **state) {
     (void)state;
-    assert_true(states_per_row(8, 4) < 2.8);
-    for (int qubits = 11; qubits <= 14; qubits++)
-        assert_true(states_per_row(qubits, 500) < 2.8);
+    for (int qubits = 1; qubits <= 14; qubits++)
+        for (int kind = 0; kind < 4; kind++) {
+            ik_quantum_plan *plan = compile_layers(qubits, kind & 1 ? 300 : 2, kind & 2);
+            int64_t rows = 1 << (20 - qubits);
+            for (int on_gpu = 0; on_gpu < 2; on_gpu++) {
+                ik_device device = on_gpu ? checking_gpu(GPU) : IK_HOST;
+                assert_ok(ik_set_num_threads(2));
+                size_t grown = backward_bytes(plan, device, rows) - backward_bytes(plan, device, 1);
+                assert_true(grown < (size_t)(3 * rows * 8) << qubits);
+            }
+            ik_quantum_plan_destroy(plan);
+        }
+    assert_ok(ik_set_num_threads(0));
 }
 
 static void a_failed_allocation_leaks_nothing(void **state) {

@@ -16,13 +16,12 @@ static ik_status check_job(const ik_queue *queue, const quantum_job *job, ik_que
     return IK_OK;
 }
 
-static ik_status upload(const ik_queue *queue, char *to, const void *const *parts,
-                        const size_t *offsets, const size_t *sizes, int count) {
+static ik_status upload(const ik_queue *queue, char *to, const quantum_packing *packing) {
     ik_queue host;
     IK_TRY(CHECKING_LAUNCH(queue, &host, to));
-    for (int i = 0; i < count; i++)
-        if (sizes[i])
-            memcpy(to + offsets[i], parts[i], sizes[i]);
+    for (int i = 0; i < QUANTUM_PROGRAM_PARTS; i++)
+        if (packing->sizes[i])
+            memcpy(to + packing->offsets[i], packing->parts[i], packing->sizes[i]);
     return IK_OK;
 }
 
@@ -35,22 +34,20 @@ static size_t tile_bytes(int bits, int dtype, bool is_backward) {
     IK_TRY(check_job(queue, job, &host)); \
     return host_kernels(job->dtype)->kernel(&host, __VA_ARGS__)
 
-static ik_status prepare(const ik_queue *queue, const quantum_job *job, const quantum_pass *pass) {
-    ON_HOST(prepare, job, pass);
+static ik_status prepare(const ik_queue *queue, const quantum_job *job) {
+    ON_HOST(prepare, job);
 }
 
 static ik_status apply(const ik_queue *queue, const quantum_job *job, const quantum_pass *pass) {
     ON_HOST(apply, job, pass);
 }
 
-static ik_status undo(const ik_queue *queue, const quantum_job *job, const quantum_pass *pass,
-                      double *moments) {
-    ON_HOST(undo, job, pass, moments);
+static ik_status undo(const ik_queue *queue, const quantum_job *job, const quantum_pass *pass) {
+    ON_HOST(undo, job, pass);
 }
 
-static ik_status chain(const ik_queue *queue, const quantum_job *job, const quantum_pass *pass,
-                       const double *moments) {
-    ON_HOST(chain, job, pass, moments);
+static ik_status total(const ik_queue *queue, const quantum_job *job) {
+    ON_HOST(total, job);
 }
 
 static ik_status expect(const ik_queue *queue, const quantum_job *job, int first, int count,
@@ -74,7 +71,7 @@ static ik_status fold(const ik_queue *queue, const double *in, int64_t count, in
 }
 
 const quantum_kernels *quantum_gpu_kernels(void) {
-    static const quantum_kernels kernels = {upload, tile_bytes, prepare, apply, undo,
-                                            chain,  expect,     seed,    fold,  map};
+    static const quantum_kernels kernels = {upload, NULL,   tile_bytes, prepare, apply, undo,
+                                            total,  expect, seed,       fold,    map};
     return &kernels;
 }

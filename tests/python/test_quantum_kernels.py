@@ -110,7 +110,38 @@ def test_idle_wires_and_many_measurements(backend, qubits):
     assert_agrees(build(qubits, gates, measurements), tensors, expected, backend, "float64")
 
 
-def test_a_run_of_rotations_longer_than_an_op_or_a_pass(backend):
+@functools.cache
+def reuploading_case(qubits, rows):
+    gates = []
+    for layer in range(75 // qubits):
+        for wire in range(qubits):
+            first = Input((layer + wire) % INPUTS) if layer % 3 else 0.5
+            others = [(1 + layer / 7) * Weight(i % WEIGHTS) for i in (wire, layer)]
+            gates.append(("Rot", [wire], [first, *others], False))
+        gates += [("CNOT", [wire, (wire + 1) % qubits], [], False) for wire in range(qubits)]
+    measurements = [("expval", {f"Z{wire}": 1.0}) for wire in range(qubits)]
+    measurements.append(("var", {"X0 Y1": 1.0, "Y0 Y1": 0.5, "X1": 2.0}))
+    tensors = operands(np.random.default_rng(0), rows)
+    expected = with_gradients(functools.partial(reference, qubits, gates, measurements), *tensors)
+    return build(qubits, gates, measurements), tensors, expected
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize(("qubits", "rows"), [(2, 65), (4, 63), (5, 33), (7, 9), (9, 3), (12, 2)])
+def test_more_gates_than_a_leg_with_only_pauli_sums(backend, dtype, qubits, rows):
+    assert_agrees(*reuploading_case(qubits, rows), backend, dtype)
+
+
+@pytest.mark.parametrize(("qubits", "rows"), [(3, 200), (13, 3)])
+def test_too_many_weights_for_each_block_to_have_its_own_sums(backend, qubits, rows):
+    gates = [("RY", [0], [Input(0)], False), ("CRX", [0, 1], [Weight(59_999)], False)]
+    measurements = [("expval", {"Z1": 1.0}), ("probs", [1])]
+    tensors = operands(np.random.default_rng(0), rows, 1)[0], torch.ones(60_000).double()
+    expected = with_gradients(functools.partial(reference, qubits, gates, measurements), *tensors)
+    assert_agrees(build(qubits, gates, measurements), tensors, expected, backend, "float64")
+
+
+def test_a_run_of_rotations_longer_than_an_op_or_a_leg(backend):
     gates = [(f"R{'XYZ'[i % 3]}", [0], [Weight(i % 5) if i % 4 else Input(i % 3)], False)
              for i in range(600)]  # fmt: skip
     tensors = operands(np.random.default_rng(0), 3)
@@ -165,9 +196,11 @@ def test_nan_stays_in_its_row(backend):
 
 
 @pytest.mark.gpu
-def test_more_rows_than_one_flight():
-    layer = ikt.QuantumLayer(Circuit(2).angle_embedding().basic_entangler_layers(2).expval("Z1"))
-    tensors = torch.rand(70_000, 2).double(), torch.rand(4).double()
+@pytest.mark.parametrize("qubits", [8, 13])
+def test_more_rows_than_one_flight(qubits):
+    circuit = Circuit(qubits).angle_embedding().basic_entangler_layers(1).expval("Z1")
+    layer = ikt.QuantumLayer(circuit)
+    tensors = torch.rand(2 ** (25 - qubits) + 5, qubits).double(), torch.rand(qubits).double()
     expected = with_gradients(as_function(layer), *tensors)
     results = with_gradients(as_function(layer), *[tensor.cuda() for tensor in tensors])
     assert all(relative_error(*pair) < 1e-10 for pair in zip(results, expected, strict=True))

@@ -1,111 +1,45 @@
 /* The CUDA back end's table, with the kernels that never touch much memory. */
-#include "quantum/cuda/common.cuh"
+#include "quantum/cuda/parcel.cuh"
 #include "quantum/entries.h"
-
-#include <string.h>
 
 namespace {
 
-/* The program travels as kernel arguments, which are copied at the launch. So the plan needs no
- * copy on each device, no call waits, and a captured graph does not refer to it. */
-struct parcel {
-    uint64_t words[500];
-};
-
-__global__ void upload_kernel(const __grid_constant__ parcel from, uint64_t *to, int words) {
-    for (int i = (int)threadIdx.x; i < words; i += BLOCK)
-        to[i] = from.words[i];
+__global__ void upload_kernel(const __grid_constant__ parcel from, uint4 *to) {
+    unpack(from, to);
 }
 
-ik_status upload(const ik_queue *queue, char *to, const void *const *parts, const size_t *offsets,
-                 const size_t *sizes, int count) {
-    int64_t total = (int64_t)(offsets[count - 1] + sizes[count - 1]);
-    for (int64_t start = 0; start < total; start += sizeof(parcel)) {
-        int64_t end = ik_min(total, start + (int64_t)sizeof(parcel));
-        parcel packed = {};
-        for (int i = 0; i < count; i++) {
-            int64_t from = ik_max(start, (int64_t)offsets[i]);
-            int64_t bytes = ik_min(end, (int64_t)(offsets[i] + sizes[i])) - from;
-            if (bytes > 0)
-                memcpy((char *)packed.words + (from - start),
-                       (const char *)parts[i] + (from - offsets[i]), bytes);
-        }
-        IK_TRY(ik_cuda_launch(queue, "copying a circuit", upload_kernel, 1, BLOCK, 0, packed,
-                              (uint64_t *)(to + start),
-                              (int)ik_ceil_div(end - start, sizeof(uint64_t))));
-    }
+ik_status upload(const ik_queue *queue, char *to, const quantum_packing *packing) {
+    for (size_t start = 0; start < packing->bytes; start += PARCEL_BYTES)
+        IK_TRY(ik_cuda_launch(queue, "copying a circuit", upload_kernel, 1, 2 * BLOCK, 0,
+                              parcel(packing, start), (uint4 *)(to + start)));
     return IK_OK;
 }
 
-size_t tile_bytes(int, int, bool) {
-    return 0;
-}
+/* A block has a few neighbouring weights, and cuts the parts into slices. */
+constexpr int NEIGHBOURS = 8, SLICES = BLOCK / NEIGHBOURS;
 
 template <typename real>
-IN_KERNEL void read_factor(const quantum_job *job, const quantum_factor *factor, int64_t row,
-                           real f[4]) {
-    real cosine = 0, sine = 0;
-    bool is_constant = factor->source == IK_QUANTUM_CONSTANT;
-    if (!is_constant)
-        factor_turn(job, factor, row, &cosine, &sine);
-#pragma unroll
-    for (int part = 0; part < 4; part++) {
-        real varying = part == 0 ? cosine : part == factor->axis ? sine : 0;
-        f[part] = is_constant ? CONSTANT_PART(job, factor, part) : varying;
-    }
-}
-
-/* In these two, a thread has one op and one row. */
-template <typename real>
-__global__ void prepare_kernel(const __grid_constant__ quantum_job job, int first_op, int ops) {
-    int64_t number = thread_number() / job.rows, row = thread_number() % job.rows;
-    if (number >= ops)
+__global__ void total_kernel(const double *sums, int64_t parts, quantum_view grad_weights) {
+    __shared__ double shares[SLICES][NEIGHBOURS];
+    unsigned neighbour = threadIdx.x % NEIGHBOURS, slice = threadIdx.x / NEIGHBOURS;
+    int64_t weight = (int64_t)blockIdx.x * NEIGHBOURS + neighbour, weights = grad_weights.columns;
+    double total = 0;
+#pragma unroll 8
+    for (int64_t part = slice; part < (weight < weights ? parts : 0); part += SLICES)
+        total += sums[part * weights + weight];
+    shares[slice][neighbour] = total;
+    __syncthreads();
+    if (slice != 0 || weight >= weights)
         return;
-    quantum_op op = job.program.ops[first_op + number];
-    real q[4] = {1}, f[4];
-    for (int k = 0; k < op.factors; k++) {
-        quantum_factor factor = job.program.factors[op.first_factor + k];
-        read_factor(&job, &factor, row, f);
-        compose(q, f);
-    }
-#pragma unroll
-    for (int part = 0; part < 4; part++)
-        ((real *)job.turns)[(number * 4 + part) * job.pitch + row] = q[part];
+    for (int i = 1; i < SLICES; i++)
+        total += shares[i][neighbour];
+    VIEW_AT(grad_weights, 0, weight) = (real)total;
 }
 
-template <typename real>
-__global__ void chain_kernel(const __grid_constant__ quantum_job job, int first_op, int ops,
-                             const double *moments) {
-    int64_t number = thread_number() / job.rows, row = thread_number() % job.rows;
-    if (number >= ops)
-        return;
-    quantum_op op = job.program.ops[first_op + number];
-    real m[3], f[4];
-#pragma unroll
-    for (int axis = 0; axis < 3; axis++)
-        m[axis] = (real)moments[(number * 3 + axis) * job.rows + row];
-    for (int k = op.factors - 1; k >= 0; k--) {
-        quantum_factor factor = job.program.factors[op.first_factor + k];
-        real moment = factor.axis == QUANTUM_X ? m[0] : factor.axis == QUANTUM_Y ? m[1] : m[2];
-        job.slopes[(op.first_slope + k) * job.rows + row] = factor.scale * moment;
-        if (k == 0)
-            break;
-        read_factor(&job, &factor, row, f);
-        unwind_moments(m, f);
-    }
-}
-
-ik_status prepare(const ik_queue *queue, const quantum_job *job, const quantum_pass *pass) {
-    return ik_cuda_launch(queue, "fusing a circuit's gates", FOR_DTYPE(job, prepare_kernel),
-                          blocks_for(pass->ops * job->rows), BLOCK, 0, *job, pass->first_op,
-                          pass->ops);
-}
-
-ik_status chain(const ik_queue *queue, const quantum_job *job, const quantum_pass *pass,
-                const double *moments) {
-    return ik_cuda_launch(queue, "differentiating a circuit's gates", FOR_DTYPE(job, chain_kernel),
-                          blocks_for(pass->ops * job->rows), BLOCK, 0, *job, pass->first_op,
-                          pass->ops, moments);
+ik_status total(const ik_queue *queue, const quantum_job *job) {
+    return ik_cuda_launch(queue, "summing a circuit's gradients", FOR_DTYPE(job, total_kernel),
+                          blocks_for(job->grad_weights.columns, NEIGHBOURS), BLOCK, 0,
+                          (const double *)job->weight_sums, job->parts, job->grad_weights);
 }
 
 /* A team of 2^bits threads has one sum. */
@@ -138,22 +72,25 @@ ik_status fold(const ik_queue *queue, const double *in, int64_t count, int64_t l
                           BLOCK, 0, in, count, length, bits, out);
 }
 
-#define RUN_ENTRY(kind, entry)                              \
-    case kind:                                              \
-        entry(&job, &step, (real *)job.state, row, column); \
+#define RUN_ENTRY(kind, run)                              \
+    case kind:                                            \
+        run(&job, &step, (real *)job.state, row, column); \
         break
 
 template <typename real>
 __global__ void map_kernel(const __grid_constant__ quantum_job job,
                            const __grid_constant__ quantum_step step) {
-    int64_t row = thread_number() / step.columns, column = thread_number() % step.columns;
-    if (row < step.rows)
-        switch (step.kind) { QUANTUM_ENTRIES(RUN_ENTRY); }
+    int64_t entry = thread_number() >> summing_team_bits(&step);
+    int64_t row = entry / step.columns, column = entry % step.columns;
+    if (row >= step.rows)
+        return;
+    switch (step.kind) { QUANTUM_ENTRIES(RUN_ENTRY); }
 }
 
 ik_status map(const ik_queue *queue, const quantum_job *job, const quantum_step *step) {
+    int64_t threads = step->rows * step->columns << summing_team_bits(step);
     return ik_cuda_launch(queue, "running a circuit", FOR_DTYPE(job, map_kernel),
-                          blocks_for(step->rows * step->columns), BLOCK, 0, *job, *step);
+                          blocks_for(threads), BLOCK, 0, *job, *step);
 }
 
 } // namespace
@@ -161,11 +98,12 @@ ik_status map(const ik_queue *queue, const quantum_job *job, const quantum_step 
 const quantum_kernels *quantum_gpu_kernels(void) {
     static const quantum_kernels kernels = {
         upload,
-        tile_bytes,
-        prepare,
+        quantum_cuda_can_carry,
+        nullptr,
+        nullptr,
         quantum_cuda_apply,
         quantum_cuda_undo,
-        chain,
+        total,
         quantum_cuda_expect,
         quantum_cuda_seed,
         fold,

@@ -1,249 +1,290 @@
-/* A pass of ops over tiles in shared memory. A team of threads owns a tile: a whole row of a small
- * circuit, or a part of a large state. It sweeps the tile once for each op.
- *
- * Floor for each pair of amplitudes and op: 16 FMAs forward and 44 backward, and one trip through
- * memory for each pass. A thread sums its pairs' moments in order; then come shuffles, and then
- * the team's warps in order. The team's size depends on the tile's alone.
- */
-#include "quantum/cuda/common.cuh"
+/* A pass over tiles in shared memory, forward or backward. For a whole state, one launch also works
+ * out the gates, the observables and the gradients, with nothing for a row in global memory but the
+ * final state. */
+#include "core/tensor.h"
+#include "quantum/cuda/pauli.cuh"
+#include "quantum/cuda/stage.cuh"
 
 namespace {
 
-constexpr int LEAST_BLOCK = 128, AT_ONCE = 8; /* places that a thread moves together */
-
-IK_INLINE int team_bits(int tile_bits) {
-    return (int)ik_min(BLOCK_BITS, ik_max(0, tile_bits - 3));
+IN_KERNEL void unpack_if_carried(const quantum_job &job, const layout &room,
+                                 const parcel &program) {
+    if (!job.carried)
+        return;
+    unpack(program, in_shared<uint4>(room.program));
+    __syncthreads();
 }
 
-/* Teams smaller than half a warp get padding, so that neighbours start in different banks. */
-IK_INLINE int tile_pitch(int tile_bits) {
-    return (1 << tile_bits) + (team_bits(tile_bits) < 4 ? 1 << team_bits(tile_bits) : 0);
-}
-
-struct team {
-    int bits;
-    unsigned member, tile;
-    int64_t unit, row; /* a unit is row << tile_bits | tile */
-    bool is_live;      /* spare teams repeat the last unit, and write nothing */
-    uint64_t first;    /* the index of place number `member` */
-
-    __device__ team(const quantum_job &job, const quantum_pass &pass) {
-        bits = team_bits(pass.bits);
-        member = threadIdx.x & ((1U << bits) - 1);
-        int64_t units = job.rows << pass.tile_bits;
-        is_live = thread_number() >> bits < units;
-        unit = ik_min(thread_number() >> bits, units - 1);
-        row = unit >> pass.tile_bits;
-        tile = (unsigned)(unit - (row << pass.tile_bits));
-        first = quantum_deposit(tile, pass.tile_mask) ^ quantum_combine(pass.basis, member);
-    }
-
-    __device__ void wait() const {
-        if (bits > WARP_BITS)
-            __syncthreads();
-        else
-            __syncwarp();
-    }
-
-    /* The index of place member + (step << bits), for step < 16. Unused basis vectors are 0. */
-    __device__ uint64_t index(const quantum_pass &pass, int step) const {
-        uint64_t index = first;
-#pragma unroll
-        for (int k = 0; k < QUANTUM_MAX_TILE_BITS - BLOCK_BITS; k++)
-            index ^= step >> k & 1 ? pass.basis[bits + k] : 0;
-        return index;
-    }
-};
-
-/* Memory from index 2^filled on stands for zeros. A NULL `state` is |0>. */
+/* Ends with the block in step, and its tiles in place. */
 template <typename real>
-IN_KERNEL void load_tile(const team &us, const quantum_pass &pass, const amplitude<real> *state,
-                         int filled, amplitude<real> *tile) {
-    int steps = 1 << (pass.bits - us.bits);
-    for (int start = 0; start < steps; start += AT_ONCE) {
-        amplitude<real> values[AT_ONCE];
-#pragma unroll
-        for (int k = 0; k < AT_ONCE; k++) {
-            uint64_t index = us.index(pass, start + k);
-            values[k] = {(real)(index == 0), 0};
-            if (k < steps && state && index >> filled == 0)
-                values[k] = state[index];
+IN_KERNEL void start_leg(const quantum_job &job, const quantum_leg &leg, const layout &room,
+                         const team &us) {
+    if ((int)threadIdx.x < leg.stages)
+        in_shared<quantum_stage>(room.stages)[threadIdx.x] =
+            PART(job, stages)[leg.first_stage + threadIdx.x];
+    fill_turns(job, leg, us.rows, us.tile, in_shared<quaternion<real>>(room.turns));
+    await_copies();
+}
+
+template <typename real> IN_KERNEL holding<real, unsigned> hold_state(const team &us) {
+    return {in_shared<amplitude<real>>(0) + us.origin, us.member, us.bits, us.spacing};
+}
+
+/* A team of several warps goes through this many observables before it adds the warps' shares. */
+constexpr int OBSERVED_AT_ONCE = 16;
+
+template <typename real> IN_KERNEL void observe(const quantum_job &job, const team &us) {
+    __shared__ real shares[OBSERVED_AT_ONCE][2][BLOCK / WARP];
+    expecting<real, unsigned> sums{hold_state<real>(us)};
+    auto write = [&](int64_t column, bool is_variance, double mean, double square) {
+        VIEW_AT(job.out, us.row, column) = (real)(is_variance ? square - mean * mean : mean);
+    };
+#pragma unroll 1
+    for (int i = 0; i < job.observables; i++) {
+        quantum_observable observable = PART(job, observables)[i];
+        real earlier = 0, latest = 0;
+        int slot = i % OBSERVED_AT_ONCE;
+#pragma unroll 1
+        for (int power = observable.is_variance; power >= 0; power--) {
+            earlier = latest;
+            latest = sum_in_warp((real)sums.share_of(job, observable.sum + power), us.bits);
         }
-#pragma unroll
-        for (int k = 0; k < AT_ONCE; k++)
-            if (k < steps)
-                tile[us.member + ((start + k) << us.bits)] = values[k];
-    }
-}
-
-template <typename real>
-IN_KERNEL void store_tile(const team &us, const quantum_pass &pass, const amplitude<real> *tile,
-                          amplitude<real> *state) {
-    int steps = us.is_live ? 1 << (pass.bits - us.bits) : 0;
-#pragma unroll 4
-    for (int step = 0; step < steps; step++)
-        state[us.index(pass, step)] = tile[us.member + (step << us.bits)];
-}
-
-/* An op as one team sees it. It is read an op ahead, to hide the wait. */
-template <typename real> struct team_op {
-    quantum_op op;
-    real q[4];
-
-    __device__ team_op(const quantum_job &job, const quantum_pass &pass, const team &us,
-                       int number) {
-        op = job.program.ops[pass.first_op + number];
-#pragma unroll
-        for (int part = 0; part < 4; part++)
-            q[part] = ((const real *)job.turns)[(number * 4 + part) * job.pitch + us.row];
-    }
-};
-
-/* Calls visit(place, partner, sign) for this thread's pairs that the controls let through. The
- * sign is -1 where `place` is the one in which the wire is 1: Y and Z then change sign. */
-template <typename real, typename Visit>
-IN_KERNEL void for_each_pair(const team &us, const quantum_op &op, Visit visit) {
-    constexpr unsigned PER_BANK_ROW = 128 / sizeof(amplitude<real>);
-    unsigned high = ~0U << op.pivot, flip = op.flip;
-    /* A low pivot would leave half the banks idle, so every other run starts from the partner. */
-    unsigned swap_bit = flip < PER_BANK_ROW ? PER_BANK_ROW / 2 : 0;
-    unsigned tile_parity = __popc(us.tile & op.tile_parity);
-    unsigned tile_controls[] = {(unsigned)__popc(us.tile & op.tile_control[0]),
-                                op.controls < 2 ? 1U : __popc(us.tile & op.tile_control[1])};
-#pragma unroll 2
-    for (unsigned pair = us.member; pair < 1U << (op.width - 1); pair += 1U << us.bits) {
-        unsigned place = (pair + (pair & high)) ^ (pair & swap_bit ? flip : 0);
-        if (op.controls && !((__popc(place & op.control[0]) ^ tile_controls[0]) &
-                             (__popc(place & op.control[1]) ^ tile_controls[1]) & 1))
+        if (us.bits <= WARP_BITS) {
+            if (us.is_live && us.member == 0)
+                write(observable.column, observable.is_variance, latest, earlier);
             continue;
-        visit(place, place ^ flip, (__popc(place & op.parity) ^ tile_parity) & 1 ? (real)-1 : 1);
+        }
+        if (us.member % WARP < 2)
+            shares[slot][us.member % WARP][us.member / WARP] = us.member % WARP ? earlier : latest;
+        if (slot < OBSERVED_AT_ONCE - 1 && i < job.observables - 1)
+            continue;
+        __syncthreads();
+        if ((int)us.member <= slot) {
+            double mean = 0, square = 0;
+#pragma unroll 2
+            for (int warp = 0; warp < 1 << (us.bits - WARP_BITS); warp++)
+                mean += shares[us.member][0][warp], square += shares[us.member][1][warp];
+            observable = PART(job, observables)[i - slot + us.member];
+            write(observable.column, observable.is_variance, mean, square);
+        }
+        __syncthreads();
     }
 }
 
 template <typename real>
-IN_KERNEL void read_pair(const amplitude<real> *tile, unsigned place, unsigned partner,
-                         real pair[4]) {
-    amplitude<real> a = tile[place], b = tile[partner];
-    pair[0] = a.re, pair[1] = a.im, pair[2] = b.re, pair[3] = b.im;
+IN_KERNEL void seed(const quantum_job &job, const team &us, amplitude<real> *lambda) {
+    expecting<real, unsigned> sums{hold_state<real>(us)};
+    seeding<real, unsigned> seeds{hold_state<real>(us)};
+#pragma unroll 1
+    for (int i = 0; i < job.observables; i++) {
+        quantum_observable observable = PART(job, observables)[i];
+        double weight = 2 * (double)VIEW_AT(job.out, us.row, observable.column), by_mean = 1;
+        if (observable.is_variance)
+            by_mean = -2 * us.sum((real)sums.share_of(job, observable.sum));
+#pragma unroll 1
+        for (int power = 0; power <= observable.is_variance; power++)
+            seeds.add(job, observable.sum + power, power ? weight : by_mean * weight);
+    }
+    seeds.flush();
+#pragma unroll
+    for (int k = 0; k < HELD; k++) {
+        amplitude<real> &own = lambda[us.slot(k)];
+        own = {own.re + seeds.lambda[k].re, own.im + seeds.lambda[k].im};
+    }
 }
 
 template <typename real>
-IN_KERNEL void rotate_into(amplitude<real> *tile, unsigned place, unsigned partner, real pair[4],
-                           const real q[4]) {
-    rotate_pair(pair, q);
-    tile[place] = {pair[0], pair[1]};
-    tile[partner] = {pair[2], pair[3]};
-}
-
-template <typename real> IN_KERNEL amplitude<real> *shared_tiles() {
-    extern __shared__ __align__(16) unsigned char shared_bytes[];
-    return (amplitude<real> *)shared_bytes;
-}
-
-template <typename real>
-__global__ void __launch_bounds__(BLOCK) apply_kernel(const __grid_constant__ quantum_job job,
-                                                      const __grid_constant__ quantum_pass pass) {
-    const team us(job, pass);
-    amplitude<real> *psi = shared_tiles<real>() + (threadIdx.x >> us.bits) * tile_pitch(pass.bits);
-    amplitude<real> *state = (amplitude<real> *)job.state + (us.row << job.bits);
-    /* A spare team must not read what the live one may be writing. */
-    load_tile<real>(us, pass, pass.starts || !us.is_live ? nullptr : state, pass.filled, psi);
-    us.wait();
-    if (pass.ops > 0) {
-        team_op<real> next(job, pass, us, 0);
-        for (int number = 0; number < pass.ops; number++) {
-            const team_op<real> now = next;
-            next = team_op<real>(job, pass, us, (int)ik_min(number + 1, pass.ops - 1));
-            for_each_pair<real>(us, now.op, [&](unsigned place, unsigned partner, real sign) {
-                real pair[4], q[4] = {now.q[0], now.q[1], sign * now.q[2], sign * now.q[3]};
-                read_pair(psi, place, partner, pair);
-                rotate_into(psi, place, partner, pair, q);
-            });
+__global__ void __launch_bounds__(BLOCK, 12 / sizeof(real))
+    apply_kernel(const __grid_constant__ quantum_job job, const __grid_constant__ quantum_pass pass,
+                 const __grid_constant__ layout room, const __grid_constant__ parcel program) {
+    unpack_if_carried(job, room, program);
+    const team us(job, pass, blockIdx.x);
+    amplitude<real> *psi = in_shared<amplitude<real>>(0);
+    if (pass.starts)
+        clear_tile(us, psi);
+    else
+        fetch_tile(job, pass, us, job.state, pass.filled, psi);
+    if (pass.starts && us.tile == 0 && us.member == 0)
+        psi[us.origin].re = 1;
+#pragma unroll 1
+    for (int number = 0; number < pass.legs; number++) {
+        const quantum_leg leg = PART(job, legs)[pass.first_leg + number];
+        if (number > 0)
+            __syncthreads();
+        start_leg<real>(job, leg, room, us);
+#pragma unroll 1
+        for (int i = 0; i < leg.stages; i++) {
+            apply_stage<real>(job, pass, room, us, in_shared<quantum_stage>(room.stages)[i]);
             us.wait();
         }
     }
-    store_tile(us, pass, psi, state);
-}
-
-/* Ends with the team in step. `shares` alternates between ops, so one wait serves both. */
-template <typename real>
-IN_KERNEL void write_moments(const team &us, real m[3], real (*shares)[3], double *out,
-                             int64_t stride) {
-    int warp = (int)threadIdx.x >> WARP_BITS;
-#pragma unroll
-    for (int axis = 0; axis < 3; axis++) {
-        m[axis] = sum_in_warp(m[axis], us.bits);
-        if (us.bits > WARP_BITS && us.member % WARP == 0)
-            shares[warp][axis] = m[axis];
-        else if (us.member == 0 && us.is_live)
-            out[axis * stride] = m[axis];
-    }
-    us.wait();
-    if (us.bits > WARP_BITS && us.member < 3 && us.is_live) {
-        real total = 0;
-        for (int i = 0; i < 1 << (us.bits - WARP_BITS); i++)
-            total += shares[warp + i][us.member];
-        out[us.member * stride] = total;
-    }
+    if (job.state)
+        store_tile(job, pass, us, psi, job.state);
+    if (pass.bits == job.bits && !job.is_backward)
+        observe<real>(job, us);
 }
 
 template <typename real>
-__global__ void __launch_bounds__(BLOCK)
-    undo_kernel(const __grid_constant__ quantum_job job, const __grid_constant__ quantum_pass pass,
-                double *moments) {
-    __shared__ real shares[2][BLOCK / WARP][3];
-    static_assert(sizeof shares + 16 <= QUANTUM_GPU_SPARE_BYTES);
-    const team us(job, pass);
-    amplitude<real> *psi = shared_tiles<real>() + (threadIdx.x >> us.bits) * tile_pitch(pass.bits);
-    amplitude<real> *lambda = psi + (blockDim.x >> us.bits) * tile_pitch(pass.bits);
-    amplitude<real> *state = (amplitude<real> *)job.state + (us.row << job.bits);
-    amplitude<real> *adjoint = (amplitude<real> *)job.adjoint + (us.row << job.bits);
-    load_tile<real>(us, pass, us.is_live ? state : nullptr, job.bits, psi);
-    load_tile<real>(us, pass, us.is_live ? adjoint : nullptr, job.bits, lambda);
-    us.wait();
-    int64_t units = job.rows << pass.tile_bits;
-    team_op<real> next(job, pass, us, pass.ops - 1);
-    for (int number = pass.ops - 1; number >= 0; number--) {
-        const team_op<real> now = next;
-        next = team_op<real>(job, pass, us, (int)ik_max(number - 1, 0));
-        real m[3] = {};
-        for_each_pair<real>(us, now.op, [&](unsigned place, unsigned partner, real sign) {
-            real s[4], l[4], q[4] = {now.q[0], -now.q[1], -sign * now.q[2], -sign * now.q[3]};
-            read_pair(psi, place, partner, s);
-            read_pair(lambda, place, partner, l);
-            real own[3] = {m[0], 0, 0};
-            add_moments(own, l, s);
-            m[0] = own[0], m[1] = fma(sign, own[1], m[1]), m[2] = fma(sign, own[2], m[2]);
-            rotate_into(psi, place, partner, s, q);
-            rotate_into(lambda, place, partner, l, q);
-        });
-        write_moments(us, m, shares[number & 1], moments + units * 3 * number + us.unit, units);
+IN_KERNEL void clear_input_gradients(const quantum_job &job, const team &us) {
+#pragma unroll 1
+    for (int64_t i = us.member; us.is_live && i < job.grad_inputs.columns; i += 1 << us.bits)
+        VIEW_AT(job.grad_inputs, us.row, i) = 0;
+}
+
+/* Takes a leg's moments to the gradients or, for one tile of several, to job.partials. */
+template <typename real>
+IN_KERNEL void finish_leg(const quantum_job &job, const quantum_pass &pass, const quantum_leg &leg,
+                          const layout &room, const team &us) {
+    auto moment = [&](int turn, const quantum_op &op, int axis) {
+        return sum_of_shares<real>(room, us, turn, op, axis);
+    };
+    __syncthreads();
+    if (pass.bits == job.bits) {
+        fill_slopes(job, leg, us.rows, moment, in_shared<real>(room.turns));
+        __syncthreads();
+        gather_slopes(job, leg, us.rows, in_shared<real>(room.turns));
+        __syncthreads();
+        return;
+    }
+#pragma unroll 1
+    for (int i = (int)threadIdx.x; i < 3 * leg.ops; i += (int)blockDim.x) {
+        const quantum_op &op = PART(job, ops)[leg.first_op + i / 3];
+        job.partials[(int64_t)blockIdx.x * 3 * leg.ops + i] =
+            as_in_tile(us.tile, op, QUANTUM_X + i % 3, moment(op.first_turn, op, i % 3));
+    }
+}
+
+template <typename real>
+IN_KERNEL void undo_tiles(const quantum_job &job, const quantum_pass &pass, const layout &room,
+                          const team &us) {
+    amplitude<real> *psi = in_shared<amplitude<real>>(0);
+    amplitude<real> *lambda = in_shared<amplitude<real>>(room.adjoint);
+    bool is_whole = pass.bits == job.bits;
+    fetch_tile(job, pass, us, job.state, job.bits, psi);
+    if (is_whole && !job.readouts)
+        clear_tile(us, lambda);
+    else
+        fetch_tile(job, pass, us, job.adjoint, job.bits, lambda);
+    if (is_whole)
+        clear_input_gradients<real>(job, us);
+#pragma unroll 1
+    for (int number = pass.legs - 1; number >= 0; number--) {
+        const quantum_leg leg = PART(job, legs)[pass.first_leg + number];
+        start_leg<real>(job, leg, room, us);
+        if (is_whole && job.observables && number == pass.legs - 1) {
+            seed(job, us, lambda);
+            us.wait();
+        }
+#pragma unroll 1
+        for (int i = leg.stages - 1; i >= 0; i--) {
+            undo_stage<real>(job, pass, room, us, in_shared<quantum_stage>(room.stages)[i]);
+            us.wait();
+        }
+        finish_leg<real>(job, pass, leg, room, us);
     }
     if (pass.starts)
         return;
-    store_tile(us, pass, psi, state);
-    store_tile(us, pass, lambda, adjoint);
+    store_tile(job, pass, us, psi, job.state);
+    store_tile(job, pass, us, lambda, job.adjoint);
+    __syncthreads();
+}
+
+/* For whole states a block is one part of the weight sums, so it may have several turns of rows. */
+template <typename real>
+__global__ void __launch_bounds__(BLOCK, 8 / sizeof(real))
+    undo_kernel(const __grid_constant__ quantum_job job, const __grid_constant__ quantum_pass pass,
+                const __grid_constant__ layout room, int64_t blocks,
+                const __grid_constant__ parcel program) {
+    unpack_if_carried(job, room, program);
+    if (pass.bits == job.bits && job.is_first) {
+#pragma unroll 1
+        for (int64_t i = threadIdx.x; i < job.grad_weights.columns; i += blockDim.x)
+            own_weight_sums(job)[i] = 0;
+    }
+#pragma unroll 1
+    for (int64_t block = blockIdx.x; block < blocks; block += gridDim.x)
+        undo_tiles<real>(job, pass, room, team(job, pass, block));
+}
+
+constexpr int LEG_MOMENTS = 3 * QUANTUM_LEG_OPS, MOST_GATHERERS = 1024;
+
+/* Sums the moments of a row's tiles, in as many slices as the block has threads for, and takes them
+ * on to the gradients. A block is one part of the weight sums. */
+template <typename real>
+__global__ void __launch_bounds__(MOST_GATHERERS)
+    gather_kernel(const __grid_constant__ quantum_job job, int leg_number, int tile_bits) {
+    __shared__ double shares[MOST_GATHERERS];
+    __shared__ real moments[LEG_MOMENTS], slopes[QUANTUM_LEG_SLOPES];
+    const quantum_leg leg = PART(job, legs)[leg_number];
+    if (leg.input_uses + leg.weight_uses == 0)
+        return;
+    int values = 3 * leg.ops, value = (int)threadIdx.x % values, slice = (int)threadIdx.x / values;
+    int64_t tiles = (int64_t)1 << tile_bits, slices = ik_min(tiles, blockDim.x / values);
+    for (int64_t row = blockIdx.x; row < job.rows; row += gridDim.x) {
+        double total = 0;
+#pragma unroll 8
+        for (int64_t tile = slice; tile < (slice < slices ? tiles : 0); tile += slices)
+            total += job.partials[(row * tiles + tile) * values + value];
+        shares[threadIdx.x] = total;
+        __syncthreads();
+        if (slice == 0) {
+            for (int i = 1; i < slices; i++)
+                total += shares[i * values + value];
+            moments[PART(job, ops)[leg.first_op + value / 3].first_turn * 3 + value % 3] =
+                (real)total;
+        }
+        __syncthreads();
+        auto moment = [&](int turn, const quantum_op &, int axis) {
+            return moments[turn * 3 + axis];
+        };
+        fill_slopes(job, leg, {row, 0}, moment, slopes);
+        __syncthreads();
+        gather_slopes(job, leg, {row, 0}, slopes);
+    }
+}
+
+int64_t blocks_in(const quantum_job *job, const quantum_pass *pass) {
+    return ik_ceil_div(job->rows << pass->tile_bits, 1 << quantum_block_row_bits(pass->bits));
 }
 
 template <typename Kernel, typename... More>
-ik_status launch(const ik_queue *queue, Kernel kernel, const quantum_job *job,
-                 const quantum_pass *pass, int states, More... more) {
-    int bits = team_bits(pass->bits), block = (int)ik_max(LEAST_BLOCK, 1 << bits);
-    size_t item = job->dtype == IK_FLOAT32 ? sizeof(amplitude<float>) : sizeof(amplitude<double>);
-    return ik_cuda_launch(queue, "applying a circuit's gates", kernel,
-                          blocks_for(job->rows << (pass->tile_bits + bits), block), block,
-                          item * states * (block >> bits) * tile_pitch(pass->bits), *job, *pass,
-                          more...);
+ik_status launch(const ik_queue *queue, const char *doing, Kernel kernel, const quantum_job *job,
+                 const quantum_pass *pass, bool undoes, int64_t grid, More... more) {
+    layout room(*pass, ik_dtype_size(job->dtype), undoes, job->carried ? job->carried->bytes : 0);
+    quantum_job own = *job;
+    if (job->carried)
+        own.program = program_in_shared(job->carried, room.program);
+    return ik_cuda_launch(queue, doing, kernel, (unsigned)grid, 1U << block_bits(pass->bits),
+                          room.end, own, *pass, room, more..., parcel(job->carried, 0));
 }
 
 } // namespace
 
-ik_status quantum_cuda_apply(const ik_queue *queue, const quantum_job *job,
-                             const quantum_pass *pass) {
-    return launch(queue, FOR_DTYPE(job, apply_kernel), job, pass, 1);
+bool quantum_cuda_can_carry(const ik_gpu_properties *gpu, const quantum_job *job,
+                            const quantum_pass *pass, size_t bytes) {
+    constexpr unsigned STATIC_BYTES = 4096;
+    if (bytes > PARCEL_BYTES)
+        return false;
+    layout room(*pass, ik_dtype_size(job->dtype), job->is_backward, bytes);
+    return room.end + STATIC_BYTES <= (unsigned)gpu->max_shared_bytes;
 }
 
-ik_status quantum_cuda_undo(const ik_queue *queue, const quantum_job *job, const quantum_pass *pass,
-                            double *moments) {
-    return pass->ops ? launch(queue, FOR_DTYPE(job, undo_kernel), job, pass, 2, moments) : IK_OK;
+ik_status quantum_cuda_apply(const ik_queue *queue, const quantum_job *job,
+                             const quantum_pass *pass) {
+    return launch(queue, "applying a circuit's gates", FOR_DTYPE(job, apply_kernel), job, pass,
+                  false, blocks_in(job, pass));
+}
+
+ik_status quantum_cuda_undo(const ik_queue *queue, const quantum_job *job,
+                            const quantum_pass *pass) {
+    bool is_whole = pass->bits == job->bits;
+    int64_t blocks = blocks_in(job, pass);
+    IK_TRY(launch(queue, "undoing a circuit's gates", FOR_DTYPE(job, undo_kernel), job, pass, true,
+                  is_whole ? job->parts : blocks, blocks));
+    if (is_whole)
+        return IK_OK;
+    unsigned gatherers = pass->tile_bits < 6 ? LEG_MOMENTS : MOST_GATHERERS;
+    return ik_cuda_launch(queue, "differentiating a circuit's gates", FOR_DTYPE(job, gather_kernel),
+                          (unsigned)job->parts, gatherers, 0, *job, pass->first_leg,
+                          pass->tile_bits);
 }

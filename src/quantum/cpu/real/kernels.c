@@ -1,81 +1,18 @@
-/* The CPU's table, with the kernels that never touch much memory. Lanes are rows. */
+/* The CPU's table, with the kernels that never touch much memory. */
 #include "quantum/cpu/real/common.h"
 #include "quantum/entries.h"
 
 enum { ENTRIES_PER_TASK = 1024, SUMS_PER_TASK = 1 << 15 };
 
-/* A factor's quaternion for the rows from `first` on. It is kept if no row changes it. */
-static void read_factor(const quantum_job *job, const quantum_factor *factor, int64_t first,
-                        vreal f[4]) {
-    if (factor->source != IK_QUANTUM_INPUT && first > 0)
-        return;
-    if (factor->source == IK_QUANTUM_CONSTANT) {
-        for (int part = 0; part < 4; part++)
-            f[part] = vsplat(CONSTANT_PART(job, factor, part));
-        return;
-    }
-    real cosines[LANES] = {0}, sines[LANES] = {0};
-    bool is_shared = factor->source == IK_QUANTUM_WEIGHT;
-    for (int lane = 0; lane < (is_shared ? 1 : ik_min(LANES, job->rows - first)); lane++)
-        factor_turn(job, factor, first + lane, &cosines[lane], &sines[lane]);
-    f[1] = f[2] = f[3] = vsplat(0);
-    f[0] = is_shared ? vsplat(cosines[0]) : vload(cosines);
-    f[factor->axis] = is_shared ? vsplat(sines[0]) : vload(sines);
-}
-
-static ik_status prepare(const ik_queue *queue, const quantum_job *job, const quantum_pass *pass) {
+static ik_status total(const ik_queue *queue, const quantum_job *job) {
     (void)queue;
-    for (int number = 0; number < pass->ops; number++) {
-        const quantum_op *op = &job->program.ops[pass->first_op + number];
-        real *turn = (real *)job->turns + job->pitch * 4 * number;
-        for (int k = 0; k < op->factors; k++) {
-            vreal f[4];
-            for (int64_t row = 0; row < job->rows; row += LANES) {
-                read_factor(job, &job->program.factors[op->first_factor + k], row, f);
-                vreal q[4] = {vsplat(1)};
-                for (int part = 0; k > 0 && part < 4; part++)
-                    q[part] = vload(turn + part * job->pitch + row);
-                compose(q, f);
-                for (int part = 0; part < 4; part++)
-                    vstore(turn + part * job->pitch + row, q[part]);
-            }
-        }
-    }
-    return IK_OK;
-}
-
-/* Once a pass is undone its turns are spent, so the moments unwind in their place. */
-static void chain_op(const quantum_job *job, const quantum_op *op, const double *moments,
-                     real *scratch) {
-    for (int axis = 0; axis < 3; axis++)
-        for (int64_t row = 0; row < job->rows; row++)
-            scratch[axis * job->pitch + row] = (real)moments[axis * job->rows + row];
-    for (int k = op->factors - 1; k >= 0; k--) {
-        const quantum_factor *factor = &job->program.factors[op->first_factor + k];
-        double *slopes = job->slopes + (op->first_slope + k) * job->rows;
-        if (factor->source == IK_QUANTUM_CONSTANT)
-            memset(slopes, 0, (size_t)job->rows * sizeof *slopes);
-        else
-            for (int64_t row = 0; row < job->rows; row++)
-                slopes[row] = factor->scale * scratch[(factor->axis - 1) * job->pitch + row];
-        vreal f[4], m[3];
-        for (int64_t row = 0; k > 0 && row < job->rows; row += LANES) {
-            read_factor(job, factor, row, f);
-            for (int axis = 0; axis < 3; axis++)
-                m[axis] = vload(scratch + axis * job->pitch + row);
-            unwind_moments(m, f);
-            for (int axis = 0; axis < 3; axis++)
-                vstore(scratch + axis * job->pitch + row, m[axis]);
-        }
-    }
-}
-
-static ik_status chain(const ik_queue *queue, const quantum_job *job, const quantum_pass *pass,
-                       const double *moments) {
-    (void)queue;
-    for (int number = 0; number < pass->ops; number++)
-        chain_op(job, &job->program.ops[pass->first_op + number], moments + job->rows * 3 * number,
-                 job->turns);
+    int64_t weights = job->grad_weights.columns;
+    double *sums = job->weight_sums;
+    for (int64_t part = 1; part < job->parts; part++)
+        for (int64_t i = 0; i < weights; i++)
+            sums[i] += sums[part * weights + i];
+    for (int64_t i = 0; i < weights; i++)
+        VIEW_AT(job->grad_weights, 0, i) = job->parts ? (real)sums[i] : 0;
     return IK_OK;
 }
 
@@ -142,10 +79,10 @@ static ik_status map(const ik_queue *queue, const quantum_job *job, const quantu
 
 const quantum_kernels IK_REAL_NAME(quantum_kernels) = {
     .tile_bytes = IK_REAL_NAME(quantum_tile_bytes),
-    .prepare = prepare,
+    .prepare = IK_REAL_NAME(quantum_prepare),
     .apply = IK_REAL_NAME(quantum_apply),
     .undo = IK_REAL_NAME(quantum_undo),
-    .chain = chain,
+    .total = total,
     .expect = IK_REAL_NAME(quantum_expect),
     .seed = IK_REAL_NAME(quantum_seed),
     .fold = fold,

@@ -6,16 +6,11 @@
  */
 #include "quantum/cpu/real/common.h"
 
-typedef struct amplitude {
-    vreal re, im;
-} amplitude;
-
 typedef struct tile_group {
     const quantum_job *job;
     const quantum_pass *pass;
     int64_t first; /* lane 0's unit, which is row << tile_bits | tile */
-    int count;     /* of lanes in use; the rest repeat the last */
-    int64_t row[LANES];
+    lane_rows rows;
     uint32_t tile[LANES];
     uint64_t base[LANES];
     uint64_t steps[QUANTUM_MAX_TILE_BITS + 1]; /* to the next place's index, by trailing ones */
@@ -23,12 +18,12 @@ typedef struct tile_group {
 
 static tile_group group_at(const quantum_job *job, const quantum_pass *pass, int64_t number) {
     tile_group group = {.job = job, .pass = pass, .first = number * LANES};
-    group.count = (int)ik_min(LANES, (job->rows << pass->tile_bits) - group.first);
+    group.rows.count = (int)ik_min(LANES, (job->rows << pass->tile_bits) - group.first);
     for (int lane = 0; lane < LANES; lane++) {
-        int64_t unit = group.first + ik_min(lane, group.count - 1);
-        group.row[lane] = unit >> pass->tile_bits;
+        int64_t unit = group.first + ik_min(lane, group.rows.count - 1);
+        group.rows.row[lane] = unit >> pass->tile_bits;
         group.tile[lane] = (uint32_t)(unit & ((int64_t)quantum_bit(pass->tile_bits) - 1));
-        group.base[lane] = (uint64_t)group.row[lane] << job->bits |
+        group.base[lane] = (uint64_t)group.rows.row[lane] << job->bits |
                            quantum_deposit(group.tile[lane], pass->tile_mask);
     }
     for (int bit = 0; bit < pass->bits; bit++)
@@ -109,9 +104,9 @@ static bool restrict_walk(unsigned *first, unsigned *basis, int *rank, unsigned 
 
 static bool plan_walk(const quantum_op *op, unsigned pattern, walk *out) {
     unsigned first = 0, basis[QUANTUM_MAX_TILE_BITS];
-    int rank = 0;
+    int rank = 0, pivot = 31 - __builtin_clz(op->flip);
     for (int bit = 0; bit < op->width; bit++)
-        if (bit != op->pivot)
+        if (bit != pivot)
             basis[rank++] = 1U << bit ^ (op->parity >> bit & 1 ? op->flip : 0);
     for (int k = 0; k < op->controls; k++)
         if (!restrict_walk(&first, basis, &rank, op->control[k], (int)(pattern >> k & 1)))
@@ -174,23 +169,12 @@ static vmask odd_lanes(const tile_group *group, uint32_t mask) {
     return odd;
 }
 
-static void read_turn(const tile_group *group, int number, vreal q[4]) {
-    const real *turn = (const real *)group->job->turns + group->job->pitch * 4 * number;
-    for (int part = 0; part < 4; part++, turn += group->job->pitch) {
-        if (group->pass->tile_bits == 0 && group->count == LANES)
-            q[part] = vload(turn + group->first);
-        else
-            for (int lane = 0; lane < LANES; lane++)
-                q[part][lane] = turn[group->row[lane]];
-    }
-}
-
 /* Applies an op or, given `lambda`, undoes it and adds to its moments. */
 IK_INLINE void run_op(const tile_group *group, int number, amplitude *psi, amplitude *lambda,
                       vreal moments[3]) {
-    const quantum_op *op = &group->job->program.ops[group->pass->first_op + number];
+    const quantum_op *op = &group->job->program.ops[number];
     vreal turn[4];
-    read_turn(group, number, turn);
+    IK_REAL_NAME(quantum_read_turn)(group->job, number, &group->rows, turn);
     /* Where the tile's number flips the wire, 0 and 1 trade places: Y and Z change sign. */
     vreal sign = vselect(odd_lanes(group, op->tile_parity), vsplat(-1), vsplat(1));
     turn[2] *= sign, turn[3] *= sign;
@@ -225,53 +209,83 @@ IK_INLINE void run_op(const tile_group *group, int number, amplitude *psi, ampli
 typedef struct pass_call {
     const quantum_job *job;
     const quantum_pass *pass;
-    double *moments;
+    int first_op, ops;
     size_t tile_bytes;
 } pass_call;
 
 /* The two tiles are out of step by this many places, so that they do not share cache sets. */
 enum { STAGGER = 37 };
 
+static size_t padded_places(int bits) {
+    return (size_t)ik_max(QUANTUM_HELD, 1 << bits);
+}
+
 size_t IK_REAL_NAME(quantum_tile_bytes)(int bits, int dtype, bool is_backward) {
     (void)dtype;
-    return (((size_t)1 << (bits + is_backward)) + 2 * (size_t)STAGGER) * sizeof(amplitude);
+    return (padded_places(bits) + (is_backward ? padded_places(bits) + STAGGER : 0)) *
+           sizeof(amplitude);
+}
+
+static pass_call call_for(const quantum_job *job, const quantum_pass *pass, bool is_backward) {
+    const quantum_leg *first = job->program.legs + pass->first_leg, *last = first + pass->legs - 1;
+    return (pass_call){job, pass, first->first_op, last->first_op + last->ops - first->first_op,
+                       IK_REAL_NAME(quantum_tile_bytes)(pass->bits, 0, is_backward)};
+}
+
+static int64_t groups_in(const pass_call *call) {
+    return ik_ceil_div(call->job->rows << call->pass->tile_bits, LANES);
+}
+
+static void clear_from(amplitude *tile, size_t place, int bits) {
+    memset(tile + place, 0, (padded_places(bits) - place) * sizeof *tile);
 }
 
 static void apply_group(void *context, int64_t number, int thread) {
     const pass_call *call = context;
+    const quantum_job *job = call->job;
     const quantum_pass *pass = call->pass;
-    tile_group group = group_at(call->job, pass, number);
-    amplitude *psi = (amplitude *)(call->job->tiles + thread * call->tile_bytes);
-    size_t filled = (size_t)1 << pass->filled_width;
-    memset(psi + filled, 0, (((size_t)1 << pass->bits) - filled) * sizeof *psi);
+    tile_group group = group_at(job, pass, number);
+    amplitude *psi = (amplitude *)(job->tiles + thread * call->tile_bytes);
+    clear_from(psi, (size_t)1 << pass->filled_width, pass->bits);
     if (pass->starts) {
         psi[0] = (amplitude){0};
         for (int lane = 0; lane < LANES; lane++)
             psi[0].re[lane] = group.tile[lane] == 0;
     } else {
-        load_tile(&group, call->job->state, pass->filled_width, pass->filled, psi);
+        load_tile(&group, job->state, pass->filled_width, pass->filled, psi);
     }
-    for (int op = 0; op < pass->ops; op++)
-        run_op(&group, op, psi, NULL, NULL);
-    store_tile(&group, psi, call->job->state);
+    for (int op = 0; op < call->ops; op++)
+        run_op(&group, call->first_op + op, psi, NULL, NULL);
+    if (pass->bits == job->bits && !job->is_backward)
+        IK_REAL_NAME(quantum_observe)(job, &group.rows, psi);
+    if (job->state)
+        store_tile(&group, psi, job->state);
 }
 
 static void undo_group(void *context, int64_t number, int thread) {
     const pass_call *call = context;
     const quantum_job *job = call->job;
     const quantum_pass *pass = call->pass;
+    bool is_whole = pass->bits == job->bits, has_adjoint = !is_whole || job->readouts;
     tile_group group = group_at(job, pass, number);
     amplitude *psi = (amplitude *)(job->tiles + thread * call->tile_bytes);
-    amplitude *lambda = psi + ((size_t)1 << pass->bits) + STAGGER;
+    amplitude *lambda = psi + padded_places(pass->bits) + STAGGER;
+    clear_from(psi, (size_t)1 << pass->bits, pass->bits);
+    clear_from(lambda, (size_t)has_adjoint << pass->bits, pass->bits);
     load_tile(&group, job->state, pass->bits, job->bits, psi);
-    load_tile(&group, job->adjoint, pass->bits, job->bits, lambda);
-    int64_t units = job->rows << pass->tile_bits;
-    for (int op = pass->ops - 1; op >= 0; op--) {
+    if (has_adjoint)
+        load_tile(&group, job->adjoint, pass->bits, job->bits, lambda);
+    if (is_whole)
+        IK_REAL_NAME(quantum_seed_whole)(job, &group.rows, psi, lambda);
+    for (int op = call->ops - 1; op >= 0; op--) {
         vreal moments[3] = {0};
-        run_op(&group, op, psi, lambda, moments);
-        for (int axis = 0; axis < 3; axis++)
-            for (int lane = 0; lane < group.count; lane++)
-                call->moments[(op * 3 + axis) * units + group.first + lane] = moments[axis][lane];
+        run_op(&group, call->first_op + op, psi, lambda, moments);
+        if (is_whole)
+            IK_REAL_NAME(quantum_add_slopes)(job, call->first_op + op, &group.rows, moments);
+        for (int lane = 0; !is_whole && lane < group.rows.count; lane++)
+            for (int axis = 0; axis < 3; axis++)
+                job->partials[((group.first + lane) * call->ops + op) * 3 + axis] =
+                    moments[axis][lane];
     }
     if (pass->starts)
         return;
@@ -279,18 +293,56 @@ static void undo_group(void *context, int64_t number, int thread) {
     store_tile(&group, lambda, job->adjoint);
 }
 
-static ik_status run_groups(const ik_queue *queue, pass_call call, ik_task_fn task) {
-    call.tile_bytes = IK_REAL_NAME(quantum_tile_bytes)(call.pass->bits, 0, call.moments != NULL);
-    int64_t groups = ik_ceil_div(call.job->rows << call.pass->tile_bits, LANES);
-    return ik_parallel_for(queue->threads, NULL, groups, task, &call);
+/* Sums the moments of each row's tiles in order, and takes them on to the gradients. */
+static void gather_tiles(const pass_call *call, int64_t first_row) {
+    const quantum_job *job = call->job;
+    int values = 3 * call->ops;
+    lane_rows rows = {.count = (int)ik_min(LANES, job->rows - first_row)};
+    vreal moments[3 * QUANTUM_LEG_OPS];
+    memset(moments, 0, (size_t)values * sizeof *moments);
+    for (int lane = 0; lane < LANES; lane++)
+        rows.row[lane] = first_row + ik_min(lane, rows.count - 1);
+    for (int lane = 0; lane < rows.count; lane++) {
+        const double *partials = job->partials + (rows.row[lane] * values << call->pass->tile_bits);
+        double sums[3 * QUANTUM_LEG_OPS] = {0};
+        for (int64_t tile = 0; tile < (int64_t)quantum_bit(call->pass->tile_bits); tile++)
+            for (int i = 0; i < values; i++)
+                sums[i] += partials[tile * values + i];
+        for (int i = 0; i < values; i++)
+            moments[i][lane] = (real)sums[i];
+    }
+    for (int64_t op = 0; op < call->ops; op++)
+        IK_REAL_NAME(quantum_add_slopes)(job, call->first_op + (int)op, &rows, moments + 3 * op);
+}
+
+/* Every group adds to the same weight sums, so they go in order. */
+static void undo_whole(pass_call *call) {
+    const quantum_job *job = call->job;
+    for (int64_t row = 0; row < job->rows; row++)
+        for (int64_t column = 0; column < job->grad_inputs.columns; column++)
+            VIEW_AT(job->grad_inputs, row, column) = 0;
+    if (job->is_first)
+        memset(job->weight_sums, 0,
+               (size_t)(job->parts * job->grad_weights.columns) * sizeof(double));
+    for (int64_t group = 0; group < groups_in(call); group++)
+        undo_group(call, group, 0);
 }
 
 ik_status IK_REAL_NAME(quantum_apply)(const ik_queue *queue, const quantum_job *job,
                                       const quantum_pass *pass) {
-    return run_groups(queue, (pass_call){.job = job, .pass = pass}, apply_group);
+    pass_call call = call_for(job, pass, false);
+    return ik_parallel_for(queue->threads, NULL, groups_in(&call), apply_group, &call);
 }
 
 ik_status IK_REAL_NAME(quantum_undo)(const ik_queue *queue, const quantum_job *job,
-                                     const quantum_pass *pass, double *moments) {
-    return run_groups(queue, (pass_call){.job = job, .pass = pass, .moments = moments}, undo_group);
+                                     const quantum_pass *pass) {
+    pass_call call = call_for(job, pass, true);
+    if (pass->bits == job->bits) {
+        undo_whole(&call);
+        return IK_OK;
+    }
+    IK_TRY(ik_parallel_for(queue->threads, NULL, groups_in(&call), undo_group, &call));
+    for (int64_t row = 0; row < job->rows; row += LANES)
+        gather_tiles(&call, row);
+    return IK_OK;
 }

@@ -1,4 +1,4 @@
-/* Pauli sums on a state: their expectations, and the adjoint that they seed.
+/* Pauli sums on a state in memory: their expectations, and the adjoint that they seed.
  *
  * Lanes run along one row's reals. Real number k of a term's result is a sign times real number
  * k ^ flip of the state, where the sign is the parity of k & mask; see real_term. A segment is
@@ -60,11 +60,6 @@ static double expect_sum(const quantum_program *program, int sum, const real *ps
     double total = 0;
     for (int i = program->sum_starts[sum]; i < program->sum_starts[sum + 1]; i++) {
         real_term term = on_reals(&program->terms[i], 1);
-        if (end - first < BLOCK_REALS) {
-            for (uint64_t k = first; k < end; k++)
-                total += term.coefficient * sign_at(&term, k) * psi[k] * psi[k ^ term.flip];
-            continue;
-        }
         vreal shares = term.flip & (LANES - 1) ? expect_term(psi, first, end, term, true)
                                                : expect_term(psi, first, end, term, false);
         IK_UNROLL for (int half = LANES / 2; half; half /= 2) {
@@ -96,10 +91,7 @@ static void seed_sum(const quantum_program *program, int sum, double weight, con
                      real *lambda, uint64_t first, uint64_t end) {
     for (int i = program->sum_starts[sum]; i < program->sum_starts[sum + 1]; i++) {
         real_term term = on_reals(&program->terms[i], weight);
-        if (end - first < BLOCK_REALS)
-            for (uint64_t k = first; k < end; k++)
-                lambda[k] += term.coefficient * sign_at(&term, k) * psi[k ^ term.flip];
-        else if (term.flip & (LANES - 1))
+        if (term.flip & (LANES - 1))
             seed_term(psi, lambda, first, end, term, true);
         else
             seed_term(psi, lambda, first, end, term, false);
