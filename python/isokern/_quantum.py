@@ -13,11 +13,12 @@ from typing import Any
 import numpy as np
 
 from ._native import NO_BAD_INDEX, Sized, check, declare
-from ._tensors import EXEC, TENSOR, pack, pack_exec, pack_numpy
+from ._tensors import EXEC, TENSOR, pack_exec, pack_matrix, pack_numpy
 from .errors import InputError
 
 CONSTANT, INPUT, WEIGHT = range(3)
 NORMALIZE, CHECK_NORM, ANY_NORM = range(3)
+MANY_OUTPUTS = 2**26
 
 # An instruction is a method of Builder and its arguments, which hash and pickle.
 Instruction = tuple[Any, ...]
@@ -197,14 +198,10 @@ class Plan:
     def __deepcopy__(self, _: Any) -> Plan:
         return self
 
-    def refuse_if_too_large(self, inputs: Any, weights: Any) -> None:
+    def refuse_if_too_large(self, rows: int, inputs: bytes, weights: bytes) -> None:
         """Let C name the cause, before a huge output fails to be allocated."""
-        rows = inputs.shape[0]
-        if rows * self.outputs >= 2**26:
-            packed = pack(inputs)
-            assert packed is not None
-            out = packed[:24] + struct.pack("=2q48x2q48x", rows, self.outputs, self.outputs, 1)
-            FORWARD.workspace_bytes(self, (packed, pack(weights), out, None))
+        out = pack_matrix(0, inputs, rows, self.outputs)
+        FORWARD.workspace_bytes(self, (inputs, weights, out, None))
 
     def bad_row(self, row: int) -> InputError:
         causes = set()
@@ -227,7 +224,8 @@ class Plan:
             raise self.bad_row(bad_row.value)
 
     def forward(self, inputs: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        self.refuse_if_too_large(inputs, weights)
+        if len(inputs) * self.outputs >= MANY_OUTPUTS:
+            self.refuse_if_too_large(len(inputs), pack_numpy(inputs), pack_numpy(weights))
         out = np.empty((len(inputs), self.outputs), inputs.dtype)
         self._run(FORWARD, inputs, weights, out, None)
         return out

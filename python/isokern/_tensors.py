@@ -26,6 +26,8 @@ _LAYOUTS = [
     struct.Struct(f"=Q4i{ndim}q{8 * (MAX_DIMS - ndim)}x{ndim}q{8 * (MAX_DIMS - ndim)}x")
     for ndim in range(MAX_DIMS + 1)
 ]
+_VECTOR_LAYOUT = struct.Struct(f"=Q12siq{8 * (MAX_DIMS - 1)}xq{8 * (MAX_DIMS - 1)}x")
+_MATRIX_LAYOUT = struct.Struct(f"=Q12si2q{8 * (MAX_DIMS - 2)}x2q{8 * (MAX_DIMS - 2)}x")
 _EXEC_LAYOUT = struct.Struct("=5Q")
 
 
@@ -73,7 +75,25 @@ def pack_torch(tensor: Any) -> bytes:
         layout, code = _LAYOUTS[ndim], _known_dtypes[tensor.dtype]
     except LookupError:
         layout, code = _layout(ndim), _dtype_code(tensor.dtype)
+    # Spreading a torch.Size into arguments takes a third of a call's time.
+    if ndim == 1:
+        return layout.pack(tensor.data_ptr(), kind, index, code, 1, shape[0], tensor.stride()[0])
+    if ndim == 2:
+        down, across = tensor.stride()
+        return layout.pack(
+            tensor.data_ptr(), kind, index, code, 2, shape[0], shape[1], down, across
+        )
     return layout.pack(tensor.data_ptr(), kind, index, code, ndim, *shape, *tensor.stride())
+
+
+def pack_vector(address: int, like: bytes, count: int, stride: int) -> bytes:
+    """A vector with the device and dtype of a packed tensor."""
+    return _VECTOR_LAYOUT.pack(address, like[8:20], 1, count, stride)
+
+
+def pack_matrix(address: int, like: bytes, rows: int, columns: int) -> bytes:
+    """A dense matrix with the device and dtype of a packed tensor."""
+    return _MATRIX_LAYOUT.pack(address, like[8:20], 2, rows, columns, columns, 1)
 
 
 def pack(value: Any) -> bytes | None:

@@ -296,6 +296,17 @@ def test_pennylane_draws_the_layer():
     assert qml.draw(layer)(row) == qml.draw(layer.qnode)(row, layer.weights)
 
 
+def test_later_calls_agree_with_the_first_for_any_weight_layout(device):
+    layer = TorchLayer(moons_node(), {"weights": (6, 2)}).to(device)
+    inputs, weights = torch.rand(5, 2, device=device), layer.weights.detach()
+    function = support.as_function(layer)
+    first = with_gradients(function, inputs, weights)
+    for given in (weights, weights.T.contiguous().T):
+        assert all(map(torch.equal, with_gradients(function, inputs, given), first))
+    transformed = torch.func.grad(lambda given: function(inputs, given).sum())(weights)
+    assert torch.equal(transformed, torch.autograd.grad(layer(inputs).sum(), layer.weights)[0])
+
+
 def test_replicas_trace_and_run_in_threads(device):
     layer = TorchLayer(moons_node(), {"weights": (6, 2)}).to(device)
     support.replicas_in_threads(layer, torch.rand(64, 2, device=device))

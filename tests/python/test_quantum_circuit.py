@@ -172,6 +172,14 @@ def test_threads_share_a_circuit():
     assert np.array_equal(results, circuit.run(batches, weights))
 
 
+def test_weights_that_change_dtype_before_the_backward_pass_are_an_error():
+    layer = ikt.QuantumLayer(entangler(), dtype=torch.float64)
+    total = layer(torch.rand(2, 3).double()).sum()
+    layer.float()
+    with pytest.raises(ik.InputError, match=r"weights are torch\.float32"):
+        total.backward()
+
+
 def test_a_second_derivative_is_an_error():
     layer = ikt.QuantumLayer(Circuit(1).RY(Input(0), 0).expval("Z0"))
     x = torch.tensor([0.7], requires_grad=True)

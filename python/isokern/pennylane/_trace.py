@@ -134,6 +134,12 @@ class Trace:
     fixed: Sequence[Tensor]
     weight_dependence: str | None
 
+    def passes_arguments_on(self) -> bool:
+        """Whether the plan's inputs are the rows, and its weights are the first weight tensor."""
+        sides = (self.input_parts, self.weight_parts)
+        slots = [[part if isinstance(part, int) else None for part in parts] for parts in sides]
+        return slots == [[_ROW], [1]] and self.weight_dependence is None
+
     def operands(
         self, rows: Tensor, weights: Sequence[Tensor], dtype: Any
     ) -> tuple[Tensor, Tensor]:

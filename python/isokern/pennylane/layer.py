@@ -13,8 +13,9 @@ import torch
 from torch import Tensor
 from torch._functorch.pyfunctorch import temporarily_clear_interpreter_stack
 
+from .._quantum import Plan
 from ..errors import InputError
-from ..torch._quantum_autograd import cast, evaluate, working_dtypes
+from ..torch._quantum_autograd import cast, evaluate, is_ready, weight_of, working_dtypes
 from . import _direct
 from ._lowering import recording_lock
 from ._recorder import FeatureIndexing, Untraceable
@@ -118,6 +119,7 @@ class _Method:
     surroundings: Surroundings
     slow_because: str | None
     is_plain: bool = False  # the plan's columns are the result as they stand
+    direct_plan: Plan | None = None  # if, besides, it takes the layer's tensors as they stand
 
 
 class TorchLayer(torch.nn.Module):
@@ -192,7 +194,9 @@ class TorchLayer(torch.nn.Module):
     def _evaluate(self, inputs: Tensor) -> Tensor:
         if not isinstance(inputs, Tensor):
             raise InputError(f"inputs must be a torch tensor, not {type(inputs).__name__}")
-        weights = [getattr(self, name) for name in self._weight_names]
+        weights = [weight_of(self, name) for name in self._weight_names]
+        if plan := self._direct_plan(inputs, weights):
+            return evaluate(plan, inputs, weights[0], self.validate_args)
         dtype, working = working_dtypes(inputs, weights)
         given = dtype if dtype.is_complex else working
         weights = [cast(weight, working) for weight in weights]
@@ -216,6 +220,17 @@ class TorchLayer(torch.nn.Module):
         if len(batch) != 1:
             out = out.reshape((*batch, *out.shape[1:]))
         return cast(out.movedim(len(batch), 0) if _is_stacked(shape) else out, dtype)
+
+    def _direct_plan(self, inputs: Tensor, weights: Sequence[Tensor]) -> Plan | None:
+        """The plan, if nothing needs converting, replaying or tracing again."""
+        shape = inputs.shape
+        if len(shape) != 2 or len(weights) != 1:
+            return None
+        weight = weights[0]
+        method = self._methods.get(((shape[1],), inputs.dtype, inputs.device, weight.shape))
+        if method is None or method.direct_plan is None or method.surroundings.have_changed():
+            return None
+        return method.direct_plan if is_ready(inputs, weight) and weight.is_contiguous() else None
 
     def _trace(self, shape: Sequence[int], like: Tensor, weights: Sequence[Tensor]) -> Trace:
         named = dict(zip(self._weight_names, weights, strict=True))
@@ -246,7 +261,8 @@ class TorchLayer(torch.nn.Module):
                 around = Surroundings(
                     self.qnode.func, found.fixed, bool(found.outside or found.fixed)
                 )
-                return _Method(found, around, found.weight_dependence, is_plain)
+                direct = program.plan if is_plain and found.passes_arguments_on() else None
+                return _Method(found, around, found.weight_dependence, is_plain, direct)
         return _Method(None, Surroundings(None), reason)
 
     def _run(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import mmap
+import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -11,7 +12,10 @@ import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
+from .._tensors import pack_exec
+
 HUGE_PAGES_FROM_BYTES = 2**22
+SPARE_WORKSPACE_BYTES = 2**16
 
 _SCALARS = frozenset((bool, int, float, type(None)))
 _Parameter = torch.nn.Parameter
@@ -58,6 +62,23 @@ def define(schema: str, allocate: Callable[..., Any]) -> Callable[[Callable[...,
         return call
 
     return register
+
+
+class _SpareWorkspace(threading.local):
+    def __init__(self) -> None:
+        self.buffer = ctypes.create_string_buffer(SPARE_WORKSPACE_BYTES)
+        self.packed = pack_exec(0, ctypes.addressof(self.buffer), SPARE_WORKSPACE_BYTES)
+
+
+_spare = _SpareWorkspace()
+
+
+def exec_for_small_call(tensor: Tensor) -> bytes:
+    """An ik_exec that costs no query and no allocation: on the CPU it has the thread's own small
+    workspace, and on a GPU none. An operator that needs more refuses it before doing anything."""
+    if tensor.is_cpu:
+        return _spare.packed
+    return pack_exec(torch._C._cuda_getCurrentRawStream(tensor.get_device()))
 
 
 def can_wait_for(tensor: Tensor) -> bool:

@@ -12,36 +12,74 @@ from torch.autograd import forward_ad
 from .. import _quantum
 from .._native import NO_BAD_INDEX, check
 from .._quantum import Plan
-from .._tensors import current_stream, pack_exec, pack_torch
-from ..errors import DeviceError
-from ._operators import can_wait_for, define
+from .._tensors import current_stream, pack_exec, pack_matrix, pack_torch, pack_vector
+from ..errors import DeviceError, InputError
+from ._operators import can_wait_for, define, exec_for_small_call
 
 _MOST_KEPT_BYTES = 2**28  # of final states, kept for the backward pass; past it they are redone
 
+WORKING_DTYPES = (torch.float32, torch.float64)
+
+_is_compiling = torch.compiler.is_compiling
+_is_tracing = torch._C._is_tracing
+_is_grad_enabled = torch.is_grad_enabled
+_dispatch_modes = torch._C._len_torch_dispatch_stack
+_has_transforms = torch._C._are_functorch_transforms_active
+_unwrap_if_dead = torch._C._functorch.unwrap_if_dead
+
 
 def _run(
-    operator: _quantum.Operator, plan: Plan, tensors: Sequence[Any], validate: bool = False
+    operator: _quantum.Operator,
+    plan: Plan,
+    inputs: Tensor,
+    packed: Sequence[bytes | None],
+    validate: bool = False,
 ) -> None:
-    inputs = tensors[0]
-    packed = [None if tensor is None else pack_torch(tensor) for tensor in tensors]
     size = operator.workspace_bytes(plan, packed)
-    workspace = inputs.new_empty(size, dtype=torch.uint8)
+    workspace = inputs.new_empty(size, dtype=torch.uint8) if size else None
     status = None
     if validate and can_wait_for(inputs):
         status = inputs.new_empty((), dtype=torch.int64)
-    word = 0 if status is None else status.data_ptr()
-    where = pack_exec(current_stream(inputs), workspace.data_ptr(), size, word)
+    where = pack_exec(
+        current_stream(inputs),
+        0 if workspace is None else workspace.data_ptr(),
+        size,
+        0 if status is None else status.data_ptr(),
+    )
     check(operator.run(where, plan.handle, *packed))
     if status is not None and (row := int(status)) != NO_BAD_INDEX:
         raise plan.bad_row(row)
 
 
+def _pack_weights(weights: Tensor, packed_inputs: bytes) -> bytes:
+    stride = 1 if weights.is_contiguous() else weights.stride(0)
+    return pack_vector(weights.data_ptr(), packed_inputs, weights.numel(), stride)
+
+
+def _rechecked(weights: Tensor, inputs: Tensor) -> Tensor:
+    """A traced graph or a backward pass may get other tensors than the layer saw."""
+    if not is_ready(inputs, weights):
+        raise InputError(
+            f"the circuit's weights are {weights.dtype} on {weights.device}, but its inputs are "
+            f"{inputs.dtype} on {inputs.device}: both must be float32 or float64, on one device"
+        )
+    return weights.contiguous()
+
+
 def _forward(
     inputs: Tensor, weights: Tensor, plan: Plan, validate: bool, states: Tensor | None = None
 ) -> Tensor:
-    plan.refuse_if_too_large(inputs, weights)
-    out = inputs.new_empty(inputs.shape[0], plan.outputs)
-    _run(_quantum.FORWARD, plan, (inputs, weights, out, states), validate and plan.checks_values)
+    rows, outputs = inputs.shape[0], plan.outputs
+    x = pack_torch(inputs)
+    w = _pack_weights(weights, x)
+    if rows * outputs >= _quantum.MANY_OUTPUTS:
+        plan.refuse_if_too_large(rows, x, w)
+    out = inputs.new_empty(rows, outputs)
+    y = pack_matrix(out.data_ptr(), x, rows, outputs)
+    kept = None if states is None else pack_matrix(states.data_ptr(), x, rows, plan.state_columns)
+    validate = validate and plan.checks_values
+    if validate or _quantum.FORWARD.run(exec_for_small_call(out), plan.handle, x, w, y, kept):
+        _run(_quantum.FORWARD, plan, inputs, (x, w, y, kept), validate)
     return out
 
 
@@ -53,12 +91,20 @@ def _backward(
     wanted: Sequence[bool] = (True, True),
     states: Tensor | None = None,
 ) -> tuple[Any, Any]:
-    gradients = (
-        torch.empty_like(inputs) if wanted[0] else None,
-        torch.empty_like(weights) if wanted[1] else None,
+    weights = _rechecked(weights, inputs)
+    by_input = torch.empty_like(inputs) if wanted[0] else None
+    by_weight = torch.empty_like(weights) if wanted[1] else None
+    x, grad = pack_torch(inputs), grad.resolve_neg() if grad.is_neg() else grad
+    packed = (
+        x,
+        _pack_weights(weights, x),
+        None if states is None else pack_torch(states),
+        pack_torch(grad),
+        None if by_input is None else pack_torch(by_input),
+        None if by_weight is None else _pack_weights(by_weight, x),
     )
-    _run(_quantum.BACKWARD, plan, (inputs, weights, states, grad.resolve_neg(), *gradients))
-    return gradients
+    _run(_quantum.BACKWARD, plan, inputs, packed)
+    return by_input, by_weight
 
 
 # ---- Operators, which torch.compile can see. They find their plan by its number. ----
@@ -69,12 +115,12 @@ def _backward(
     lambda inputs, _, __, outputs: inputs.new_empty((inputs.shape[0], outputs)),
 )
 def _forward_operator(inputs: Tensor, weights: Tensor, plan: int, outputs: int) -> Tensor:
-    return _forward(inputs, weights, _quantum.plans[plan], False)
+    return _forward(inputs, _rechecked(weights, inputs), _quantum.plans[plan], False)
 
 
 @define(
     "quantum_backward(Tensor inputs, Tensor weights, Tensor grad, int plan) -> (Tensor, Tensor)",
-    lambda inputs, weights, *_: (torch.empty_like(inputs), torch.empty_like(weights)),
+    lambda inputs, weights, *_: (torch.empty_like(inputs), weights.new_empty(weights.shape)),
 )
 def _backward_operator(inputs: Tensor, weights: Tensor, grad: Tensor, plan: int) -> tuple[Any, Any]:
     return _backward(inputs, weights, grad, _quantum.plans[plan])
@@ -138,7 +184,7 @@ class _Eager(torch.autograd.Function):
     def backward(ctx: Any, grad: Tensor) -> Any:
         if torch._C._functorch.is_legacy_batchedtensor(grad):
             raise NotImplementedError("for a circuit's batched gradients, use torch.func.jacrev")
-        if torch.is_grad_enabled() or torch._C._are_functorch_transforms_active():
+        if _is_grad_enabled() or _has_transforms():
             return *_gradient(*ctx.saved_tensors, grad, ctx.plan), None, None
         inputs, weights = ctx.saved_tensors
         states = ctx.__dict__.pop("states", None)  # they serve one backward pass
@@ -173,7 +219,8 @@ class _Transformed(torch.autograd.Function):
 _gradient: Callable[..., Any] = _Gradient.apply
 _compiled: Callable[..., Tensor] = _Compiled.apply
 _transformed: Callable[..., Tensor] = _Transformed.apply
-_eager: Callable[..., Tensor] = _Eager.apply
+# Function.apply would only repeat the checks in `evaluate`, more slowly.
+_eager: Callable[..., Tensor] = super(torch.autograd.Function, _Eager).apply
 
 
 def _has_proxy_mode() -> bool:
@@ -181,21 +228,36 @@ def _has_proxy_mode() -> bool:
 
 
 def evaluate(plan: Plan, inputs: Tensor, weights: Tensor, validate: bool = True) -> Tensor:
-    """out[rows, plan.outputs]. Both tensors are float32, or both float64."""
+    """out[rows, plan.outputs]. Both tensors are float32, or both float64, on one device.
+
+    Contiguous weights may have any shape, which spares autograd a node to flatten them.
+    """
     # A tracer would not see a direct call into C, and would record an empty tensor.
-    if torch.compiler.is_compiling() or torch._C._is_tracing() or _has_proxy_mode():
-        return _compiled(inputs, weights, plan.number, plan.outputs)
-    if torch._C._are_functorch_transforms_active():
-        return _transformed(inputs, weights, plan, validate)
-    needs_graph = torch.is_grad_enabled() and (inputs.requires_grad or weights.requires_grad)
+    if _is_compiling() or _is_tracing() or (_dispatch_modes() and _has_proxy_mode()):
+        return _compiled(inputs, weights.flatten(), plan.number, plan.outputs)
+    if _has_transforms():
+        return _transformed(inputs, weights.flatten(), plan, validate)
+    needs_graph = _is_grad_enabled() and (inputs.requires_grad or weights.requires_grad)
     if needs_graph or forward_ad._current_level >= 0:
-        return _eager(inputs, weights, plan, validate)
+        return _eager(_unwrap_if_dead(inputs), _unwrap_if_dead(weights), plan, validate)
     return _forward(inputs, weights, plan, validate)
 
 
 def cast(tensor: Tensor, dtype: torch.dtype) -> Tensor:
     """`to` takes over a microsecond even when it does nothing."""
     return tensor if tensor.dtype == dtype else tensor.to(dtype)
+
+
+def weight_of(layer: torch.nn.Module, name: str) -> Tensor:
+    """Module.__getattr__ is slow, but a replica's or a parametrised weight is not a parameter."""
+    weight = layer._parameters.get(name)
+    return getattr(layer, name) if weight is None else weight
+
+
+def is_ready(inputs: Tensor, weights: Tensor) -> bool:
+    """Whether both have one device and one dtype that circuits compute in."""
+    dtype = inputs.dtype
+    return dtype is weights.dtype and dtype in WORKING_DTYPES and inputs.device == weights.device
 
 
 def working_dtypes(inputs: Tensor, weights: Sequence[Tensor]) -> tuple[torch.dtype, torch.dtype]:

@@ -11,7 +11,7 @@ from torch import Tensor
 from .._quantum import check_width
 from ..errors import InputError
 from ..quantum import Circuit
-from ._quantum_autograd import cast, evaluate, working_dtypes
+from ._quantum_autograd import cast, evaluate, is_ready, weight_of, working_dtypes
 
 
 class QuantumLayer(torch.nn.Module):
@@ -45,10 +45,14 @@ class QuantumLayer(torch.nn.Module):
         return f"qubits={self.plan.qubits}, inputs={self.n_inputs}, weights={len(self.weights)}"
 
     def forward(self, inputs: Tensor | None = None) -> Tensor:
-        weights: Tensor = self.weights
+        weights = weight_of(self, "weights")
         if inputs is None:
             inputs = weights.new_empty(0)
-        check_width(inputs.shape, self.n_inputs)
+        shape = inputs.shape
+        is_matrix = len(shape) == 2 and shape[1] == self.n_inputs
+        if is_matrix and not self.returns_state and is_ready(inputs, weights):
+            return evaluate(self.plan, inputs, weights, self.validate_args)
+        check_width(shape, self.n_inputs)
         if inputs.is_complex():
             raise InputError(f"inputs must be real, not {inputs.dtype}")
         result, working = working_dtypes(inputs, (weights,))
