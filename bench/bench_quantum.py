@@ -5,17 +5,25 @@ from __future__ import annotations
 
 import functools
 import os
+import subprocess
+import sys
+import tempfile
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pennylane as qml
 import torch
 
 import harness
 import isokern as ik
 import isokern.torch as ikt
-from isokern.pennylane import QubitDevice, TorchLayer
+
+# PennyLane loads these if it finds them, and fails beside a JAX newer than itself.
+sys.modules.update(dict.fromkeys(("jax", "jaxlib", "optax")))
+import pennylane as qml  # noqa: E402
+
+from isokern.pennylane import QubitDevice, TorchLayer  # noqa: E402
 
 LAYERS = 4
 FMAS_PER_PAIR = 16 + 44  # a gate forward, then undone on two states with its moments
@@ -67,8 +75,31 @@ def fmas(qubits: int, rows: int) -> float:
 
 def cpu_fma_rate() -> float:
     """What one large float32 matrix product reaches."""
-    matrix = torch.rand(1536, 1536)
-    return 1536**3 / harness.cpu_seconds(lambda: matrix @ matrix, repeats=3)
+    matrix = np.random.default_rng(0).random((1536, 1536), np.float32)
+    return 1536**3 / harness.cpu_seconds(lambda: matrix @ matrix)
+
+
+def report(
+    qubits: int,
+    rows: int,
+    seconds: float,
+    peers: dict[str, float],
+    fma_rate: float,
+    memory: int,
+    *notes: str,
+) -> None:
+    best, *others = sorted(peers, key=peers.__getitem__)
+    slower = [f"{name} {harness.duration(peers[name])}" for name in others]
+    harness.report(
+        f"{qubits} qubits × {rows:,} rows, with backward",
+        seconds,
+        best,
+        peers[best],
+        fmas(qubits, rows) / fma_rate,
+        "; ".join([*slower, *notes]),
+        memory=memory,
+        headline=f"Circuit, {qubits} qubits × {rows}" if qubits == 12 else "",
+    )
 
 
 def cpu_row(qubits: int, rows: int) -> None:
@@ -83,15 +114,9 @@ def cpu_row(qubits: int, rows: int) -> None:
     # Lightning runs one row after another, so a few tell its time.
     lightning = min(peer_seconds(8, "lightning.qubit", device_vjp=vjp) for vjp in (False, True))
     peers = {"default.qubit": peer_seconds(rows, "default.qubit"), "lightning.qubit": lightning}
-    best, other = sorted(peers, key=peers.__getitem__)
-    harness.report(
-        f"cpu {qubits} qubits x {rows}",
-        harness.cpu_seconds(step_of(layer, inputs), repeats=41, warm_up=5),
-        best,
-        peers[best],
-        fmas(qubits, rows) / cpu_fma_rate(),
-        f"{other} {harness.duration(peers[other])}",
-    )
+    ours = step_of(layer, inputs)
+    seconds = harness.cpu_seconds(ours, repeats=41, warm_up=5)
+    report(qubits, rows, seconds, peers, cpu_fma_rate(), harness.cpu_peak(ours))
 
 
 def cpu_large_row(qubits: int) -> None:
@@ -107,103 +132,179 @@ def cpu_large_row(qubits: int) -> None:
         for device in (QubitDevice(qubits), qml.device("lightning.qubit", wires=qubits))
     )
     check([ours()], [theirs()], 1e-10)
-    seconds = [harness.cpu_seconds(work, repeats=3, warm_up=0) for work in (ours, theirs)]
-    harness.report(f"cpu {qubits} qubits x 1, float64", seconds[0], "lightning.qubit", seconds[1])
+    harness.report(
+        f"{qubits} qubits × 1 row, complex128, `qml.grad`",
+        harness.cpu_seconds(ours, repeats=3, warm_up=0),
+        "lightning.qubit",
+        harness.cpu_seconds(theirs, repeats=1, warm_up=0),
+        memory=harness.cpu_peak(ours),
+    )
 
 
-def by_hand_in_jax(qubits: int) -> Callable[..., Any]:
-    import jax
-    import jax.numpy as jnp
+class JaxPeer:
+    """The circuit under jax.jit, in a process that starts compiling now and is timed on request."""
 
-    def apply(matrix: Any, wire: int, state: Any) -> Any:
-        """Elementwise, which XLA fuses and which never drops to TF32."""
-        state = state.reshape(2**wire, 2, -1)
-        low, high = state[:, 0], state[:, 1]
-        return jnp.stack([row[0] * low + row[1] * high for row in matrix], axis=1).reshape(-1)
+    def __init__(self, qubits: int, rows: int) -> None:
+        self.folder = tempfile.TemporaryDirectory()
+        self.path = Path(self.folder.name) / "arrays.npz"
+        inputs, weights = make_inputs(qubits, rows, "cpu"), make_layer(TorchLayer, qubits).weights
+        np.savez(self.path, inputs=inputs.detach(), weights=weights.detach())
+        self.process = subprocess.Popen(
+            [sys.executable, harness.ROOT / "bench/quantum_in_jax.py", self.path],
+            env={"XLA_PYTHON_CLIENT_PREALLOCATE": "false", "JAX_PLATFORMS": "cuda", **os.environ},
+            stdin=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            text=True,
+        )
 
-    def cnot(control: int, target: int, state: Any) -> Any:
-        state = state.reshape([2] * qubits)
-        is_on = (jnp.arange(2) == 1).reshape([2 if i == control else 1 for i in range(qubits)])
-        return jnp.where(is_on, jnp.flip(state, target), state).reshape(-1)
-
-    def one_row(row: Any, weights: Any) -> Any:
-        state = jnp.ones(1, jnp.complex64)
-        for angle in row:
-            state = jnp.kron(state, jnp.stack([jnp.cos(angle / 2), -1j * jnp.sin(angle / 2)]))
-        for layer in range(LAYERS):
-            for wire in range(qubits):
-                phi, theta, omega = weights[layer, wire]
-                a = jnp.exp(-0.5j * (phi + omega)) * jnp.cos(theta / 2)
-                b = jnp.exp(-0.5j * (phi - omega)) * jnp.sin(theta / 2)
-                state = apply([[a, -b.conj()], [b, a.conj()]], wire, state)
-            for wire in range(qubits):
-                state = cnot(wire, (wire + layer % (qubits - 1) + 1) % qubits, state)
-        shares = state.real**2 + state.imag**2
-        halves = [shares.reshape(2**wire, 2, -1).sum((0, 2)) for wire in range(qubits)]
-        return jnp.stack([half[0] - half[1] for half in halves])
-
-    @jax.jit
-    def step(inputs: Any, weights: Any) -> list[Any]:
-        out, pull_back = jax.vjp(jax.vmap(one_row, (0, None)), inputs, weights)
-        return [out, *pull_back(jnp.ones_like(out))]
-
-    return step
+    def seconds(self, expected: list[torch.Tensor]) -> float | None:
+        _, errors = self.process.communicate("\n")
+        if self.process.returncode:
+            print(f"jax.jit skipped: {''.join(errors.splitlines()[-1:])}")
+            return None
+        with np.load(self.path) as saved:
+            check([saved[f"arr_{i}"] for i in range(3)], expected, 1e-4)
+            return float(saved["seconds"])
 
 
-def wall_seconds(work: Callable[[], Any], wait: Callable[[Any], Any], calls: int = 20) -> float:
-    """Per call, queued back to back: the same clock for torch and JAX."""
-    return harness.cpu_seconds(lambda: wait([work() for _ in range(calls)])) / calls
+def wall_seconds(work: Callable[[], Any], calls: int = 50, repeats: int = 15) -> float:
+    """Per call on the GPU, queued back to back, which is how JAX is timed too."""
+
+    def calls_in_a_row() -> None:
+        for _ in range(calls):
+            work()
+        torch.cuda.synchronize()
+
+    return harness.cpu_seconds(calls_in_a_row, repeats, warm_up=repeats // 3) / calls
+
+
+def replay_of(work: Callable[[], Any]) -> Callable[[], None]:
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        work()
+    return graph.replay
 
 
 def gpu_row(qubits: int, rows: int) -> None:
     inputs, layer = make_inputs(qubits, rows, "cuda"), make_layer(TorchLayer, qubits).cuda()
     ours = step_of(layer, inputs)
-    ours()
-    torch.cuda.reset_peak_memory_stats()
-    before = torch.cuda.memory_allocated()
-    results = ours()
-    states = (torch.cuda.max_memory_allocated() - before) / (rows * 8 * 2**qubits)
-    seconds = wall_seconds(ours, lambda _: torch.cuda.synchronize())
-    card = torch.cuda.get_device_properties(0)
-    floor = fmas(qubits, rows) / (card.multi_processor_count * 128 * card.clock_rate * 1e3)
-    name = f"gpu {qubits} qubits x {rows}"
-
+    results = [result.detach() for result in ours()]
+    seconds, replayed = wall_seconds(ours), wall_seconds(replay_of(ours))
+    memory = harness.gpu_peak(ours)
     with torch.device("cuda"):
         theirs = step_of(make_layer(qml.qnn.TorchLayer, qubits).cuda(), inputs)
         check(results, theirs())
-        peer = harness.gpu_seconds(theirs, repeats=3, warm_up=0)
-    harness.report(name, seconds, "default.qubit", peer, floor, f"{states:.2f} states a row")
+        peers = {"default.qubit": harness.gpu_seconds(theirs, repeats=3, warm_up=0)}
     torch.cuda.empty_cache()
-    try:
-        import jax
-    except ImportError:
-        print(f"{name}: jax.jit skipped, JAX is not installed")
-        return
-    arrays = [jax.numpy.asarray(one.detach().cpu().numpy()) for one in (inputs, layer.weights)]
-    by_hand = functools.partial(by_hand_in_jax(qubits), *arrays)
-    check(by_hand(), results, 1e-4)
-    harness.report(name, seconds, "jax.jit", wall_seconds(by_hand, jax.block_until_ready), floor)
+    if by_hand := JaxPeer(qubits, rows).seconds(results):
+        peers["jax.jit"] = by_hand
+    card = torch.cuda.get_device_properties(0)
+    report(
+        qubits,
+        rows,
+        seconds,
+        peers,
+        card.multi_processor_count * 128 * card.clock_rate * 1e3,
+        memory,
+        f"{harness.duration(replayed)} as a CUDA graph",
+    )
 
 
-def host_row() -> None:
-    circuit = ik.quantum.Circuit(2).angle_embedding().basic_entangler_layers(1).expval("Z0")
-    layer, inputs = ikt.QuantumLayer(circuit), torch.rand(1, 2)
+def tiny_row(device: str) -> None:
+    """The host's time for an unvalidated call, beside that of torch's simplest layer."""
+    circuit = ik.quantum.Circuit(2).angle_embedding()
+    circuit.RZ(circuit.new_weight(), wires=0).expval("Z0")
+    layers = (ikt.QuantumLayer(circuit, validate_args=False), torch.nn.Linear(2, 2))
+    inputs = torch.rand(1, 2, device=device)
+
+    def host_seconds(layer: torch.nn.Module) -> float:
+        calls = harness.cpu_seconds(lambda: [layer(inputs) for _ in range(100)], repeats=21)
+        return calls / 100
+
     with torch.no_grad():
-        seconds = harness.cpu_seconds(lambda: [layer(inputs) for _ in range(1000)]) / 1000
-    harness.report("cpu tiny call, 2 qubits x 1, forward", seconds)
+        check([layers[0].to(device)(inputs)], [inputs[:, :1].cos()])
+        ours, linear = (host_seconds(layer.to(device)) for layer in layers)
+    note = f"torch.nn.Linear(2, 2) takes {harness.duration(linear)}"
+    harness.report("A tiny call, on the host", ours, note=note)
+
+
+def sweep_layer(qubits: int, kind: str, layers: int, device: str) -> ikt.QuantumLayer:
+    circuit = ik.quantum.Circuit(qubits)
+    if kind == "amplitudes":
+        circuit.amplitude_embedding(normalize=True)
+    else:
+        circuit.angle_embedding()
+    circuit.strongly_entangling_layers(layers)
+    if kind == "probabilities":
+        circuit.probs([0])
+    else:
+        circuit.expval(*[f"Z{wire}" for wire in range(qubits)])
+    return ikt.QuantumLayer(circuit, validate_args=False, device=device)
+
+
+def sweep(device: str) -> None:
+    """Throughput by qubits, rows, embedding, measurement and depth. A GPU replays a graph."""
+    full = 22 if device == "cuda" else 18  # bits of all the amplitudes in a batch
+    shapes = [(q, 2 ** min(18, max(0, full - q)), "angles", LAYERS) for q in range(1, full + 3)]
+    shapes += [(q, rows, "angles", LAYERS) for q in (4, 8, 12, 13, 16) for rows in (1, 7, 33, 257)]
+    for kind in ("amplitudes", "probabilities"):
+        shapes += [(q, 2 ** (full - q), kind, LAYERS) for q in (4, 8, 12, 16)]
+    shapes += [(8, 1024, "angles", layers) for layers in (25, 100, 400)]
+    for qubits, rows, kind, layers in shapes:
+        if rows << qubits > 4 << full:
+            continue
+        layer = sweep_layer(qubits, kind, layers, device)
+        step = step_of(layer, torch.rand(rows, layer.n_inputs, device=device, requires_grad=True))
+        step()
+        if device == "cuda":
+            seconds = wall_seconds(replay_of(step), calls=5, repeats=3)
+        else:
+            seconds = harness.cpu_seconds(step, repeats=3, warm_up=0)
+        rate = (rows * qubits * layers << qubits) / seconds / 1e9
+        harness.report(
+            f"{qubits} qubits × {rows:,} rows, {kind}, {layers} layers",
+            seconds,
+            note=f"{harness.figure(rate)} billion amplitude-gates a second",
+        )
+
+
+def peer_sweep(device: str) -> None:
+    """Small batches through TorchLayer, where a peer comes closest."""
+    for qubits in (1, 2, 4, 8, 12, 13, 16):
+        inputs = make_inputs(qubits, 1, device)
+        ours = step_of(make_layer(TorchLayer, qubits).to(device), inputs)
+        peers = {}
+        for name in ("default.qubit", "lightning.qubit")[: 1 if device == "cuda" else 2]:
+            with torch.device(device):
+                theirs = step_of(make_layer(qml.qnn.TorchLayer, qubits, name).to(device), inputs)
+                check(ours(), theirs(), 1e-4)
+                peers[name] = harness.cpu_seconds(theirs, repeats=1, warm_up=0)
+        seconds = (
+            wall_seconds(ours, calls=5, repeats=9)
+            if device == "cuda"
+            else harness.cpu_seconds(ours)
+        )
+        best = min(peers, key=peers.__getitem__)
+        harness.report(f"{qubits} qubits × 1 row", seconds, best, peers[best])
 
 
 if __name__ == "__main__":
-    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     harness.main(
         "Circuits",
         {
             "cpu-8": lambda: cpu_row(8, 1024),
             "cpu-12": lambda: cpu_row(12, 64),
             "cpu-20": lambda: cpu_large_row(20),
-            "cpu-tiny": host_row,
+            "cpu-tiny": lambda: tiny_row("cpu"),
             "gpu-8": lambda: gpu_row(8, 1024),
             "gpu-12": lambda: gpu_row(12, 256),
             "gpu-20": lambda: gpu_row(20, 4),
+            "gpu-tiny": lambda: tiny_row("cuda"),
+        },
+        {
+            "cpu-sweep": lambda: sweep("cpu"),
+            "cpu-peers": lambda: peer_sweep("cpu"),
+            "gpu-sweep": lambda: sweep("cuda"),
+            "gpu-peers": lambda: peer_sweep("cuda"),
         },
     )
