@@ -27,7 +27,8 @@ def inputs(
 
 
 def ours(x: Tensor, v: Tensor) -> Tensor:
-    return ik.gp.kernel_matmul(x, x, v, "matern32")
+    """No peer looks for NaN either."""
+    return ik.gp.kernel_matmul(x, x, v, "matern32", validate_args=False)
 
 
 def blocked(x1: Tensor, x2: Tensor, v: Tensor, block: int) -> Tensor:

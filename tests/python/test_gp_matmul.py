@@ -39,7 +39,7 @@ def test_sizes_around_every_tile_edge(backend, kernel, dtype):
     shapes += [(37, 70, d, 2) for d in (1, 9, 12, 13, 28, 29, 64, 65, 188, 189, 300)]
     shapes += [(37, 70, 3, c) for c in (1, 2, 4, 7, 8, 9, 16, 17, 32, 33, 128, 129)]
     shapes += [(37, 200, 70, c) for c in (1, 4, 5, 17)]
-    shapes += [(131, 200, d, 1) for d in (1, 4, 5, 13)]
+    shapes += [(131, 200, d, 1) for d in (1, 2, 3, 4, 5, 13)] + [(513, 1100, 3, 1)]
     shapes += [(131, n, d, c) for n, d, c in ((64, 16, 9), (64, 17, 4), (1, 1024, 1), (9, 5, 5))]
     for shape in shapes:
         x1, x2, v, lengthscale = problem(*shape, dtype)
@@ -49,9 +49,9 @@ def test_sizes_around_every_tile_edge(backend, kernel, dtype):
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
-@pytest.mark.parametrize(("points", "columns"), [(2100, 16), (2100, 1), (50, 3)])
-def test_a_rows_bits_ignore_its_batch_threads_and_devices(backend, points, columns, dtype):
-    x1, x2, v, lengthscale = problem(333, points, 5, columns, dtype)
+@pytest.mark.parametrize("shape", [(2100, 5, 16), (2100, 5, 1), (2100, 3, 1), (50, 5, 3)])
+def test_a_rows_bits_ignore_its_batch_threads_and_devices(backend, shape, dtype):
+    x1, x2, v, lengthscale = problem(333, *shape, dtype)
     whole = product(backend, x1, x2, v, "matern32", lengthscale)
     for threads, rows in [(1, slice(7, 8)), (3, slice(100, 333)), (2, slice(None, None, -1))]:
         ik.set_num_threads(threads)
@@ -89,7 +89,9 @@ def test_timestamps_keep_their_digits(device, offset, dtype):
 def test_spans_on_both_sides_of_the_centring_limit(backend, kernel, span):
     x, _, v, _ = problem(400, 400, 2, 3)
     x[:, 0] = 1000 + np.linspace(0, 1, 400) * span
-    assert relative_error(product(backend, x, x, v, kernel), reference(x, x, v, kernel, 1.0)) < 1e-5
+    expected = reference(x, x, v, kernel, 1.0)
+    assert relative_error(product(backend, x, x, v, kernel), expected) < 1e-5
+    assert relative_error(product(backend, x, x, v[:, 0], kernel), expected[:, 0]) < 1e-5
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
@@ -180,11 +182,12 @@ def test_a_value_that_is_not_finite_is_named(device, which, points, shared):
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize("kernel", KERNELS)
 def test_unvalidated_values_spoil_only_what_depends_on_them(device, kernel, dtype):
-    for points, columns, which in itertools.product((60, 70), (1, 3), range(3)):
-        *arrays, lengthscale = problem(50, points, 6, columns, dtype)
+    shapes = (60, 6, 1), (60, 6, 3), (70, 3, 1), (70, 6, 1), (70, 6, 3)
+    for shape, which in itertools.product(shapes, range(3)):
+        *arrays, lengthscale = problem(50, *shape, dtype)
         expected = product(device, *arrays, kernel, lengthscale)
-        arrays[which][[41, 17], 0] = np.nan, np.inf
-        expected[([17, 41], ..., (..., 0))[which]] = np.nan
+        arrays[which][[40, 16], 0] = np.nan, np.inf
+        expected[([16, 40], ..., (..., 0))[which]] = np.nan
         scales = torch.from_numpy(lengthscale).to(device)
         out = product(device, *arrays, kernel, scales, validate_args=False)
         np.testing.assert_array_equal(out, expected)

@@ -5,6 +5,7 @@
 #include "gp/cuda/product_float64.cuh"
 #include "gp/cuda/product_mma.cuh"
 #include "gp/cuda/product_plain.cuh"
+#include "gp/cuda/product_vector.cuh"
 
 namespace {
 
@@ -47,6 +48,15 @@ template <typename T> struct PlainMethod : Pass<T> {
         return ik_cuda_launch(this->queue, "multiplying by the kernel", kernel, grid, TILE_THREADS,
                               0, this->from_row(row), row_blocks, this->packed_v, this->segments,
                               this->partial);
+    }
+};
+
+struct VectorMethod : PlainMethod<float> {
+    ik_status multiply(int64_t row, int64_t row_blocks, int64_t) const {
+        dim3 grid(ik_ceil_div(row_blocks * BLOCK, TILE_THREADS * VECTOR_ROWS), segments.count);
+        return ik_cuda_launch(queue, "multiplying by the kernel",
+                              vector_kernel(pairs.dims, pairs.kind), grid, TILE_THREADS, 0,
+                              from_row(row), row_blocks, packed_v, segments, partial);
     }
 };
 
@@ -183,7 +193,8 @@ ik_status product_of_floats(const ik_queue *queue, const ik_gp_job *job, size_t 
     auto fits = [&](int64_t slots) {
         return mma_shared_bytes(slots, MmaMethod::WIDEST) <= (size_t)queue->gpu->max_shared_bytes;
     };
-    bool splits = fits(groups * GROUP), tensor_code = false;
+    bool vector = columns == 1 && dims <= VECTOR_MOST_DIMS;
+    bool splits = !vector && fits(groups * GROUP), tensor_code = false;
     MmaMethod method = {lay_out_pass<float>(workspace, queue, job, width, 2),
                         lay_out_split(workspace, job, splits ? groups : 0)};
     float *reach = workspace.take<float>(1);
@@ -193,6 +204,8 @@ ik_status product_of_floats(const ik_queue *queue, const ik_gp_job *job, size_t 
     if (tensor_code && splits && ik_gp_may_expand(job->kind))
         method.pairs.frame.reach = reach;
     IK_TRY(pack_pairs(queue, job, method.pairs));
+    if (vector)
+        return run_passes<float>(VectorMethod{{method}}, job);
     if (!tensor_code || !fits(dims))
         return run_passes<float>(PlainMethod<float>{method}, job);
     if (method.pairs.frame.reach)

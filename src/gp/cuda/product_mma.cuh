@@ -94,16 +94,7 @@ __device__ __forceinline__ void lane_distances(const float *rows, const float *p
 #pragma unroll 1
     for (int k = 1; k < dims; k++)
         add_coordinate<false, true>(rows + k * BLOCK, points + k * BLOCK, wide_scales[k], t);
-    FOR_LANE_TILE(r, j) /* an overflow would make infinity times 0 */
-    asm("min.NaN.f32 %0, %0, 0f4b000000;" : "+f"(t[r][j]));
-}
-
-template <ik_gp_kind KIND> __device__ __forceinline__ float kernel_value(float t) {
-    constexpr float ln2 = (float)IK_LN2, third = (float)(IK_LN2 * IK_LN2 / 3);
-    float u = KIND == IK_GP_RBF ? t : root(fabsf(t));
-    if (KIND == IK_GP_RBF || KIND == IK_GP_MATERN12)
-        return decay(u);
-    return decay(u) * fmaf(KIND == IK_GP_MATERN32 ? ln2 : fmaf(u, third, ln2), u, 1);
+    FOR_LANE_TILE(r, j) t[r][j] = capped(t[r][j]);
 }
 
 /* A lane's share of its rows' sums. */

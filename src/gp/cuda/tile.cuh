@@ -78,6 +78,16 @@ __device__ __forceinline__ double root(double t) {
     return fma(fma(-u, u, t), half, u);
 }
 
+/* NaN comes through. */
+__device__ __forceinline__ float at_most(float value, float limit) {
+#if __CUDA_ARCH__ >= 800
+    asm("min.NaN.f32 %0, %0, %1;" : "+f"(value) : "f"(limit));
+    return value;
+#else
+    return value > limit ? limit : value;
+#endif
+}
+
 /* 2^-u. */
 __device__ __forceinline__ float decay(float u) {
     float result;
@@ -94,6 +104,33 @@ __device__ __forceinline__ double decay(double u) {
     for (int term = 1; term < (int)(sizeof series / sizeof *series); term++)
         sum = fma(sum, fraction, series[term]);
     return sum * __hiloint2double((int)((unsigned)__double2loint(shifted) << 20), 0);
+}
+
+/* The same in float32, for any u, without the special-function units. */
+__device__ __forceinline__ float decay_by_series(float u) {
+    constexpr float series[] = IK_EXP2_SERIES_F32, rounder = (float)(3 << 22) + 127;
+    u = at_most(u, 127);
+    float shifted = rounder - u, fraction = (rounder - shifted) - u, sum = series[0];
+#pragma unroll
+    for (int term = 1; term < (int)(sizeof series / sizeof *series); term++)
+        sum = fmaf(sum, fraction, series[term]);
+    return sum * __uint_as_float(__float_as_uint(shifted) << 23);
+}
+
+/* A squared distance that overflowed would make infinity times 0. */
+__device__ __forceinline__ float capped(float t) {
+    return at_most(t, 1 << 23);
+}
+
+/* From a squared distance, which may be a little below 0. */
+template <ik_gp_kind KIND>
+__device__ __forceinline__ float kernel_value(float t, bool by_series = false) {
+    constexpr float ln2 = (float)IK_LN2, third = (float)(IK_LN2 * IK_LN2 / 3);
+    float u = KIND == IK_GP_RBF ? t : root(fabsf(t));
+    float power = by_series ? decay_by_series(u) : decay(u);
+    if (KIND == IK_GP_RBF || KIND == IK_GP_MATERN12)
+        return power;
+    return power * fmaf(KIND == IK_GP_MATERN32 ? ln2 : fmaf(u, third, ln2), u, 1);
 }
 
 /* The formulas of gp/kernel.h, as a polynomial in u times 2^-u. */
