@@ -96,6 +96,7 @@ def card_in_use() -> Iterator[list[int]]:
     """For work that allocates by itself: polls the card's bytes in use, with the context."""
     import torch
 
+    torch.cuda.empty_cache()
     readings, done = [0], threading.Event()
 
     def poll() -> None:
