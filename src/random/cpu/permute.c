@@ -93,8 +93,35 @@ static void apply(const shuffle *state, int count, uint64_t *indices) {
         walk_inside(state, count, indices);
 }
 
+/* The same for evenly spaced indices that fit a word, so that a vector holds twice as many. */
+static void apply_to_words(const shuffle *state, uint32_t index, uint32_t step, int count,
+                           uint64_t *indices) {
+    const ik_grid grid = state->grid;
+    const int vectors = (int)ik_ceil_div(count, WORD_LANES);
+    _Alignas(64) uint32_t rows[TILE], columns[TILE];
+    ik_lanes *row_lanes = (ik_lanes *)rows, *column_lanes = (ik_lanes *)columns;
+    row_lanes[vectors - 1] = column_lanes[vectors - 1] = (ik_lanes){0};
+    for (int i = 0; i < count; i++, index += step) {
+        rows[i] = index >> grid.column_bits;
+        columns[i] = index & (grid.columns - 1);
+    }
+    ik_apply_network(grid, state->keys, false, vectors, row_lanes, column_lanes);
+    uint32_t greatest = 0;
+    for (int i = 0; i < count; i++) {
+        uint32_t image = rows[i] << grid.column_bits | columns[i];
+        greatest = image > greatest ? image : greatest;
+        indices[i] = image;
+    }
+    if (greatest >= state->plan->n)
+        walk_inside(state, count, indices);
+}
+
 static void permute_slice(const shuffle *state, int64_t first, int count, uint64_t *indices) {
     uint64_t step = state->plan->step, index = state->plan->start + (uint64_t)first * step;
+    if (state->plan->n > IK_SMALL_N && state->plan->n <= UINT32_MAX) {
+        apply_to_words(state, (uint32_t)index, (uint32_t)step, count, indices);
+        return;
+    }
     for (int i = 0; i < count; i++, index += step)
         indices[i] = index;
     apply(state, count, indices);
