@@ -15,14 +15,9 @@ static ik_status map(const matrices *all, mvn_map_kind kind, mvn_view in, mvn_vi
     return mvn_run_map(all->run, job);
 }
 
-/* Replaces each of the first `count` rows x of a matrix by factor^-1 x, for a factor of side d. */
 static ik_status solve_rows(const matrices *all, mvn_view factor, int d, mvn_view matrix,
                             int count) {
-    mvn_solve job = {.batch = all->batch, .d = d, .factor = factor, .scale = 1};
-    matrix.stride[job.batch.axes] = matrix.i;
-    job.batch.length[job.batch.axes++] = count;
-    job.value = job.solution = matrix;
-    return mvn_run_solve(all->run, job);
+    return mvn_solve_rows(all->run, all->batch, factor, d, matrix, count);
 }
 
 /* The product left^T right of matrices with `depth` rows, as `job` describes it. */
@@ -37,7 +32,7 @@ static ik_status multiply(const matrices *all, int depth, mvn_sum job) {
     return MVN_LAUNCH(all->run, sum, &job);
 }
 
-static ik_status factor_small(const matrices *all, mvn_cholesky job) {
+static ik_status factor_whole(const matrices *all, mvn_cholesky job) {
     job.batch = all->batch;
     job.dtype = all->run->dtype;
     job.index = mvn_dense_view(NULL, &job.batch, 1, 1);
@@ -49,13 +44,13 @@ static ik_status factor_small(const matrices *all, mvn_cholesky job) {
 /* Large matrices go panel by panel. Any NaN reaches a later diagonal block, which reports it. */
 static ik_status factor(const matrices *all, mvn_view in, mvn_view out) {
     int d = all->run->d;
-    if (d <= MVN_PANEL)
-        return factor_small(all, (mvn_cholesky){.d = d, .in = in, .out = out});
+    if (d <= all->run->kernels->largest_cholesky)
+        return factor_whole(all, (mvn_cholesky){.d = d, .in = in, .out = out});
     IK_TRY(map(all, MVN_LOWER_OF_SYMMETRIC, in, out));
     for (int first = 0; first < d; first += MVN_PANEL) {
         int width = (int)ik_min(MVN_PANEL, d - first), next = first + width;
         mvn_view block = mvn_corner(out, first, first), panel = mvn_corner(out, next, first);
-        IK_TRY(factor_small(
+        IK_TRY(factor_whole(
             all, (mvn_cholesky){.d = width, .in = block, .out = block, .lower_only = true}));
         if (next == d)
             break;

@@ -53,7 +53,9 @@ IK_INLINE bool mvn_map_entry(const mvn_map *job, int64_t in, int64_t out, int i,
     if (job->kind == MVN_CHECK_FACTOR)
         return mvn_fits_factor(dtype, mvn_entry(dtype, &job->in, in, i, j), i, j);
     double result = job->kind == MVN_IDENTITY && i == j;
-    if (job->kind == MVN_LOWER_OF_SYMMETRIC && j <= i)
+    if (job->kind == MVN_LOWER && j <= i)
+        result = mvn_entry(dtype, &job->in, in, i, j);
+    else if (job->kind == MVN_LOWER_OF_SYMMETRIC && j <= i)
         result = mvn_symmetric_entry(dtype, &job->in, in, i, j);
     else if (job->kind == MVN_MIRROR_LOWER)
         result = mvn_entry(dtype, &job->in, in, i > j ? i : j, i > j ? j : i);

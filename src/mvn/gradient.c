@@ -1,101 +1,24 @@
 /* With z = L^-1 (value - loc) and pull = w L^-T z for an item of weight w, the gradients are
  *   value: -pull     loc: pull     L: lower(pull z^T) - w diag(1 / L_ii)     log weight: w
- * each summed over the axes that its argument lacks. z and pull exist for one chunk at a time.
- *
- * A long sum is cut into segments that are summed in the dtype; their totals are gathered over the
- * chunks and folded in float64.
+ * each summed over the axes that its argument lacks. Where many rows share a factor, z stays inside
+ * the kernels. What must go through memory does so one chunk at a time.
  */
-#include "mvn/gradient.h"
+#include "mvn/reduction.h"
 
 enum {
     /* Elements of workspace for a chunk, so that it stays in the last level of cache. */
     GPU_CHUNK = 1 << 23,
     CPU_CHUNK = 1 << 21,
-    SEGMENT = 128,
+    LEAST_SHARED_ROWS = 32, /* for z to stay inside the kernels */
 };
-
-/* How one gradient is summed. */
-typedef struct reduction {
-    const mvn_view *target; /* in the current chunk */
-    int height, width;
-    int axis; /* the axis that the sum kernel runs along */
-    int64_t slots;
-    bool spans_chunks;
-    mvn_view partial; /* absent if the kernel writes straight to the target */
-    int64_t partials; /* for each entry of the target, partial.row apart */
-} reduction;
-
-static bool is_summed(const mvn_batch *batch, const mvn_view *target) {
-    return mvn_longest_axis(batch, MVN_CONSTANT_ALONG, target) != MVN_NO_AXIS;
-}
-
-static reduction plan_reduction(mvn_run *run, const mvn_gradient *whole, const mvn_batch *chunk,
-                                const mvn_view *target, int height, int width) {
-    reduction plan = {.target = target, .height = height, .width = width};
-    if (!target->data)
-        return plan;
-    int cut = whole->chunk_axis;
-    plan.spans_chunks = cut != MVN_NO_AXIS && target->stride[cut] == 0 &&
-                        chunk->length[cut] < whole->batch.length[cut];
-    plan.axis = mvn_longest_axis(chunk, MVN_CONSTANT_ALONG, target);
-    int64_t rows = plan.axis == MVN_NO_AXIS ? 1 : chunk->length[plan.axis];
-    /* Longer segments for large matrices, whose partial sums would outgrow the chunk. */
-    plan.slots = ik_ceil_div(rows, ik_max(SEGMENT, 2 * height));
-
-    mvn_batch kept = mvn_distinct(chunk, target);
-    mvn_view partial = mvn_dense_view(NULL, &kept, height, width);
-    partial.row = mvn_outers(&kept) * height * width;
-    plan.partials = 1;
-    for (int axis = 0; axis < chunk->axes; axis++)
-        if (target->stride[axis] == 0) {
-            partial.stride[axis] = plan.partials * partial.row;
-            plan.partials *= axis == plan.axis ? plan.slots : chunk->length[axis];
-        }
-    if (plan.partials > 1 || plan.spans_chunks) {
-        plan.partial = partial;
-        plan.partial.data = mvn_scratch(run, plan.partials * partial.row, IK_FLOAT64);
-    }
-    return plan;
-}
-
-/* Where a chunk lies among the others. */
-typedef struct position {
-    bool first, last;
-} position;
-
-/* Sums the chunk's terms, which `sum` describes. */
-static ik_status reduce(mvn_run *run, const reduction *plan, position at, mvn_sum sum) {
-    if (!plan->target->data)
-        return IK_OK;
-    mvn_fold fold = {.batch = mvn_distinct(&sum.batch, plan->target),
-                     .dtype = run->dtype,
-                     .height = plan->height,
-                     .width = plan->width,
-                     .in = plan->partial,
-                     .out = *plan->target};
-    sum.dtype = run->dtype;
-    sum.d = plan->width;
-    sum.slots = plan->slots;
-    sum.in_float64 = plan->partial.data != NULL;
-    sum.out = sum.in_float64 ? plan->partial : *plan->target;
-    sum.adds = plan->spans_chunks && !at.first;
-    mvn_views views = MVN_VIEWS(&sum.left, &sum.right, &sum.weight, &sum.factor, &sum.out);
-    mvn_take_rows(&sum.batch, views, plan->axis);
-    mvn_merge_axes(&sum.batch, views);
-    IK_TRY(MVN_LAUNCH(run, sum, &sum));
-    if (!sum.in_float64 || (plan->spans_chunks && !at.last))
-        return IK_OK;
-    mvn_merge_axes(&fold.batch, MVN_VIEWS(&fold.in, &fold.out));
-    fold.batch.rows = plan->partials;
-    return MVN_LAUNCH(run, fold, &fold);
-}
 
 /* What every chunk uses. */
 typedef struct chunk_plan {
-    mvn_view z, shares;
-    const mvn_view *pull; /* holds sign * pull */
-    double sign;
-    reduction value, loc, factor, log_weight;
+    int rows_axis; /* of the rows that share a factor, or MVN_NO_AXIS if z goes through memory */
+    mvn_moments moments;
+    enum { NO_PULL, INTO_VALUE, INTO_LOC, INTO_Z, INTO_SCRATCH } pull;
+    mvn_view z, scratch, shares;
+    mvn_reduction value, loc, factor, log_weight;
 } chunk_plan;
 
 /* A mixture's item has as its weight its share of the row's density. */
@@ -110,50 +33,115 @@ static ik_status find_shares(mvn_run *run, const mvn_gradient *chunk, const mvn_
     return MVN_LAUNCH(run, shares, &job);
 }
 
-static ik_status run_chunk(mvn_run *run, const mvn_gradient *chunk, const chunk_plan *plan,
-                           position at) {
+/* Leaves sign * pull in the view. */
+static ik_status find_pull(mvn_run *run, const chunk_plan *plan, mvn_solve job, mvn_view pull,
+                           double sign) {
     int d = run->d;
-    const mvn_batch batch = chunk->batch;
-    mvn_view z = plan->z, pull = *plan->pull, weight = chunk->upstream;
-    mvn_solve whiten = {.batch = batch,
-                        .d = d,
-                        .value = chunk->value,
-                        .loc = chunk->loc,
-                        .factor = chunk->factor,
-                        .solution = z,
-                        .scale = 1};
-    if (chunk->log_weights)
-        whiten.density = weight = mvn_dense_view(plan->shares.data, &batch, 1, 1);
-    IK_TRY(mvn_run_solve(run, whiten));
-    if (chunk->log_weights)
-        IK_TRY(find_shares(run, chunk, &weight));
-    /* L^T read from its last entry is lower triangular, so the same kernel solves with it. */
-    IK_TRY(mvn_run_solve(run, (mvn_solve){.batch = batch,
-                                          .d = d,
-                                          .value = mvn_reversed(z, d),
-                                          .factor = mvn_reversed(mvn_transposed(chunk->factor), d),
-                                          .solution = mvn_reversed(pull, d),
-                                          .weight = weight,
-                                          .scale = plan->sign}));
-
-    mvn_sum terms = {.batch = batch, .left = pull, .scale = -plan->sign};
-    if (plan->pull != &chunk->grad_value)
-        IK_TRY(reduce(run, &plan->value, at, terms));
-    terms.scale = plan->sign;
-    if (plan->pull != &chunk->grad_loc)
-        IK_TRY(reduce(run, &plan->loc, at, terms));
-    terms.right = z;
-    terms.weight = weight;
-    terms.factor = chunk->factor;
-    terms.lower = true;
-    IK_TRY(reduce(run, &plan->factor, at, terms));
-    return reduce(run, &plan->log_weight, at,
-                  (mvn_sum){.batch = batch, .left = weight, .scale = 1});
+    job.scale = sign;
+    if (plan->rows_axis != MVN_NO_AXIS) {
+        job.goal = MVN_PULL;
+        job.solution = pull;
+        mvn_take_rows(&job.batch, MVN_SOLVE_VIEWS(&job), plan->rows_axis);
+    } else {
+        /* L^T read from its last entry is lower triangular, so the same kernel solves with it. */
+        job.value = mvn_reversed(plan->z, d);
+        job.loc = (mvn_view){0};
+        job.factor = mvn_reversed(mvn_transposed(job.factor), d);
+        job.solution = mvn_reversed(pull, d);
+    }
+    return mvn_run_solve(run, job);
 }
 
-static int64_t chunk_length(const mvn_run *run, const mvn_gradient *job) {
+static ik_status run_chunk(mvn_run *run, const mvn_gradient *chunk, const chunk_plan *plan,
+                           mvn_position at) {
+    const mvn_batch batch = chunk->batch;
+    mvn_solve items = {.batch = batch,
+                       .d = run->d,
+                       .value = chunk->value,
+                       .loc = chunk->loc,
+                       .factor = chunk->factor,
+                       .scale = 1};
+    mvn_solve whiten = items;
+    whiten.solution = plan->z;
+    items.weight = chunk->upstream;
+    if (chunk->log_weights)
+        whiten.density = items.weight = mvn_dense_view(plan->shares.data, &batch, 1, 1);
+    if (whiten.solution.data || whiten.density.data)
+        IK_TRY(mvn_run_solve(run, whiten));
+    if (chunk->log_weights)
+        IK_TRY(find_shares(run, chunk, &items.weight));
+    IK_TRY(mvn_run_moments(run, chunk, &plan->moments, at, items));
+    IK_TRY(mvn_reduce(run, &plan->log_weight, at,
+                      (mvn_sum){.batch = batch, .left = items.weight, .scale = 1}));
+    if (plan->pull == NO_PULL)
+        return IK_OK;
+
+    const mvn_view *homes[] = {[INTO_VALUE] = &chunk->grad_value,
+                               [INTO_LOC] = &chunk->grad_loc,
+                               [INTO_Z] = &plan->z,
+                               [INTO_SCRATCH] = &plan->scratch};
+    double sign = plan->pull == INTO_VALUE ? -1 : 1;
+    mvn_sum terms = {.batch = batch, .left = *homes[plan->pull], .scale = -sign};
+    IK_TRY(find_pull(run, plan, items, terms.left, sign));
+    IK_TRY(mvn_reduce(run, &plan->value, at, terms));
+    terms.scale = sign;
+    IK_TRY(mvn_reduce(run, &plan->loc, at, terms));
+    terms.right = plan->z;
+    terms.weight = items.weight;
+    terms.factor = chunk->factor;
+    terms.lower = true;
+    return mvn_reduce(run, &plan->factor, at, terms);
+}
+
+static bool is_summed(const mvn_batch *batch, const mvn_view *target) {
+    return mvn_longest_axis(batch, MVN_CONSTANT_ALONG, target) != MVN_NO_AXIS;
+}
+
+/* Whether MVN_PULL can do the value's sum, with the bits that a reduction would give. */
+static bool pull_sums_value(const mvn_gradient *job, int rows_axis) {
+    int last = job->batch.axes - 1, states = rows_axis == last ? last - 1 : last;
+    if (rows_axis == MVN_NO_AXIS || job->loc.stride[rows_axis] != 0)
+        return false;
+    for (int axis = 0; axis <= last; axis++)
+        if (job->grad_value.stride[axis] == 0 &&
+            (axis != states || job->batch.length[axis] > MVN_SEGMENT))
+            return false;
+    return true;
+}
+
+/* Chooses how each gradient is found. One that needs no sum is the pull itself. */
+static chunk_plan choose_routes(const mvn_run *run, const mvn_gradient *job) {
+    chunk_plan plan = {.rows_axis = MVN_NO_AXIS};
+    int axis = mvn_longest_axis(&job->batch, MVN_CONSTANT_ALONG, &job->factor);
+    if (axis != MVN_NO_AXIS && job->batch.length[axis] >= LEAST_SHARED_ROWS &&
+        run->d <= run->kernels->largest_pull[run->dtype == IK_FLOAT64]) {
+        mvn_moments moments = mvn_choose_moments(run, job, axis);
+        if (moments.of_factor || !job->grad_factor.data)
+            plan = (chunk_plan){.rows_axis = axis, .moments = moments};
+    }
+    bool of_value = job->grad_value.data, of_loc = job->grad_loc.data && !plan.moments.of_loc;
+    bool of_factor = job->grad_factor.data && !plan.moments.of_factor;
+    if (of_value && (!is_summed(&job->batch, &job->grad_value) ||
+                     (!of_loc && pull_sums_value(job, plan.rows_axis))))
+        plan.pull = INTO_VALUE;
+    else if (of_loc && !is_summed(&job->batch, &job->grad_loc))
+        plan.pull = INTO_LOC;
+    else if (of_value || of_loc || of_factor)
+        plan.pull = of_factor || plan.rows_axis != MVN_NO_AXIS ? INTO_SCRATCH : INTO_Z;
+    return plan;
+}
+
+static int64_t chunk_length(const mvn_run *run, const mvn_gradient *job, const chunk_plan *plan) {
     int64_t length = job->batch.length[job->chunk_axis];
-    int64_t slice = mvn_outers(&job->batch) / length * (2 * run->d + 1);
+    /* Summing a pull that lies in a gradient takes partial sums, which chunks keep few. */
+    bool is_final = plan->pull == NO_PULL ||
+                    (plan->pull == INTO_VALUE && (!job->grad_loc.data || plan->moments.of_loc)) ||
+                    (plan->pull == INTO_LOC && !job->grad_value.data);
+    int vectors = plan->rows_axis == MVN_NO_AXIS ? 2 : !is_final;
+    int64_t slice =
+        mvn_outers(&job->batch) / length * (vectors * run->d + (job->log_weights != NULL));
+    if (slice == 0)
+        return length;
     /* Each chunk packs the factors again, which only pays with about d rows for each. */
     int64_t least = job->factor.stride[job->chunk_axis] == 0 ? run->d : 1;
     return ik_min(length, ik_max(least, (run->on_gpu ? GPU_CHUNK : CPU_CHUNK) / slice));
@@ -172,39 +160,41 @@ static mvn_view chunk_vectors(mvn_run *run, const mvn_gradient *chunk) {
     return view;
 }
 
+/* Takes the memory for chunks like the first. */
+static void plan_chunks(mvn_run *run, const mvn_gradient *job, const mvn_gradient *chunk,
+                        chunk_plan *plan) {
+    int d = run->d;
+    const mvn_batch *batch = &chunk->batch;
+    if (plan->rows_axis == MVN_NO_AXIS)
+        plan->z = chunk_vectors(run, chunk);
+    if (plan->pull == INTO_SCRATCH)
+        plan->scratch = chunk_vectors(run, chunk);
+    if (job->log_weights)
+        plan->shares = mvn_scratch_view(run, batch, 1, 1);
+    mvn_plan_moments(run, job, chunk, &plan->moments);
+    if (plan->pull != INTO_VALUE)
+        plan->value = mvn_plan_reduction(run, job, batch, &chunk->grad_value, 1, d);
+    if (plan->pull != INTO_LOC && !plan->moments.of_loc)
+        plan->loc = mvn_plan_reduction(run, job, batch, &chunk->grad_loc, 1, d);
+    if (!plan->moments.of_factor)
+        plan->factor = mvn_plan_reduction(run, job, batch, &chunk->grad_factor, d, d);
+    if (!plan->moments.of_log_weight)
+        plan->log_weight = mvn_plan_reduction(run, job, batch, &chunk->grad_log_weight, 1, 1);
+}
+
 ik_status mvn_run_gradient(mvn_run *run, const mvn_gradient *job) {
-    int d = run->d, axis = job->chunk_axis == MVN_NO_AXIS ? 0 : job->chunk_axis;
+    chunk_plan plan = choose_routes(run, job);
+    int axis = job->chunk_axis == MVN_NO_AXIS ? 0 : job->chunk_axis;
     int64_t length = job->batch.length[axis];
-    int64_t step = job->chunk_axis == MVN_NO_AXIS ? length : chunk_length(run, job);
+    int64_t step = job->chunk_axis == MVN_NO_AXIS ? length : chunk_length(run, job, &plan);
     mvn_gradient chunk = *job;
     chunk.batch.length[axis] = step;
-
-    chunk_plan plan = {
-        .z = chunk_vectors(run, &chunk),
-        .sign = 1,
-        .value = plan_reduction(run, job, &chunk.batch, &chunk.grad_value, 1, d),
-        .loc = plan_reduction(run, job, &chunk.batch, &chunk.grad_loc, 1, d),
-        .factor = plan_reduction(run, job, &chunk.batch, &chunk.grad_factor, d, d),
-        .log_weight = plan_reduction(run, job, &chunk.batch, &chunk.grad_log_weight, 1, 1),
-    };
-    if (job->log_weights)
-        plan.shares = mvn_scratch_view(run, &chunk.batch, 1, 1);
-    /* A gradient that needs no sum is the pull itself. Only the factor's needs z afterwards. */
-    mvn_view own_pull = plan.z;
-    plan.pull = &own_pull;
-    if (job->grad_value.data && !is_summed(&job->batch, &job->grad_value)) {
-        plan.pull = &chunk.grad_value;
-        plan.sign = -1;
-    } else if (job->grad_loc.data && !is_summed(&job->batch, &job->grad_loc)) {
-        plan.pull = &chunk.grad_loc;
-    } else if (job->grad_factor.data) {
-        own_pull = chunk_vectors(run, &chunk);
-    }
+    plan_chunks(run, job, &chunk, &plan);
 
     mvn_views views = MVN_GRADIENT_VIEWS(&chunk);
     for (int64_t done = 0; done < length; done += step) {
         chunk.batch.length[axis] = ik_min(step, length - done);
-        IK_TRY(run_chunk(run, &chunk, &plan, (position){done == 0, done + step >= length}));
+        IK_TRY(run_chunk(run, &chunk, &plan, (mvn_position){done == 0, done + step >= length}));
         for (int v = 0; v < views.count; v++)
             views.all[v]->start += step * views.all[v]->stride[axis];
     }

@@ -57,9 +57,10 @@ static void fold_range(const void *context, mvn_range range) {
         int64_t out = mvn_offset(&job->batch, &job->out, outer, 0) + i * job->out.i;
         for (int first = 0; first < job->width; first += STRIP) {
             int count = (int)ik_min(STRIP, job->width - first);
+            int summed = job->lower ? (int)ik_min(count, i + 1 - first) : count;
             double total[STRIP] = {0};
             for (int64_t row = 0; row < job->batch.rows; row++)
-                for (int j = 0; j < count; j++)
+                for (int j = 0; j < summed; j++)
                     total[j] += in[row * job->in.row + first + j];
             for (int j = 0; j < count; j++)
                 mvn_write(job->dtype, job->out.data, out + (first + j) * job->out.j, total[j]);

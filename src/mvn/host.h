@@ -4,6 +4,9 @@
 
 #include "mvn/kernels.h"
 
+/* Past this, a thread's sums of moments would fall out of its cache. */
+enum { MVN_CPU_LARGEST_PULL = 160 };
+
 /* Some of a job's units of work, from `first` up to `end`. */
 typedef struct mvn_range {
     const ik_queue *queue;

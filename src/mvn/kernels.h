@@ -11,15 +11,38 @@ IK_BEGIN_C
 
 enum {
     MVN_RUN = 16,        /* terms in one run of a density's sums */
-    MVN_PANEL = 32,      /* the largest matrix that the Cholesky kernel takes */
+    MVN_PANEL = 32,      /* the columns of a large Cholesky factor that are found together */
     MVN_PACKED_TAIL = 4, /* room for the normaliser after a packed factor */
 };
+
+/* How many entries come before the first whole run of d, once d is padded to a multiple of 4. */
+IK_INLINE int mvn_head(int d) {
+    return (d + 3) / 4 * 4 % MVN_RUN;
+}
+
+/* Whether a run ends with entry i. */
+IK_INLINE bool mvn_ends_run(int i, int d) {
+    return i + 1 >= d || (i + 1) % MVN_RUN == mvn_head(d);
+}
+
+/* What a solve makes of z. The last two need rows that share their factor. */
+typedef enum mvn_goal {
+    MVN_WHITEN,
+    /* `solution` gets L^-T z for z, with the bits of a second solve against the reversed transpose.
+     * It is summed along the last outer axis, ascending, if it has no stride there; the value must
+     * then repeat along that axis, and the mean along the rows. */
+    MVN_PULL,
+    /* Sums over the rows in float64, each of `slots` for a consecutive share of them. An item of
+     * `moments` has d + 2 rows of d: the lower triangle of the sum of weight * (z z^T - I), the sum
+     * of weight * z, and the sum of weight. Its other entries are not written. */
+    MVN_MOMENTS
+} mvn_goal;
 
 /* Forward substitution, z = L^-1 (value - loc). Every kernel follows this one recurrence, which
  * is why a row's bits do not depend on which kernel took it:
  *
  *   z_i        = (value_i - loc_i, then one FMA with -L_ij z_j per j < i, ascending) * (1 / L_ii)
- *   squares    = one FMA per z_i^2, ascending, in runs of MVN_RUN that are added in order
+ *   squares    = one FMA per z_i^2, ascending, in runs (mvn_ends_run) that are added in order
  *   normaliser = fma(d, -log(2 pi) / 2, -(the sum of log L_ii, in the same runs))
  *   density    = fma(-1/2, squares, normaliser)
  */
@@ -35,9 +58,14 @@ typedef struct mvn_solve {
     bool reports; /* whether a NaN density sends its `index` to the status word */
     mvn_view index;
 
-    /* With log_weights, `density` is that of a mixture, whose components lie these steps apart. */
-    const void *log_weights;
-    int64_t components, loc_step, factor_step;
+    mvn_goal goal;
+    mvn_view moments; /* the slots lie moments.row apart */
+    int64_t slots;
+    bool adds; /* to what `moments` holds */
+
+    /* With components, `density` is that of a mixture, whose parameters lie these steps apart. */
+    const void *logits;
+    int64_t components, logit_step, loc_step, factor_step;
 
     /* The back end's plan, and the memory for it. */
     int block;         /* the panel width of `packed`, or 0 to read the factors where they are */
@@ -45,27 +73,35 @@ typedef struct mvn_solve {
     int threads;
     char *work;
     mvn_view packed;
+    const void *log_weights; /* of a mixture with packed factors */
 } mvn_solve;
 
 #define MVN_SOLVE_VIEWS(job)                                                                 \
     MVN_VIEWS(&(job)->value, &(job)->factor, &(job)->loc, &(job)->density, &(job)->solution, \
-              &(job)->weight, &(job)->index)
+              &(job)->weight, &(job)->index, &(job)->moments)
 
-/* Copies factors into the order in which the blocked kernels read them. Panel p holds `block` rows
- * from p * block on, column after column up to the end of its diagonal block: -L_ij below the
- * diagonal and 1 / L_ii on it, padded with the identity. The normaliser follows the last panel. */
+IK_INLINE bool mvn_sums_states(const mvn_solve *job) {
+    int last = job->batch.axes - 1;
+    return job->goal == MVN_PULL && job->solution.stride[last] == 0 && job->batch.length[last] > 1;
+}
+
+/* Copies factors into the order in which the blocked kernels read them. A panel holds `block` rows,
+ * column after column up to the end of its diagonal block: -L_ij below the diagonal and 1 / L_ii on
+ * it, padded with the identity to a multiple of 4. Rows that do not fill a panel make a narrower
+ * one, which comes first. The normaliser follows the last panel. */
 typedef struct mvn_pack {
     mvn_batch batch;
     int dtype, d, block;
     mvn_view factor, packed;
 } mvn_pack;
 
-IK_INLINE int mvn_panel_start(int block, int panel) {
-    return block * block * (panel * (panel + 1) / 2);
+/* Where a whole panel starts, after a narrow one of `head` rows. */
+IK_INLINE int mvn_panel_start(int block, int head, int panel) {
+    return head * head + block * (head * panel + block * (panel * (panel + 1) / 2));
 }
 
 IK_INLINE int mvn_packed_size(int block, int d) {
-    return mvn_panel_start(block, (d + block - 1) / block) + MVN_PACKED_TAIL;
+    return mvn_panel_start(block, mvn_head(d) % block, (d + 3) / block) + MVN_PACKED_TAIL;
 }
 
 /* Sums over the rows, split among `slots` partial sums that lie out.row apart:
@@ -89,10 +125,11 @@ typedef struct mvn_fold {
     mvn_batch batch;
     int dtype, height, width;
     mvn_view in, out;
+    bool lower; /* the result is zero above the diagonal, where `in` is not read */
 } mvn_fold;
 
-/* The Cholesky factors of matrices of side up to MVN_PANEL, which may be done in place. A failure
- * fills the factor with NaN and sends the matrix's `index` to the status word. */
+/* Cholesky factors, which up to a side of MVN_PANEL may be done in place. A failure puts NaN on the
+ * factor's diagonal and sends the matrix's `index` to the status word. */
 typedef struct mvn_cholesky {
     mvn_batch batch;
     int dtype, d;
@@ -103,6 +140,7 @@ typedef struct mvn_cholesky {
 typedef enum mvn_map_kind {
     MVN_ZERO,
     MVN_IDENTITY,
+    MVN_LOWER,
     MVN_LOWER_OF_SYMMETRIC, /* mirrored entries averaged, or NaN if they differ; zeros above */
     MVN_MIRROR_LOWER,       /* the symmetric matrix with this lower triangle */
     MVN_CHECK_FACTOR        /* writes nothing, and reports `outer` of what is no Cholesky factor */
@@ -136,7 +174,8 @@ typedef struct mvn_shares {
 } mvn_shares;
 
 typedef struct mvn_kernels {
-    /* Takes the rows of a job whose axes are merged, and sets `block` and `work_bytes`. */
+    /* Takes the rows of a job whose axes are merged, unless its goal has chosen them, and sets
+     * `block` and `work_bytes`. */
     void (*plan_solve)(mvn_solve *job);
     ik_status (*pack)(const ik_queue *queue, const mvn_pack *job);
     ik_status (*solve)(const ik_queue *queue, const mvn_solve *job);
@@ -149,6 +188,8 @@ typedef struct mvn_kernels {
     /* vector -= exp(log_weights) * sum(vector) */
     ik_status (*log_softmax_backward)(const ik_queue *queue, const mvn_logits *job);
     ik_status (*shares)(const ik_queue *queue, const mvn_shares *job);
+    int largest_cholesky; /* for one job, and at least MVN_PANEL */
+    int largest_pull[2];  /* the greatest d for MVN_PULL and MVN_MOMENTS: float32, float64 */
 } mvn_kernels;
 
 const mvn_kernels *mvn_cpu_kernels(ik_isa isa, int dtype);

@@ -40,16 +40,16 @@ static ik_status run_forward(mvn_run *run, const mvn_call *call) {
     mvn_batch batch = mvn_batch_of(operands[OUT].tensor, 0);
     if (mvn_outers(&batch) == 0)
         return IK_OK;
-    mvn_logits logits = logits_job(run, operands[LOGITS].tensor);
-    IK_TRY(MVN_LAUNCH(run, log_softmax, &logits));
+    const ik_tensor *logits = operands[LOGITS].tensor;
     mvn_solve job = {.batch = batch,
                      .d = run->d,
                      .value = mvn_view_of(operands[VALUE].tensor, 1, &batch),
                      .density = mvn_view_of(operands[OUT].tensor, 0, &batch),
                      .reports = true,
                      .index = mvn_dense_view(NULL, &batch, 1, 1),
-                     .log_weights = logits.log_weights,
-                     .components = logits.components};
+                     .logits = logits->data,
+                     .components = logits->shape[0],
+                     .logit_step = logits->strides[0]};
     job.loc = first_component(operands[LOC].tensor, &job.loc_step);
     job.factor = first_component(operands[FACTOR].tensor, &job.factor_step);
     return mvn_run_solve(run, job);

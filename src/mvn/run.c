@@ -59,23 +59,31 @@ mvn_view mvn_scratch_view(mvn_run *run, const mvn_batch *batch, int64_t height, 
 }
 
 void mvn_solve_take_rows(mvn_solve *job, mvn_axis_kind kind) {
+    if (job->goal != MVN_WHITEN)
+        return;
     int axis = mvn_longest_axis(&job->batch, kind, &job->factor);
     mvn_take_rows(&job->batch, MVN_SOLVE_VIEWS(job), axis);
 }
 
-/* Packs each distinct factor once. */
+/* Packs each distinct factor once, and normalises a mixture's logits. */
 static ik_status pack_factors(mvn_run *run, mvn_solve *job) {
     mvn_pack pack = {.batch = mvn_distinct(&job->batch, &job->factor),
                      .dtype = job->dtype,
                      .d = job->d,
                      .block = job->block,
                      .factor = job->factor};
-    if (job->log_weights) {
+    if (job->components) {
+        mvn_logits logits = {.dtype = job->dtype,
+                             .components = job->components,
+                             .vector = {.data = (void *)job->logits, .j = job->logit_step},
+                             .log_weights = mvn_scratch(run, job->components, job->dtype)};
+        IK_TRY(MVN_LAUNCH(run, log_softmax, &logits));
+        job->log_weights = logits.log_weights;
         pack.batch = (mvn_batch){.axes = 1, .length = {job->components}, .rows = 1};
         pack.factor.stride[0] = job->factor_step;
     }
     pack.packed = mvn_scratch_view(run, &pack.batch, 1, mvn_packed_size(job->block, job->d));
-    job->packed = job->log_weights ? (mvn_view){.data = pack.packed.data} : pack.packed;
+    job->packed = job->components ? (mvn_view){.data = pack.packed.data} : pack.packed;
     return MVN_LAUNCH(run, pack, &pack);
 }
 
@@ -91,6 +99,19 @@ ik_status mvn_run_solve(mvn_run *run, mvn_solve job) {
         IK_TRY(pack_factors(run, &job));
     run->used = used;
     return MVN_LAUNCH(run, solve, &job);
+}
+
+ik_status mvn_solve_rows(mvn_run *run, mvn_batch batch, mvn_view factor, int d, mvn_view matrix,
+                         int count) {
+    mvn_merge_axes(&batch, MVN_VIEWS(&factor, &matrix));
+    matrix.stride[batch.axes] = matrix.i;
+    batch.length[batch.axes++] = count;
+    return mvn_run_solve(run, (mvn_solve){.batch = batch,
+                                          .d = d,
+                                          .value = matrix,
+                                          .factor = factor,
+                                          .solution = matrix,
+                                          .scale = 1});
 }
 
 ik_status mvn_run_map(mvn_run *run, mvn_map job) {

@@ -51,6 +51,10 @@ mvn_view mvn_scratch_view(mvn_run *run, const mvn_batch *batch, int64_t height, 
 /* Plans a solve, packs its factors if the back end wants that, and launches it. */
 ik_status mvn_run_solve(mvn_run *run, mvn_solve job);
 
+/* Replaces each of the first `count` rows x of a matrix by factor^-1 x, for a factor of side d. */
+ik_status mvn_solve_rows(mvn_run *run, mvn_batch batch, mvn_view factor, int d, mvn_view matrix,
+                         int count);
+
 ik_status mvn_run_map(mvn_run *run, mvn_map job);
 
 #endif

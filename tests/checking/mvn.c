@@ -1,6 +1,6 @@
 /* The multivariate normal's kernels on a fake GPU. */
 #include "checking/checking.h"
-#include "mvn/kernels.h"
+#include "mvn/host.h"
 
 static const mvn_kernels *host_kernels(int dtype) {
     return mvn_cpu_kernels(ik_active_isa(), dtype);
@@ -20,7 +20,8 @@ static void plan_solve(mvn_solve *job) {
 
 FAKE_KERNEL(pack, mvn_pack, job->factor.data, job->packed.data)
 FAKE_KERNEL(solve, mvn_solve, job->value.data, job->loc.data, job->factor.data, job->density.data,
-            job->solution.data, job->weight.data, job->log_weights, job->work, job->packed.data)
+            job->solution.data, job->weight.data, job->log_weights, job->work, job->packed.data,
+            job->moments.data)
 FAKE_KERNEL(sum, mvn_sum, job->left.data, job->right.data, job->weight.data, job->factor.data,
             job->out.data)
 FAKE_KERNEL(fold, mvn_fold, job->in.data, job->out.data)
@@ -32,7 +33,9 @@ FAKE_KERNEL(shares, mvn_shares, job->upstream.data, job->log_weights, job->table
 
 const mvn_kernels *mvn_gpu_kernels(void) {
     static const mvn_kernels kernels = {
-        plan_solve,           pack,  solve, sum, fold, cholesky, map, log_softmax,
-        log_softmax_backward, shares};
+        plan_solve, pack,        solve,
+        sum,        fold,        cholesky,
+        map,        log_softmax, log_softmax_backward,
+        shares,     MVN_PANEL,   {MVN_CPU_LARGEST_PULL, MVN_CPU_LARGEST_PULL}};
     return &kernels;
 }

@@ -29,7 +29,7 @@ from mvn_support import (
 ours = density(ikt.MultivariateNormal)
 
 # Below, at and above each register, panel and warp size.
-DIMENSIONS = [1, 2, 3, 4, 5, 7, 8, 9, 12, 15, 16, 17, 20, 31, 32, 33, 48, 64, 65, 132]
+DIMENSIONS = [1, 2, 3, 4, 5, 7, 8, 9, 12, 15, 16, 17, 24, 27, 32, 33, 48, 64, 65, 132]
 REGIMES = {
     "one matrix": ([131], [], []),
     "a mean per row": ([131], [131], []),
@@ -54,7 +54,7 @@ def test_every_row_count(backend, dtype, d):
     for rows in [1, 2, 7, 8, 9, 15, 16, 17, 19, 20, 63, 64, 65, 127, 128, 129, 255, 256, 257, 1025]:
         assert_matches(ours, torch_density(), on(backend, dtype, problem([rows], [], [], d)))
     for states in [1, 2, 4, 15, 16, 17, 33, 129, 300]:
-        inputs = problem([20, 1], [states], [states], d)
+        inputs = problem([20 if backend == "cpu" else 65, 1], [states], [states], d)
         assert_matches(ours, torch_density(), on(backend, dtype, inputs))
 
 
@@ -97,6 +97,8 @@ def test_gradients_over_several_chunks(device, dtype, shapes):
 def test_mixtures(backend, dtype):
     shapes = [([70], 3, d) for d in DIMENSIONS]
     shapes += [([33], components, 4) for components in (2, 5, 63, 64, 65, 129, 200)]
+    if backend != "cpu":  # too many components for a warp each
+        shapes += [([70], 33, d) for d in DIMENSIONS]
     shapes += [([], 3, 5), ([1], 3, 20), ([257], 4, 2), ([3, 5, 7], 4, 3)]
     for shape in shapes:
         inputs = on(backend, dtype, mixture_problem(*shape))
@@ -156,7 +158,9 @@ def test_strides_change_no_bit(backend, dtype, layout):
 
 @settings(suppress_health_check=[HealthCheck.function_scoped_fixture], max_examples=60)
 @given(
-    lengths=st.lists(st.sampled_from([1, 2, 3, 9]), max_size=4),
+    lengths=st.lists(st.sampled_from([1, 2, 9, 33]), max_size=4).filter(
+        lambda x: math.prod(x) < 3000
+    ),
     d=st.sampled_from([1, 4, 6, 18]),
     data=st.data(),
 )
@@ -306,6 +310,19 @@ def test_empty_batches(device, form):
     out, *gradients = with_gradients(ikt.mixture_log_prob, inputs)
     assert out.shape == (0,)
     assert not any(gradient.any() for gradient in gradients)
+
+
+@pytest.mark.gpu
+@both_dtypes
+@pytest.mark.parametrize("d", [3, 8, 11, 16, 19])
+def test_a_long_table_has_the_bits_of_its_columns(dtype, d):
+    _, loc, tril = on("cuda", dtype, problem([], [2, 1, 5], [2, 1, 5], d))
+    value = torch.randn(2, 700_001, 1, d, dtype=dtype, device="cuda")
+    value[1, 600_000, 0, 0] = math.inf
+    table = ours(value, loc, tril)
+    for half, state in (0, 0), (1, 4):
+        column = ours(value[half, :, 0], loc[half, 0, state], tril[half, 0, state])
+        assert torch.equal(table[half, :, state], column)
 
 
 @pytest.mark.gpu

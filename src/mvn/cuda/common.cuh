@@ -13,13 +13,22 @@ constexpr int mvn_register_limit(int dtype) {
     return dtype == IK_FLOAT32 ? 16 : 8;
 }
 
+/* How many factors meet each row: the last outer axis, if the value only repeats along it. */
+inline int64_t mvn_states_of(const mvn_solve &job) {
+    int last = job.batch.axes - 1;
+    return last >= 0 && job.value.stride[last] == 0 ? job.batch.length[last] : 1;
+}
+
 ik_status mvn_solve_in_registers(const ik_queue *queue, const mvn_solve *job);
+ik_status mvn_solve_states(const ik_queue *queue, const mvn_solve *job);
 ik_status mvn_solve_in_tiles(const ik_queue *queue, const mvn_solve *job);
+ik_status mvn_gradient_in_tiles(const ik_queue *queue, const mvn_solve *job);
 ik_status mvn_solve_by_warps(const ik_queue *queue, const mvn_solve *job);
 ik_status mvn_cuda_pack(const ik_queue *queue, const mvn_pack *job);
 ik_status mvn_cuda_sum(const ik_queue *queue, const mvn_sum *job);
 ik_status mvn_cuda_fold(const ik_queue *queue, const mvn_fold *job);
 ik_status mvn_cuda_cholesky(const ik_queue *queue, const mvn_cholesky *job);
+ik_status mvn_cholesky_in_panels(const ik_queue *queue, const mvn_cholesky *job);
 ik_status mvn_cuda_map(const ik_queue *queue, const mvn_map *job);
 ik_status mvn_cuda_log_softmax(const ik_queue *queue, const mvn_logits *job);
 ik_status mvn_cuda_log_softmax_backward(const ik_queue *queue, const mvn_logits *job);
@@ -46,6 +55,14 @@ inline int team_size(int64_t count, int limit) {
 
 __device__ inline int64_t thread_in_grid() {
     return (int64_t)blockIdx.x * blockDim.x + threadIdx.x;
+}
+
+template <typename T> __device__ __forceinline__ T *past(T *pointer, int64_t bytes) {
+    return (T *)((const char *)pointer + bytes);
+}
+
+__device__ inline void prefetch(const void *address) {
+    asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
 }
 
 template <typename T>
@@ -143,16 +160,16 @@ template <typename T> __device__ T normaliser_of(T logs, int d) {
 /* The sum of log L_ii in the recurrence's order, by a whole warp. */
 template <typename T> __device__ T sum_logs_by_warp(const T *factor, int64_t step, int d) {
     int lane = threadIdx.x % WARP;
-    T total = 0;
+    T total = 0, run = 0;
     for (int first = 0; first < d; first += WARP) {
         T own = first + lane < d ? log(checked_diagonal(factor[(first + lane) * step])) : 0;
 #pragma unroll
-        for (int start = 0; start < WARP; start += MVN_RUN) {
-            T run = 0;
-#pragma unroll
-            for (int k = start; k < start + MVN_RUN; k++)
-                run += __shfl_sync(WHOLE_WARP, own, k);
-            total += run;
+        for (int k = 0; k < WARP; k++) {
+            run += __shfl_sync(WHOLE_WARP, own, k);
+            if (k % 4 == 3 && mvn_ends_run(first + k, d)) {
+                total += run;
+                run = 0;
+            }
         }
     }
     return total;
@@ -177,6 +194,17 @@ static __device__ __noinline__ float settle_extreme(const mvn_solve &job, int64_
     if (isnan(density))
         report_item(job, outer, row, bad_index);
     return density;
+}
+
+/* Settles stored densities. After a thread's loop, the rare call costs the loop no registers. */
+template <typename T>
+__device__ __forceinline__ void settle_rows(const mvn_solve &job, int64_t outer, int64_t first,
+                                            int64_t end, int64_t step, int64_t *bad_index) {
+    for (int64_t row = first; row < end; row += step) {
+        T *density = item_at<T>(job.batch, job.density, outer, row);
+        if (!isfinite(*density))
+            *density = settle_extreme(job, outer, row, 0, bad_index);
+    }
 }
 
 #endif

@@ -4,8 +4,9 @@
 namespace {
 
 constexpr int THREADS = 128;
+constexpr int LARGEST_FOR_TEAMS = 2 * WARP;
 
-/* A team of lanes takes one matrix in shared memory, and each lane one of its rows.
+/* A team of lanes takes one matrix in shared memory, and each lane up to two entries of a column.
  * Floor: reading and writing the matrix once. Each L_ij takes one FMA per k < j, ascending. */
 template <typename T>
 __global__ void cholesky(const __grid_constant__ mvn_cholesky job, int64_t items, int team,
@@ -13,40 +14,48 @@ __global__ void cholesky(const __grid_constant__ mvn_cholesky job, int64_t items
     extern __shared__ piece<char> shared[];
     const int d = job.d, pitch = d | 1, lane = threadIdx.x % team;
     T *matrix = (T *)shared + threadIdx.x / team * d * pitch;
-    const int64_t item = (int64_t)blockIdx.x * (THREADS / team) + threadIdx.x / team;
+    const int64_t item = (int64_t)blockIdx.x * (blockDim.x / team) + threadIdx.x / team;
     const int64_t outer = item / job.batch.rows, row = item - outer * job.batch.rows;
-    /* Idle lanes stay for the shuffles. */
-    const bool works = item < items && lane < d;
+    const int side = item < items ? d : 0; /* idle lanes stay for the shuffles */
     const int64_t in = mvn_offset(&job.batch, &job.in, outer, row);
+#pragma unroll 1
+    for (int j = lane; j < side; j += team)
 #pragma unroll 8
-    for (int i = 0; works && i < d; i++)
-        matrix[i * pitch + lane] = ((const T *)job.in.data)[in + i * job.in.i + lane * job.in.j];
+        for (int i = 0; i < d; i++)
+            matrix[i * pitch + j] = ((const T *)job.in.data)[in + i * job.in.i + j * job.in.j];
     __syncwarp();
 
-    T *own = matrix + lane * pitch, diagonal = 0;
+    auto unscaled = [&](int i, int j) {
+        const T *own = matrix + i * pitch;
+        T entry = own[j];
+        if (!job.lower_only && entry != matrix[j * pitch + i])
+            entry = (T)mvn_symmetric_entry(job.dtype, &job.in, in, i, j);
+        for (int k = 0; k < j; k++)
+            entry = fma(-own[k], matrix[j * pitch + k], entry);
+        return entry;
+    };
+    T diagonal = 0;
     for (int j = 0; j < d; j++) {
-        T entry = 0;
-        if (works && lane >= j) {
-            entry = own[j];
-            if (!job.lower_only && entry != matrix[j * pitch + lane])
-                entry = (T)mvn_symmetric_entry(job.dtype, &job.in, in, lane, j);
-            for (int k = 0; k < j; k++)
-                entry = fma(-own[k], matrix[j * pitch + k], entry);
-        }
-        T pivot = __shfl_sync(WHOLE_WARP, entry, j, team);
-        diagonal = checked_diagonal(sqrt(item < items ? pivot : 1));
-        if (works && lane >= j)
-            own[j] = lane == j ? diagonal : entry * (1 / diagonal);
+        const int i = j + lane;
+        const T entry = i < side ? unscaled(i, j) : 1;
+        diagonal = checked_diagonal(sqrt(__shfl_sync(WHOLE_WARP, entry, 0, team)));
+        const T reciprocal = 1 / diagonal;
+        if (i < side)
+            matrix[i * pitch + j] = lane == 0 ? diagonal : entry * reciprocal;
+        if (i + team < side)
+            matrix[(i + team) * pitch + j] = unscaled(i + team, j) * reciprocal;
         __syncwarp();
     }
 
     /* A NaN in any row has reached the last pivot. */
     const bool failed = isnan(diagonal);
-    if (!works)
-        return;
-    T *out = item_at<T>(job.batch, job.out, outer, row) + lane * job.out.j;
-    for (int i = 0; i < d; i++)
-        out[i * job.out.i] = lane > i ? 0 : failed ? diagonal : matrix[i * pitch + lane];
+    T *out = item_at<T>(job.batch, job.out, outer, row);
+#pragma unroll 1
+    for (int j = lane; j < side; j += team)
+        for (int i = 0; i < d; i++)
+            out[i * job.out.i + j * job.out.j] = j > i    ? 0
+                                                 : failed ? diagonal
+                                                          : matrix[i * pitch + j];
     if (failed && lane == 0)
         ik_cuda_report_bad_index(bad_index, mvn_offset(&job.batch, &job.index, outer, row));
 }
@@ -73,13 +82,15 @@ __global__ void map(const __grid_constant__ mvn_map job, int64_t threads, int pe
 } // namespace
 
 ik_status mvn_cuda_cholesky(const ik_queue *queue, const mvn_cholesky *job) {
+    if (job->d > LARGEST_FOR_TEAMS)
+        return mvn_cholesky_in_panels(queue, job);
     bool is_narrow = job->dtype == IK_FLOAT32;
-    int team = team_size(job->d, WARP);
+    int team = team_size(job->d, WARP), teams = job->d > WARP ? 1 : THREADS / team;
     size_t matrix_bytes = job->d * (job->d | 1) * (is_narrow ? sizeof(float) : sizeof(double));
     int64_t items = mvn_outers(&job->batch) * job->batch.rows;
     return launch_over(queue, "factoring matrices", is_narrow ? cholesky<float> : cholesky<double>,
-                       items, THREADS / team, THREADS, THREADS / team * matrix_bytes, *job, items,
-                       team, queue->bad_index);
+                       items, teams, teams * team, teams * matrix_bytes, *job, items, team,
+                       queue->bad_index);
 }
 
 ik_status mvn_cuda_map(const ik_queue *queue, const mvn_map *job) {

@@ -7,7 +7,7 @@
  * Floor per item: d (d + 5) / 2 instructions, or its bytes. The order is mvn_solve's; d is padded
  * to the template's D with the identity, which adds only zeros.
  */
-#include "mvn/cuda/common.cuh"
+#include "mvn/cuda/held_factor.cuh"
 
 namespace {
 
@@ -19,61 +19,8 @@ struct walk {
     int64_t outers, slots;
     bool outers_first; /* among neighbouring threads */
     access value, loc, solution;
-    bool factor_by_rows, factor_by_columns; /* in pieces */
+    factor_access factor;
     int64_t *bad_index;
-};
-
-template <typename T, int D> struct held_factor {
-    T entry[D][D]; /* the lower triangle, with 1 / L_ii on the diagonal */
-    T normaliser;
-
-    __device__ __forceinline__ void load(const mvn_solve &job, const walk &plan, int64_t outer) {
-        const T *from = item_at<T>(job.batch, job.factor, outer, 0);
-        const int d = job.d;
-        /* The compiler drops the loads that only reach the upper triangle. */
-        if (plan.factor_by_rows) {
-#pragma unroll
-            for (int i = 0; i < D; i++)
-                load_entries(entry[i], from + i * job.factor.i, 1, i < d ? i + 1 : 0, BY_PIECE);
-        } else if (plan.factor_by_columns) {
-#pragma unroll
-            for (int j = 0; j < D; j++) {
-                T column[D];
-                load_entries(column, from + j * job.factor.j, 1, j < d ? d : 0, BY_PIECE);
-#pragma unroll
-                for (int i = j; i < D; i++)
-                    entry[i][j] = column[i];
-            }
-        } else {
-#pragma unroll
-            for (int i = 0; i < D; i++)
-#pragma unroll
-                for (int j = 0; j <= i; j++)
-                    entry[i][j] = i < d ? from[i * job.factor.i + j * job.factor.j] : 0;
-        }
-        T logs = 0;
-#pragma unroll
-        for (int i = 0; i < D; i++) {
-            T diagonal = i < d ? checked_diagonal(entry[i][i]) : 1;
-            logs += log(diagonal);
-            entry[i][i] = 1 / diagonal;
-        }
-        normaliser = normaliser_of(logs, d);
-    }
-
-    /* Turns value - loc into z, and returns the density. */
-    __device__ __forceinline__ T solve(T (&z)[D]) const {
-        T squares = 0;
-#pragma unroll
-        for (int j = 0; j < D; j++) {
-            z[j] *= entry[j][j];
-#pragma unroll
-            for (int i = j + 1; i < D; i++)
-                z[i] = fma(-entry[i][j], z[j], z[i]);
-            squares = fma(z[j], z[j], squares);
-        }
-        return fma((T)-0.5, squares, normaliser);
-    }
 };
 
 /* Branches once for all the rows, so that their loads issue back to back. */
@@ -100,19 +47,26 @@ __global__ void __launch_bounds__(THREADS)
     int64_t thread = thread_in_grid();
     if (thread >= plan.outers * plan.slots)
         return;
-    int64_t inner = plan.outers_first ? plan.outers : plan.slots;
+    /* With a matrix per row, dividing would cost more than solving. */
+    constexpr bool ONE_ROW = ROWS == 1 && !STORES_Z;
+    int64_t inner = ONE_ROW ? 1 : plan.outers_first ? plan.outers : plan.slots;
     int64_t slow = thread / inner, fast = thread - slow * inner;
-    const int64_t outer = plan.outers_first ? fast : slow, slot = plan.outers_first ? slow : fast;
+    const bool outers_first = !ONE_ROW && plan.outers_first;
+    const int64_t outer = outers_first ? fast : slow, slot = outers_first ? slow : fast;
     const mvn_batch &batch = job.batch;
 
-    held_factor<T, D> factor;
-    factor.load(job, plan, outer);
     const T *value = item_at<T>(batch, job.value, outer, slot);
     const T *loc = item_at<T>(batch, job.loc, outer, slot);
+    if (ONE_ROW) {
+        prefetch(value);
+        prefetch(loc);
+    }
+    held_factor<T, D> factor;
+    factor.load(job, plan.factor, outer);
     T *density = item_at<T>(batch, job.density, outer, slot);
     const int64_t value_step = plan.slots * job.value.row, loc_step = plan.slots * job.loc.row;
     const int64_t density_step = plan.slots * job.density.row;
-    const int count = (int)ik_ceil_div(batch.rows - slot, plan.slots);
+    const int count = ONE_ROW ? 1 : (int)ik_ceil_div(batch.rows - slot, plan.slots);
     T mean[ROWS][D];
     load_entries(mean[0], loc, job.loc.j, job.loc.data && !loc_step ? job.d : 0, plan.loc);
 #pragma unroll
@@ -129,7 +83,7 @@ __global__ void __launch_bounds__(THREADS)
 #pragma unroll
         for (int r = 0; r < ROWS; r++)
             if (D >= 8 && done + r + AHEAD < count)
-                asm volatile("prefetch.global.L2 [%0];" ::"l"(value + (r + AHEAD) * value_step));
+                prefetch(value + (r + AHEAD) * value_step);
         value += ROWS * value_step;
         loc += ROWS * loc_step;
 #pragma unroll
@@ -149,18 +103,13 @@ __global__ void __launch_bounds__(THREADS)
             }
         }
     }
-    /* Out here, the rare call costs the loop no registers. */
-    for (int64_t row = slot; !all_finite && row < batch.rows; row += plan.slots) {
-        density = item_at<T>(batch, job.density, outer, row);
-        if (!isfinite(*density))
-            *density = settle_extreme(job, outer, row, 0, plan.bad_index);
-    }
+    if (!all_finite)
+        settle_rows<T>(job, outer, slot, batch.rows, plan.slots, plan.bad_index);
 }
 
 template <typename T, int D, int ROWS>
 ik_status launch(const ik_queue *queue, const mvn_solve &job) {
     const mvn_view &written = job.solution.data ? job.solution : job.density;
-    const mvn_view &factor = job.factor;
     const int last = (int)ik_max(0, job.batch.axes - 1);
     walk plan = {};
     plan.outers = mvn_outers(&job.batch);
@@ -168,14 +117,14 @@ ik_status launch(const ik_queue *queue, const mvn_solve &job) {
     plan.value = access_of<T>(job.value, job.d);
     plan.loc = access_of<T>(job.loc, job.d);
     plan.solution = access_of<T>(job.solution, job.d);
-    plan.factor_by_rows = access_of<T>(factor, job.d, factor.i) == BY_PIECE;
-    plan.factor_by_columns = access_of<T>(mvn_transposed(factor), job.d, factor.j) == BY_PIECE;
+    plan.factor = factor_access_of<T>(job.factor, job.d);
     plan.bad_index = queue->bad_index;
 
-    /* Enough rows for each thread to repay loading its factor, unless the card would idle. */
+    /* Enough rows for each thread to repay loading its factor, in whole waves of the card. */
     int64_t rows = job.batch.rows;
-    int64_t filling = (int64_t)queue->gpu->multiprocessors * (D > 8 ? 256 : 1024);
-    int64_t rows_each = ik_min(2 * D * D, ik_ceil_div(rows * plan.outers, filling));
+    int64_t filling = (int64_t)queue->gpu->multiprocessors * (D > 12 ? 256 : D > 8 ? 384 : 1024);
+    int64_t waves = ik_ceil_div(rows * plan.outers, 2 * D * D * filling);
+    int64_t rows_each = ik_ceil_div(rows * plan.outers, waves * filling);
     plan.slots = ik_ceil_div(rows, rows_each);
     if (!plan.outers_first && plan.slots > WARP)
         plan.slots = ik_min(rows, ik_round_up(plan.slots, WARP));
@@ -194,5 +143,5 @@ ik_status mvn_solve_in_registers(const ik_queue *queue, const mvn_solve *job) {
         return d <= 4 ? launch<double, 4, 2>(queue, *job) : launch<double, 8, 2>(queue, *job);
     if (d <= 8)
         return d <= 4 ? launch<float, 4, 4>(queue, *job) : launch<float, 8, 2>(queue, *job);
-    return launch<float, 16, 2>(queue, *job);
+    return d <= 12 ? launch<float, 12, 2>(queue, *job) : launch<float, 16, 2>(queue, *job);
 }

@@ -121,7 +121,7 @@ __global__ void fold(const __grid_constant__ mvn_fold job, int64_t entries) {
     const int size = job.height * job.width, place = (int)(entry % size);
     const int i = place / job.width, j = place % job.width;
     double *own = totals + threadIdx.y * blockDim.x + threadIdx.x, total = 0;
-    if (entry < entries) {
+    if (entry < entries && !(job.lower && j > i)) {
         const double *in = item_at<double>(job.batch, job.in, entry / size, 0) + place;
 #pragma unroll 8
         for (int64_t row = threadIdx.y; row < job.batch.rows; row += blockDim.y)

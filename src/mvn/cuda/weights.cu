@@ -1,30 +1,10 @@
 /* A mixture's weights, and each component's share of a row. A team of lanes takes a vector: each
  * lane takes every team-th term, ascending, and a butterfly joins them. */
-#include "mvn/cuda/common.cuh"
+#include "mvn/cuda/softmax.cuh"
 
 namespace {
 
 constexpr int THREADS = 128;
-
-template <typename T> __device__ T team_sum(T own, int team) {
-    for (int distance = team / 2; distance > 0; distance /= 2)
-        own += __shfl_xor_sync(WHOLE_WARP, own, distance);
-    return own;
-}
-
-/* The greatest of `count` terms, and the sum of their exponentials relative to it. */
-template <typename T, typename Term>
-__device__ void find_softmax(int64_t count, int team, Term term, T &most, T &total) {
-    most = -INFINITY;
-    total = 0;
-    for (int64_t k = threadIdx.x % team; k < count; k += team)
-        most = fmax(most, term(k));
-    for (int distance = team / 2; distance > 0; distance /= 2)
-        most = fmax(most, __shfl_xor_sync(WHOLE_WARP, most, distance));
-    for (int64_t k = threadIdx.x % team; k < count; k += team)
-        total += exp(term(k) - most);
-    total = team_sum(total, team);
-}
 
 __global__ void log_softmax(const __grid_constant__ mvn_logits job, bool backward) {
     auto entry = [&](int64_t k) { return mvn_read(job.dtype, job.vector.data, k * job.vector.j); };

@@ -12,4 +12,6 @@ const mvn_kernels IK_REAL_NAME(mvn_kernels) = {
     .log_softmax = mvn_host_log_softmax,
     .log_softmax_backward = mvn_host_log_softmax_backward,
     .shares = IK_REAL_NAME(mvn_shares),
+    .largest_cholesky = MVN_PANEL,
+    .largest_pull = {MVN_CPU_LARGEST_PULL, MVN_CPU_LARGEST_PULL},
 };

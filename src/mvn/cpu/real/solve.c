@@ -4,37 +4,21 @@
  * its own). Lanes and threads split rows and never a sum, which follows mvn_solve's recurrence.
  * Rows that share a factor go in tiles against its packed copy; otherwise each lane reads its own.
  */
-#include "mvn/cpu/real/common.h"
-#include "mvn/host.h"
+#include "mvn/cpu/real/tiles.h"
 
-enum {
-    BLOCK = 4,                         /* entries of z in registers at once */
-    VECTORS = IK_VECTOR_REGISTERS / 8, /* so the block fills half of the registers */
-    TILE = VECTORS * LANES,
-    GROUP = 16,            /* outer indices whose densities are written together */
-    LEAST_SHARED_ROWS = 8, /* for packing a factor to pay */
-    WORK_ARRAYS = 3,
-    WIDEST_TILE_BYTES = 256, /* the workspace is the same for every instruction set */
-};
+enum { LEAST_SHARED_ROWS = 8 }; /* for packing a factor to pay */
 
 void IK_REAL_NAME(mvn_plan_solve)(mvn_solve *job) {
     int axis = mvn_longest_axis(&job->batch, MVN_CONSTANT_ALONG, &job->factor);
-    bool shared =
-        job->log_weights || (axis != MVN_NO_AXIS && job->batch.length[axis] >= LEAST_SHARED_ROWS);
+    bool shared = job->components || job->goal != MVN_WHITEN ||
+                  (axis != MVN_NO_AXIS && job->batch.length[axis] >= LEAST_SHARED_ROWS);
     mvn_solve_take_rows(job, shared ? MVN_CONSTANT_ALONG : MVN_ANY_AXIS);
     job->block = shared ? BLOCK : 0;
-    job->work_bytes = (size_t)ik_round_up(job->d, BLOCK) * WORK_ARRAYS * WIDEST_TILE_BYTES;
-}
-
-/* A thread's memory: each array holds VECTORS vectors for each entry of a row. */
-typedef struct work {
-    vreal *value, *loc, *z;
-} work;
-
-static work work_of(const mvn_solve *job, int thread) {
-    vreal *memory = (vreal *)(job->work + (size_t)thread * job->work_bytes);
-    int64_t size = ik_round_up(job->d, BLOCK) * VECTORS;
-    return (work){memory, memory + size, memory + 2 * size};
+    size_t width = ik_round_up(job->d, BLOCK);
+    job->work_bytes = width * WORK_ARRAYS * WIDEST_TILE_BYTES;
+    if (job->goal == MVN_MOMENTS)
+        job->work_bytes +=
+            (size_t)moments_group(job) * moment_vectors((int)width) * WIDEST_VECTOR_BYTES;
 }
 
 /* A sum in runs of MVN_RUN terms. */
@@ -42,9 +26,9 @@ typedef struct run_sum {
     vreal total, run;
 } run_sum;
 
-/* Call after term `done` - 1 of `count`. */
-IK_INLINE void end_run_if_due(run_sum *sum, int done, int count) {
-    if (done % MVN_RUN == 0 || done >= count)
+/* Call after term `done` - 1 of d. */
+IK_INLINE void end_run_if_due(run_sum *sum, int done, int d) {
+    if (mvn_ends_run(done - 1, d))
         *sum = (run_sum){sum->total + sum->run, vsplat(0)};
 }
 
@@ -64,7 +48,7 @@ IK_INLINE vreal normaliser_of(run_sum logs, int d) {
 
 static void pack_panel(const mvn_pack *job, const real *factor, real *packed, int panel) {
     const mvn_view *view = &job->factor;
-    real *to = packed + mvn_panel_start(BLOCK, panel);
+    real *to = packed + mvn_panel_start(BLOCK, 0, panel);
     memset(to, 0, sizeof(real) * BLOCK * BLOCK * (panel + 1));
     for (int c = 0, i = panel * BLOCK; c < BLOCK; c++, i++) {
         for (int j = 0; j < i && i < job->d; j++)
@@ -111,8 +95,7 @@ static void store_solution(const mvn_solve *job, int64_t outer, int64_t row, vre
 
 /* ---- Rows that share a factor ---- */
 
-static void load_tile(const mvn_solve *job, const mvn_view *view, int64_t outer, int64_t row,
-                      vreal *to) {
+void load_tile(const mvn_solve *job, const mvn_view *view, int64_t outer, int64_t row, vreal *to) {
     strided_rows from = rows_from(&job->batch, view, outer, row, job->d);
     /* For dense rows of one block, finding addresses would cost more than solving. Unrolling makes
      * each length's addresses constants. */
@@ -140,7 +123,7 @@ IK_INLINE bool solve_tile(const mvn_solve *job, const real *packed, const real *
                           vreal density[VECTORS]) {
     const int d = job->d;
     const int64_t mean_stride = job->loc.j;
-    const bool keeps_z = job->solution.data != NULL;
+    const bool keeps_z = job->solution.data || job->moments.data;
     run_sum squares[VECTORS] = {0};
     for (int first = 0; first < d; first += BLOCK) {
         vreal z[BLOCK][VECTORS];
@@ -188,9 +171,8 @@ IK_INLINE bool solve_tile(const mvn_solve *job, const real *packed, const real *
     return all_finite(any);
 }
 
-/* Solves the tile whose values are in `arrays` for one outer index or component. */
-static bool solve_against(const mvn_solve *job, int64_t outer, int64_t row, int64_t component,
-                          work arrays, vreal density[VECTORS]) {
+bool solve_against(const mvn_solve *job, int64_t outer, int64_t row, int64_t component, work arrays,
+                   vreal density[VECTORS]) {
     static const real zero = 0;
     const real *packed =
         item_at(&job->batch, &job->packed, outer, 0) + component * mvn_packed_size(BLOCK, job->d);
@@ -267,9 +249,8 @@ IK_INLINE void prefetch_densities(const mvn_solve *job, int64_t outer, int64_t r
  * which they share is transposed once. */
 static void shared_range(const void *context, mvn_range range) {
     const mvn_solve *job = context;
-    work arrays = work_of(job, range.thread);
-    for (int at = job->d * VECTORS; at < ik_round_up(job->d, BLOCK) * VECTORS; at++)
-        arrays.value[at] = arrays.loc[at] = vsplat(0);
+    range.first += solve_short_rows(job, range);
+    work arrays = padded_work_of(job, range.thread);
     int64_t outers = mvn_outers(&job->batch), groups = ik_ceil_div(outers, GROUP);
     int64_t row = range.first / groups * TILE, first = range.first % groups * GROUP;
     const real *loaded = NULL;
@@ -364,6 +345,8 @@ static void separate_range(const void *context, mvn_range range) {
 ik_status IK_REAL_NAME(mvn_solve)(const ik_queue *queue, const mvn_solve *job) {
     ik_queue team = *queue;
     team.threads = job->threads; /* the count that the workspace was laid out for */
+    if (job->goal != MVN_WHITEN)
+        return run_gradient(&team, job);
     int64_t outers = mvn_outers(&job->batch), cost = (int64_t)job->d * (job->d + 8) / 2 + 10;
     if (!job->block)
         return mvn_for_ranges(&team, outers * ik_ceil_div(job->batch.rows, LANES), cost * LANES,

@@ -1,0 +1,39 @@
+/* Sums of exponentials. A mixture's kernels share them, and so its bits. */
+#ifndef IK_MVN_CUDA_SOFTMAX_CUH
+#define IK_MVN_CUDA_SOFTMAX_CUH
+
+#include "mvn/cuda/common.cuh"
+
+template <typename T> __device__ T team_sum(T own, int team) {
+    for (int distance = team / 2; distance > 0; distance /= 2)
+        own += __shfl_xor_sync(WHOLE_WARP, own, distance);
+    return own;
+}
+
+/* The greatest of `count` terms, and the sum of their exponentials relative to it. */
+template <typename T, typename Term>
+__device__ void find_softmax(int64_t count, int team, Term term, T &most, T &total) {
+    most = -INFINITY;
+    total = 0;
+    for (int64_t k = threadIdx.x % team; k < count; k += team)
+        most = fmax(most, term(k));
+    for (int distance = team / 2; distance > 0; distance /= 2)
+        most = fmax(most, __shfl_xor_sync(WHOLE_WARP, most, distance));
+    for (int64_t k = threadIdx.x % team; k < count; k += team)
+        total += exp(term(k) - most);
+    total = team_sum(total, team);
+}
+
+/* A running log-sum-exp that takes one exponential per term. */
+template <typename T> struct log_sum {
+    T most = sizeof(T) == 4 ? -FLT_MAX : -DBL_MAX, total = 0;
+
+    __device__ void add(T term) {
+        T ratio = exp(-fabs(term - most));
+        total = term > most ? fma(total, ratio, (T)1) : total + ratio;
+        most = fmax(most, term);
+    }
+    __device__ T result() const { return most + log(total); }
+};
+
+#endif
