@@ -54,6 +54,25 @@ def function_and_inputs(device, dtype, name):
 every_function = pytest.mark.parametrize("name", [*FORMS, "mixture"])
 
 
+@pytest.mark.parametrize("name", ["scale_tril", "mixture"])
+def test_unvalidated_calls_with_the_same_shapes(device, name):
+    """Such calls share a plan, which must not outlive what it was made for."""
+    _, reference, (value, *parameters) = function_and_inputs(device, torch.float64, name)
+    distributions.Distribution.set_default_validate_args(False)
+    function = ikt.mixture_log_prob if name == "mixture" else density(Ours)
+    spaced = torch.stack([value, value], -1)[..., 0]
+    for threads, rows in enumerate(
+        [value, 2 * value, spaced, value.float(), value.float(), -value]
+    ):
+        ik.set_num_threads(1 + threads)
+        for _ in range(2):
+            assert_close(function(rows, *parameters), reference(rows.double(), *parameters))
+    assert_close(function(torch._neg_view(value), *parameters), reference(-value, *parameters))
+    assert function(value.clone().requires_grad_(), *parameters).requires_grad
+    with pytest.raises(ik.InputError, match="value must be a Tensor"):
+        function(1.0, *parameters)
+
+
 @every_form
 def test_attributes_and_methods(device, form):
     value, ours, theirs = both(device, form)

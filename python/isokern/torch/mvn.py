@@ -16,6 +16,7 @@ from ..errors import DeviceError, InputError
 from . import _mvn_autograd as autograd
 from . import _mvn_composite as composite
 from . import _mvn_operators as operators
+from ._mvn_shortcut import Shortcut
 from ._operators import can_wait_for, is_transformed
 
 __all__ = ["MultivariateNormal", "mixture_log_prob"]
@@ -76,6 +77,20 @@ def _check_scale_tril(scale_tril: Tensor) -> None:
         raise _mvn.bad_matrix("scale_tril", int(is_bad.nonzero()[0]), scale_tril.shape)
 
 
+def _log_prob(value: Tensor, loc: Tensor, factor: Tensor, validate: bool) -> Tensor:
+    if not (
+        isinstance(value, Tensor)
+        and value.dtype == loc.dtype == factor.dtype
+        and value.device == loc.device
+    ):
+        dtype = _common_dtype(loc=loc, scale_tril=factor, value=value)
+        value, loc, factor = (_converted(tensor, dtype) for tensor in (value, loc, factor))
+    return autograd.log_prob(value, loc, factor, validate and _can_validate(value))
+
+
+_unvalidated = Shortcut(_mvn.LOG_PROB, _log_prob)
+
+
 class MultivariateNormal(distributions.MultivariateNormal):
     """`torch.distributions.MultivariateNormal`, in one pass over a batch of any size.
 
@@ -121,15 +136,8 @@ class MultivariateNormal(distributions.MultivariateNormal):
         return super().expand(batch_shape, new)
 
     def log_prob(self, value: Tensor) -> Tensor:
-        loc, factor = self.loc, self._unbroadcasted_scale_tril
-        if not (
-            isinstance(value, Tensor)
-            and value.dtype == loc.dtype == factor.dtype
-            and value.device == loc.device
-        ):
-            dtype = _common_dtype(loc=loc, scale_tril=factor, value=value)
-            value, loc, factor = (_converted(tensor, dtype) for tensor in (value, loc, factor))
-        return autograd.log_prob(value, loc, factor, self._validate_args and _can_validate(value))
+        inputs = value, self.loc, self._unbroadcasted_scale_tril
+        return _log_prob(*inputs, True) if self._validate_args else _unvalidated.run(*inputs)
 
     def rsample(self, sample_shape: Sequence[int] = ()) -> Tensor:
         factor = self._unbroadcasted_scale_tril
@@ -156,6 +164,29 @@ def _kl_divergence(
     return log_ratio + 0.5 * (trace + squares - p.event_shape[0])
 
 
+def _mixture_log_prob(
+    value: Tensor, logits: Tensor, loc: Tensor, scale_tril: Tensor, validate: bool
+) -> Tensor:
+    dtype = _common_dtype(value=value, logits=logits, loc=loc, scale_tril=scale_tril)
+    if value.ndim < 1:
+        raise InputError("value has shape [], but must be [..., d]")
+    if logits.ndim != 1 or logits.shape[0] == 0:
+        raise InputError(f"logits has shape {list(logits.shape)}, but must be [K], with K >= 1")
+    d = value.shape[-1]
+    for name, tensor, item in (("loc", loc, [d]), ("scale_tril", scale_tril, [d, d])):
+        shape, wanted = list(tensor.shape), [logits.shape[0], *item]
+        if shape != wanted:
+            raise InputError(f"{name} has shape {shape}, but logits and value call for {wanted}")
+    value, logits, loc, scale_tril = (
+        _converted(tensor, dtype) for tensor in (value, logits, loc, scale_tril)
+    )
+    validate = validate and _can_validate(value)
+    return autograd.mixture_log_prob(value, logits, loc, scale_tril, validate)
+
+
+_unvalidated_mixture = Shortcut(_mvn.MIXTURE, _mixture_log_prob)
+
+
 def mixture_log_prob(
     value: Tensor,
     logits: Tensor,
@@ -170,20 +201,8 @@ def mixture_log_prob(
     the rows x K table. NaN in a row of `value` makes that row NaN. Bad parameters raise InputError
     if `validate_args`, which defaults to the setting of `torch.distributions`.
     """
-    dtype = _common_dtype(value=value, logits=logits, loc=loc, scale_tril=scale_tril)
-    if value.ndim < 1:
-        raise InputError("value has shape [], but must be [..., d]")
-    if logits.ndim != 1 or logits.shape[0] == 0:
-        raise InputError(f"logits has shape {list(logits.shape)}, but must be [K], with K >= 1")
-    d = value.shape[-1]
-    for name, tensor, item in (("loc", loc, [d]), ("scale_tril", scale_tril, [d, d])):
-        shape, wanted = list(tensor.shape), [logits.shape[0], *item]
-        if shape != wanted:
-            raise InputError(f"{name} has shape {shape}, but logits and value call for {wanted}")
     if validate_args is None:
         validate_args = distributions.Distribution._validate_args
-    value, logits, loc, scale_tril = (
-        _converted(tensor, dtype) for tensor in (value, logits, loc, scale_tril)
-    )
-    validate = validate_args and _can_validate(value)
-    return autograd.mixture_log_prob(value, logits, loc, scale_tril, validate)
+    if validate_args:
+        return _mixture_log_prob(value, logits, loc, scale_tril, True)
+    return _unvalidated_mixture.run(value, logits, loc, scale_tril)
