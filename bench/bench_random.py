@@ -1,4 +1,4 @@
-"""The random family beside torch and NumPy. Usage: bench_random.py [ROW_PREFIX ...]"""
+"""The random family beside torch and NumPy. Usage: bench_random.py [ROW_OR_STUDY_PREFIX ...]"""
 
 from __future__ import annotations
 
@@ -14,9 +14,15 @@ import torch
 import harness
 import isokern as ik
 import isokern.torch as ikt
-from harness import cpu_seconds, gpu_seconds, report
+from harness import cpu_peak, cpu_seconds, gpu_peak, gpu_seconds, report, size
 
 SEED = 1
+FROM_NUMPY: dict[str, Callable[..., np.ndarray]] = {
+    "randperm": ik.random.permutation,
+    "rand": ik.random.uniform,
+    "randn": ik.random.normal,
+    "randint": partial(ik.random.integers, 0, 10),
+}
 
 
 def check_permutation(order: torch.Tensor) -> None:
@@ -28,31 +34,22 @@ def check_permutation(order: torch.Tensor) -> None:
     assert np.array_equal(order[::step].cpu(), ik.random.Permutation(n, SEED)[::step])
 
 
-def gpu_peak_bytes(work: Callable[[], Any]) -> int:
-    torch.cuda.reset_peak_memory_stats()
-    before = torch.cuda.memory_allocated()
-    work()
-    return torch.cuda.max_memory_allocated() - before
-
-
 def gpu_fill_seconds(elements: int, dtype: torch.dtype) -> float:
     """The floor of anything that only writes its output."""
     return gpu_seconds(partial(torch.empty(elements, dtype=dtype, device="cuda").fill_, 3))
 
 
-def gpu_randperm(n: int) -> None:
+def gpu_randperm(work: str, n: int, headline: str = "") -> None:
     ours = partial(ikt.randperm, n, ikt.Generator(SEED), "cuda")
     peer = partial(torch.randperm, n, device="cuda")
     check_permutation(ours())
     torch.cuda.empty_cache()
-    memory = f"peak {gpu_peak_bytes(ours) / 2**30:.2f} GiB for an output of {8 * n / 2**30:.2f}"
-    seconds, floor = gpu_seconds(ours), gpu_fill_seconds(n, torch.int64)
+    memory, seconds, floor = gpu_peak(ours), gpu_seconds(ours), gpu_fill_seconds(n, torch.int64)
     try:
-        memory += f"; torch {gpu_peak_bytes(peer) / 2**30:.1f}"
-        peer_seconds = gpu_seconds(peer, repeats=5)
+        note, theirs = f"torch peaks at {size(gpu_peak(peer))}", gpu_seconds(peer, 3, 0)
     except torch.OutOfMemoryError:
-        memory, peer_seconds = memory + "; torch does not fit", None
-    report(f"GPU randperm, n = {n:.0e}", seconds, "torch", peer_seconds, floor, memory)
+        note, theirs = "torch does not fit", None
+    report(work, seconds, "torch", theirs, floor, note, memory=memory, headline=headline)
     torch.cuda.empty_cache()
 
 
@@ -67,35 +64,39 @@ def seconds_per_call(
     return cpu_seconds(burst, repeats=9) / calls
 
 
-def small_calls(device: str, n: int) -> None:
-    """Wall time for each of many calls from Python, the device's work included."""
+def tiny_calls(device: str, n: int, names: tuple[str, ...] = ("randperm", "randn")) -> None:
+    """Wall time for each of many calls with torch's default generator, with the device's work."""
     finish = torch.cuda.synchronize if device == "cuda" else lambda: None
-    check_permutation(ikt.randperm(n, ikt.Generator(SEED), device))
-    for name, arguments in {"randperm": (n,), "randn": (n,), "randint": (10, (n,))}.items():
-        ours, theirs = (
+    peak = gpu_peak if device == "cuda" else cpu_peak
+    for name in names:
+        arguments = (10, (n,)) if name == "randint" else (n,)
+        ours, peer = (
             partial(getattr(module, name), *arguments, device=device) for module in (ikt, torch)
         )
-        peer = seconds_per_call(theirs, finish)
-        for label, generator in {"torch's default": None, "our": ikt.Generator(SEED)}.items():
-            seconds = seconds_per_call(partial(ours, generator=generator), finish)
-            report(f"{device} {name}, n = {n}, {label} generator", seconds, "torch", peer)
+        torch.manual_seed(SEED)
+        assert np.array_equal(ours().cpu(), FROM_NUMPY[name](n, SEED))
+        seconds, theirs = seconds_per_call(ours, finish), seconds_per_call(peer, finish)
+        report(f"`{name}` of {n:,}, host time", seconds, "torch", theirs, memory=peak(ours))
 
 
-def gpu_draws(n: int = 2**28) -> None:
-    for name, bounds, dtype, on_cpu in [
-        ("randn", (), torch.float32, partial(ik.random.normal, dtype="float32")),
-        ("randn", (), torch.float64, partial(ik.random.normal, dtype="float64")),
-        ("rand", (), torch.float32, ik.random.uniform),
-        ("randint", (1000,), torch.int64, partial(ik.random.integers, 0, 1000)),
-    ]:
-        ours, peer = (
-            partial(getattr(module, name), *bounds, (n,), dtype=dtype, device="cuda")
-            for module in (ikt, torch)
-        )
-        tail = ours(generator=ikt.Generator(SEED))[-(2**20) :].cpu()
-        assert np.array_equal(tail, on_cpu(2**20, SEED, offset=n - 2**20))
-        work = f"GPU {name}, 2^{n.bit_length() - 1} of {dtype}"
-        report(work, gpu_seconds(ours), "torch", gpu_seconds(peer), gpu_fill_seconds(n, dtype))
+def gpu_draw(name: str, dtype: torch.dtype) -> None:
+    n = 2**28
+    bounds = (10,) if name == "randint" else ()
+    ours, peer = (
+        partial(getattr(module, name), *bounds, (n,), dtype=dtype, device="cuda")
+        for module in (ikt, torch)
+    )
+    dtype_name = str(dtype).removeprefix("torch.")
+    tail = ours(generator=ikt.Generator(SEED))[-(2**20) :].cpu()
+    assert np.array_equal(tail, FROM_NUMPY[name](2**20, SEED, offset=n - 2**20, dtype=dtype_name))
+    work, floor = f"`{name}`, 2²⁸ of {dtype_name}", gpu_fill_seconds(n, dtype)
+    report(work, gpu_seconds(ours), "torch", gpu_seconds(peer), floor, memory=gpu_peak(ours))
+
+
+def gpu_other_draws() -> None:
+    gpu_draw("randn", torch.float64)
+    gpu_draw("rand", torch.float32)
+    gpu_draw("randint", torch.int64)
 
 
 def gpu_sweep() -> None:
@@ -107,7 +108,7 @@ def gpu_sweep() -> None:
             gpu_seconds(ours, 50),
             gpu_seconds(partial(torch.randperm, n, device="cuda"), 50),
         )
-        report(f"GPU randperm, n = {n}", seconds, "torch", peer)
+        report(f"randperm, n = {n}", seconds, "torch", peer)
     count = 10**8
     out = torch.empty(2 * count, dtype=torch.int64, device="cuda")
     for name, n, step, target in [
@@ -119,7 +120,7 @@ def gpu_sweep() -> None:
         p = ik.random.Permutation(n, SEED)
         work = partial(p.slice, 0, count * step, step, out=target)
         assert np.array_equal(work()[-999:].cpu(), p[(count - 999) * step : count * step : step])
-        report(f"GPU {count:.0e} elements, {name}, n = {n:.0e}", gpu_seconds(work))
+        report(f"{count:.0e} elements, {name}, n = {n:.0e}", gpu_seconds(work))
 
 
 def cpu_fill_seconds(nbytes: int) -> float:
@@ -127,34 +128,42 @@ def cpu_fill_seconds(nbytes: int) -> float:
     return cpu_seconds(lambda: torch.from_numpy(np.empty(nbytes // 4, np.int32)).fill_(3))
 
 
-def cpu_permutation(n: int = 50_000_000) -> None:
-    check_permutation(torch.from_numpy(ik.random.permutation(n, SEED)))
-    check_permutation(ikt.randperm(n, ikt.Generator(SEED)))
-    peers = {
-        "torch": cpu_seconds(partial(torch.randperm, n), repeats=3),
-        "NumPy": cpu_seconds(partial(np.random.default_rng(SEED).permutation, n), repeats=3),
-    }
-    floor = cpu_fill_seconds(8 * n)
-    for name, ours in {
-        "ik.random.permutation": partial(ik.random.permutation, n, SEED),
-        "ikt.randperm": partial(ikt.randperm, n),
-    }.items():
-        seconds = cpu_seconds(ours)
-        for peer_name, peer in peers.items():
-            report(f"CPU {name}, n = {n:.0e}", seconds, peer_name, peer, floor)
-
-
-def cpu_normal(n: int = 2**26) -> None:
-    values = ikt.randn(n, generator=ikt.Generator(SEED))
-    assert abs(values.mean()) < 1e-3 and abs(values.std() - 1) < 1e-3
-    seconds, peer = (cpu_seconds(partial(module.randn, n)) for module in (ikt, torch))
-    report(
-        f"CPU randn, 2^{n.bit_length() - 1} values", seconds, "torch", peer, cpu_fill_seconds(4 * n)
+def cpu_permutation() -> None:
+    n = 50_000_000
+    ours = partial(ikt.randperm, n, ikt.Generator(SEED))
+    check_permutation(ours())
+    peer, name = min(
+        (cpu_seconds(partial(torch.randperm, n), 1, 0), "torch"),
+        (cpu_seconds(partial(np.random.default_rng(SEED).permutation, n), 1, 0), "NumPy"),
     )
+    seconds, floor = cpu_seconds(ours), cpu_fill_seconds(8 * n)
+    report("`randperm`, n = 5·10⁷", seconds, name, peer, floor, memory=cpu_peak(ours))
 
 
-def cpu_first_batch(n: int = 10**10) -> None:
+def cpu_normal() -> None:
+    n = 2**26
+    ours = partial(ikt.randn, n, generator=ikt.Generator(SEED))
+    values = ours()
+    assert abs(values.mean()) < 1e-3 and abs(values.std() - 1) < 1e-3
+    seconds, peer = cpu_seconds(ours), cpu_seconds(partial(torch.randn, n))
+    floor, memory = cpu_fill_seconds(4 * n), cpu_peak(ours)
+    report("`randn`, 2²⁶ of float32", seconds, "torch", peer, floor, memory=memory)
+
+
+def cpu_sweep() -> None:
+    for n in (3, 100, 256, 257, 1001, 4097, 30_000, 2**16 + 1, 2**20, 2**22 + 1):
+        check_permutation(ikt.randperm(n, ikt.Generator(SEED)))
+        for name in ("randperm", "randn"):
+            seconds, peer = (
+                cpu_seconds(partial(getattr(module, name), n), 21 if n > 2**16 else 301)
+                for module in (ikt, torch)
+            )
+            report(f"{name}, n = {n}", seconds, "torch", peer)
+
+
+def cpu_first_batch() -> None:
     """torch's sampler would need 80 GB for its tensor alone, so there is no peer."""
+    n = 10**10
 
     def first_batch() -> list[int]:
         sampler = ikt.RandomSampler(range(n), ikt.Generator(SEED))
@@ -166,22 +175,28 @@ def cpu_first_batch(n: int = 10**10) -> None:
     assert batch == ik.random.Permutation(n, SEED)[:256].tolist()
     tracemalloc.start()
     first_batch()
-    note = f"peak {tracemalloc.get_traced_memory()[1] / 2**20:.2f} MiB"
+    memory = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    report(f"First batch of a sampler over {n:.0e} items", seconds, note=note)
+    report("First batch of a sampler over 10¹⁰ items", seconds, memory=memory)
 
 
-ROWS = {
-    "cpu-first-batch": cpu_first_batch,
-    "cpu-permutation": cpu_permutation,
-    "cpu-normal": cpu_normal,
-    "cpu-small": partial(small_calls, "cpu", 10),
-    "gpu-randperm-1e8": partial(gpu_randperm, 10**8),
-    "gpu-randperm-1e9": partial(gpu_randperm, 10**9),
-    "gpu-draws": gpu_draws,
-    "gpu-sweep": gpu_sweep,
-    "gpu-small": partial(small_calls, "cuda", 1000),
+TABLE: harness.Rows = {
+    "cpu_first_batch": cpu_first_batch,
+    "cpu_permutation": cpu_permutation,
+    "cpu_normal": cpu_normal,
+    "cpu_tiny": partial(tiny_calls, "cpu", 1000),
+    "gpu_randperm_1e8": partial(gpu_randperm, "`randperm`, n = 10⁸", 10**8),
+    "gpu_randperm_1e9": partial(gpu_randperm, "`randperm`, n = 10⁹", 10**9, "Shuffle, 10⁹ items"),
+    "gpu_normal": partial(gpu_draw, "randn", torch.float32),
+    "gpu_tiny": partial(tiny_calls, "cuda", 1000),
+}
+STUDIES: harness.Rows = {
+    "cpu_sweep": cpu_sweep,
+    "cpu_other_tiny": partial(tiny_calls, "cpu", 1000, ("rand", "randint")),
+    "gpu_sweep": gpu_sweep,
+    "gpu_other_draws": gpu_other_draws,
+    "gpu_other_tiny": partial(tiny_calls, "cuda", 1000, ("rand", "randint")),
 }
 
 if __name__ == "__main__":
-    harness.main("Random", ROWS)
+    harness.main("Random", TABLE, STUDIES)
