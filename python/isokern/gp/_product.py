@@ -77,7 +77,7 @@ def _lengthscale_beside(x: Any, lengthscale: Any, checked: bool) -> Any:
     return filled
 
 
-def _workspace_bytes(x1: bytes, x2: bytes, v: bytes) -> int:
+def _workspace_bytes(x1: Any, x2: Any, v: Any) -> int:
     layouts = x1[_ADDRESS_BYTES:], x2[_ADDRESS_BYTES:], v[_ADDRESS_BYTES:]
     size = _workspace_sizes.get(layouts)
     if size is None:
