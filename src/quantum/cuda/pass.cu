@@ -15,6 +15,12 @@ IN_KERNEL void unpack_if_carried(const quantum_job &job, const layout &room,
     __syncthreads();
 }
 
+/* Passes over tiles take turns in direction, so that each starts on the rows still in L2. */
+IN_KERNEL team team_for(const quantum_job &job, const quantum_pass &pass, int64_t block) {
+    bool is_reversed = pass.bits < job.bits && (pass.first_leg + job.is_backward) % 2;
+    return team(job, pass, is_reversed ? gridDim.x - 1 - block : block);
+}
+
 /* Ends with the block in step, and its tiles in place. */
 template <typename real>
 IN_KERNEL void start_leg(const quantum_job &job, const quantum_leg &leg, const layout &room,
@@ -98,7 +104,7 @@ __global__ void __launch_bounds__(BLOCK, 12 / sizeof(real))
     apply_kernel(const __grid_constant__ quantum_job job, const __grid_constant__ quantum_pass pass,
                  const __grid_constant__ layout room, const __grid_constant__ parcel program) {
     unpack_if_carried(job, room, program);
-    const team us(job, pass, blockIdx.x);
+    const team us = team_for(job, pass, blockIdx.x);
     amplitude<real> *psi = in_shared<amplitude<real>>(0);
     if (pass.starts)
         clear_tile(us, psi);
@@ -149,7 +155,7 @@ IN_KERNEL void finish_leg(const quantum_job &job, const quantum_pass &pass, cons
 #pragma unroll 1
     for (int i = (int)threadIdx.x; i < 3 * leg.ops; i += (int)blockDim.x) {
         const quantum_op &op = PART(job, ops)[leg.first_op + i / 3];
-        job.partials[(int64_t)blockIdx.x * 3 * leg.ops + i] =
+        job.partials[(us.row << pass.tile_bits | us.tile) * 3 * leg.ops + i] =
             as_in_tile(us.tile, op, QUANTUM_X + i % 3, moment(op.first_turn, op, i % 3));
     }
 }
@@ -203,7 +209,7 @@ __global__ void __launch_bounds__(BLOCK, 8 / sizeof(real))
     }
 #pragma unroll 1
     for (int64_t block = blockIdx.x; block < blocks; block += gridDim.x)
-        undo_tiles<real>(job, pass, room, team(job, pass, block));
+        undo_tiles<real>(job, pass, room, team_for(job, pass, block));
 }
 
 constexpr int LEG_MOMENTS = 3 * QUANTUM_LEG_OPS, MOST_GATHERERS = 1024;
