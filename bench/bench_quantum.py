@@ -45,7 +45,7 @@ def make_layer(
 
 def make_inputs(qubits: int, rows: int, device: str) -> torch.Tensor:
     generator = torch.Generator().manual_seed(1)
-    return torch.rand(rows, qubits, generator=generator).to(device).requires_grad_()
+    return torch.rand(rows, qubits, generator=generator, device="cpu").to(device).requires_grad_()
 
 
 def step_of(layer: torch.nn.Module, inputs: torch.Tensor) -> Callable[[], list[torch.Tensor]]:
@@ -190,6 +190,8 @@ def gpu_row(qubits: int, rows: int) -> None:
     ours = step_of(layer, inputs)
     results = [result.detach() for result in ours()]
     seconds, replayed = wall_seconds(ours), wall_seconds(replay_of(ours))
+    with torch.autograd.set_multithreading_enabled(False):
+        on_one_thread = wall_seconds(ours)
     memory = harness.gpu_peak(ours)
     with torch.device("cuda"):
         theirs = step_of(make_layer(qml.qnn.TorchLayer, qubits).cuda(), inputs)
@@ -206,6 +208,7 @@ def gpu_row(qubits: int, rows: int) -> None:
         peers,
         card.multi_processor_count * 128 * card.clock_rate * 1e3,
         memory,
+        f"isokern {harness.duration(on_one_thread)} with autograd on the calling thread",
         f"{harness.duration(replayed)} as a CUDA graph",
     )
 
@@ -284,6 +287,8 @@ def peer_sweep(device: str) -> None:
             if device == "cuda"
             else harness.cpu_seconds(ours)
         )
+        if device == "cuda" and qubits in (2, 4) and (jit := JaxPeer(qubits, 1).seconds(ours())):
+            peers["jax.jit"] = jit
         best = min(peers, key=peers.__getitem__)
         harness.report(f"{qubits} qubits × 1 row", seconds, best, peers[best])
 
