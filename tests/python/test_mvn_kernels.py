@@ -273,7 +273,7 @@ def test_extreme_rows_stay_in_their_row(backend, dtype, d, own_matrix):
 
 @both_dtypes
 @every_form
-@pytest.mark.parametrize("d", [3, 20, 70])
+@pytest.mark.parametrize("d", [3, 40, 83])
 def test_the_first_bad_matrix_is_named(backend, dtype, form, d):
     flaws = [(0, 0, -1.0), (d - 1, d - 1, 0.0), (d - 1, 0, math.nan), (1, 1, math.inf)]
     for i, j, entry in [*flaws, (0, d - 1, 9.0)]:
@@ -289,7 +289,7 @@ def test_the_first_bad_matrix_is_named(backend, dtype, form, d):
 
 
 def test_rounding_asymmetry_is_averaged(backend):
-    for d in (6, 50):
+    for d in (6, 83):
         matrix = matrices([18], d, "covariance_matrix")
         skew = 1e-6 * normal(18, d, d).clamp(-1, 1)
         skewed = (matrix + skew - skew.mT).to(backend)

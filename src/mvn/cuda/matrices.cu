@@ -4,9 +4,9 @@
 namespace {
 
 constexpr int THREADS = 128;
-constexpr int LARGEST_FOR_TEAMS = 2 * WARP;
+constexpr int LARGEST_FOR_TEAMS = 80; /* past it, too few matrices fit a multiprocessor */
 
-/* A team of lanes takes one matrix in shared memory, and each lane up to two entries of a column.
+/* A team of lanes takes one matrix in shared memory, and each lane up to three entries of a column.
  * Floor: reading and writing the matrix once. Each L_ij takes one FMA per k < j, ascending. */
 template <typename T>
 __global__ void cholesky(const __grid_constant__ mvn_cholesky job, int64_t items, int team,
@@ -42,8 +42,9 @@ __global__ void cholesky(const __grid_constant__ mvn_cholesky job, int64_t items
         const T reciprocal = 1 / diagonal;
         if (i < side)
             matrix[i * pitch + j] = lane == 0 ? diagonal : entry * reciprocal;
-        if (i + team < side)
-            matrix[(i + team) * pitch + j] = unscaled(i + team, j) * reciprocal;
+#pragma unroll 1
+        for (int later = i + team; later < side; later += team)
+            matrix[later * pitch + j] = unscaled(later, j) * reciprocal;
         __syncwarp();
     }
 

@@ -85,7 +85,7 @@ template <typename T> tiling plan_tiles(const ik_queue *queue, const mvn_solve &
     /* Two blocks should fit a multiprocessor, and more if they wait for a factor from L2. A small
      * batch is spread over more blocks. */
     const int processors = queue->gpu->multiprocessors;
-    const int wanted_kib = plan.holds_factor ? 113 : job.d > 256 ? 72 : 36;
+    const int wanted_kib = plan.holds_factor ? 113 : job.d > 256 ? 74 : 37;
     const size_t budget = ik_min(queue->gpu->max_shared_bytes, wanted_kib * KIB);
     const int64_t rows = of_moments ? ik_ceil_div(job.batch.rows, job.slots) : job.batch.rows;
     auto tiles = [&] { return columns * ik_ceil_div(rows, plan.rows); };
