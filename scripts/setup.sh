@@ -52,13 +52,15 @@ fi
 
 # A peer that does not install only leaves its column empty.
 need_peer() {
-    "$venv/bin/pip" show -q "$1" 2>/dev/null || "$venv/bin/pip" install -q "${@:2}" ||
-        echo "$1 did not install, so the benchmarks leave it out" >&2
+    compgen -G "$venv/lib/python*/site-packages/$1" >/dev/null && return
+    echo "Installing $1 for the benchmarks"
+    "$venv/bin/pip" install -q "${@:2}" || echo "$1 did not install, so it is left out" >&2
 }
 need_peer matplotlib matplotlib
-need_peer pytorch-fast-transformers --no-build-isolation pytorch-fast-transformers
+need_peer wheel wheel
+need_peer fast_transformers --no-build-isolation pytorch-fast-transformers # compiles for minutes
 if "$venv/bin/python" -c 'import sys, torch; sys.exit(not torch.cuda.is_available())'; then
     need_peer pykeops 'pykeops==2.3.*'
-    need_peer fla-core 'fla-core==0.5.*'
-    need_peer jax-cuda13-plugin 'jax[cuda13]'
+    need_peer fla 'fla-core==0.5.*'
+    need_peer jax_cuda13_plugin 'jax[cuda13]'
 fi
