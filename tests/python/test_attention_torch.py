@@ -155,6 +155,15 @@ def test_tensors_on_two_devices():
         ikt.causal_dot_product(q, k.cpu(), v)
 
 
+def test_a_repeated_call_follows_its_tensors_options_and_threads(device):
+    """Calls that look alike share their packed arguments."""
+    for seed, threads, scale in [(0, 1, 1.0), (1, 1, 1.0), (2, 9, 1.0), (2, 9, 0.5)]:
+        ik.set_num_threads(threads)
+        arguments = problem(device, torch.float32, (1, 8, 8, 8, 8), seed=seed)
+        assert_agrees({**arguments, "scale": scale})
+        assert_agrees({**arguments, "scale": scale, "q": arguments["q"].mT})
+
+
 def test_only_the_inputs_are_kept_for_the_backward_pass():
     inputs = [tensor.requires_grad_() for tensor in qkv("cpu")]
     kept = []

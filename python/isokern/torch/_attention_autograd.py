@@ -10,7 +10,7 @@ from torch import Tensor
 
 from . import _attention_composite as composite
 from . import _attention_operators as operators
-from ._attention_operators import ARGUMENTS, DIFFERENTIABLE, TENSORS
+from ._attention_operators import DIFFERENTIABLE, OPTIONS
 from ._operators import is_transformed, spread
 
 
@@ -63,8 +63,8 @@ class _Attention(torch.autograd.Function):
         options: tuple[Any, ...],
     ) -> tuple[Tensor, ...]:
         tensors = (q, k, v, log_decay, cu_seqlens, state, normalizer)
-        results = operators.forward(*tensors, *options)
-        ctx.options = options[: ARGUMENTS - TENSORS]
+        results = operators.forward(tensors, options)
+        ctx.options = options[:OPTIONS]
         if options[2]:
             ctx.save_for_backward(*tensors, results[0], results[1])
             ctx.mark_non_differentiable(results[1])
@@ -87,8 +87,8 @@ class _Attention(torch.autograd.Function):
             found = _composite_gradients([*tensors, *ctx.options], grads, wanted)
         else:
             grad_state, grad_normalizer = (*grad_final, None, None)[:2]
-            saved = (*tensors, *ctx.options, out, denominator)
-            found = operators.backward(*saved, grad_out, grad_state, grad_normalizer, wanted)
+            tensors += out, denominator, grad_out, grad_state, grad_normalizer
+            found = operators.backward(tensors, ctx.options, wanted)
         gradients = spread(found, wanted)
         return (*gradients[:4], None, *gradients[4:], None)
 
@@ -102,10 +102,10 @@ def needs_derivatives(tensors: Sequence[Tensor | None]) -> bool:
 
 
 def attend(tensors: Sequence[Any], options: tuple[Any, ...]) -> Sequence[Tensor]:
-    """The results of `operators.forward`, whose arguments are the tensors and then the options."""
+    """The results of `operators.forward`."""
     results: Sequence[Tensor]
     if not needs_derivatives(tensors):
-        results = operators.forward(*tensors, *options)
+        results = operators.forward(tensors, options)
     elif is_transformed():
         results = composite.forward(*tensors, *options)
     else:

@@ -2,66 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from .. import _attention
-from .._attention import GRADIENTS_SIZE, INPUTS_SIZE, OUTPUTS_SIZE, Gradients, Inputs, Outputs
-from .._native import NO_BAD_INDEX, check
-from .._tensors import current_stream, pack_exec, pack_torch
-from ._operators import HUGE_PAGES_FROM_BYTES, can_wait_for, define, spare_page_faults, spread
+from ._attention_calls import Call, Tensors, run
+from ._operators import define, spread
 
 _INPUTS = (
     "Tensor q, Tensor k, Tensor v, Tensor? log_decay, Tensor? cu_seqlens, Tensor? state, "
     "Tensor? normalizer, float scale, float eps, bool normalize, bool heads_first"
 )
-TENSORS, ARGUMENTS = 7, 11  # in _INPUTS
+TENSORS, OPTIONS = 7, 4  # in _INPUTS
 DIFFERENTIABLE = (0, 1, 2, 3, 5, 6)
 _PLAIN = (Tensor, torch.nn.Parameter)
 
 
 def state_dtype(q: Tensor) -> torch.dtype:
     return torch.float64 if q.dtype == torch.float64 else torch.float32
-
-
-def _packed(tensors: Sequence[Tensor | None]) -> list[bytes | None]:
-    return [None if tensor is None else pack_torch(tensor) for tensor in tensors]
-
-
-def _run(
-    operator: _attention.Operator, arguments: Sequence[Any], validate: bool, *results: Any
-) -> None:
-    q, k, v, log_decay, cu_seqlens, state, normalizer = arguments[:TENSORS]
-    inputs = Inputs(
-        INPUTS_SIZE,
-        pack_torch(q),
-        pack_torch(k),
-        pack_torch(v),
-        None if log_decay is None else pack_torch(log_decay),
-        None if cu_seqlens is None else pack_torch(cu_seqlens),
-        None if state is None else pack_torch(state),
-        None if normalizer is None else pack_torch(normalizer),
-        *arguments[TENSORS:ARGUMENTS],
-    )
-    size = operator.workspace_bytes((inputs, *results))
-    workspace = q.new_empty(size, dtype=torch.uint8) if size else None
-    if workspace is not None and size >= HUGE_PAGES_FROM_BYTES:
-        spare_page_faults(workspace)
-    status = None
-    if validate and (log_decay is not None or cu_seqlens is not None) and can_wait_for(q):
-        status = q.new_empty((), dtype=torch.int64)
-    where = pack_exec(
-        current_stream(q),
-        0 if workspace is None else workspace.data_ptr(),
-        size,
-        0 if status is None else status.data_ptr(),
-    )
-    check(operator.run(where, inputs, *results))
-    if status is not None and (bad_index := int(status)) != NO_BAD_INDEX:
-        raise _attention.bad_value(bad_index, q, log_decay, cu_seqlens)
 
 
 def _new_results(*arguments: Any) -> list[Tensor]:
@@ -77,42 +37,41 @@ def _new_results(*arguments: Any) -> list[Tensor]:
     return results
 
 
-def _forward(*arguments: Any) -> list[Tensor]:
-    results = _new_results(*arguments)
-    spare_page_faults(results[0])
-    packed: list[bytes | None] = [*map(pack_torch, results)]
-    is_step, normalize = arguments[0].ndim == 3, arguments[9]
+def _prepare_forward(tensors: Tensors, options: tuple[Any, ...]) -> Call:
+    results = _new_results(*tensors, *options)
+    outputs: list[Tensor | None] = [*results]
+    is_step, normalize = tensors[0].ndim == 3, options[2]
     if is_step or not normalize:
-        packed.insert(1, None)
+        outputs.insert(1, None)
     operator = _attention.STEP if is_step else _attention.FORWARD
-    _run(operator, arguments, arguments[-1], Outputs(OUTPUTS_SIZE, *packed))
-    return results
+    return Call(operator, [*tensors, *outputs], options[:OPTIONS], results)
 
 
-_forward_operator = define(
-    f"attention({_INPUTS}, bool wants_state, bool validate) -> Tensor[]", _new_results
-)(_forward)
+@define(f"attention({_INPUTS}, bool wants_state, bool validate) -> Tensor[]", _new_results)
+def _forward_operator(*arguments: Any) -> list[Tensor]:
+    return run(_prepare_forward, arguments[:TENSORS], arguments[TENSORS:], arguments[-1])
 
 
-def _needs_dispatch(tensors: Sequence[Tensor | None]) -> bool:
+def _needs_dispatch(tensors: Tensors) -> bool:
     """Whether torch must see the call. Its dispatcher takes longer than a step of decoding."""
     if (
         torch.compiler.is_compiling()
         or torch._C._len_torch_dispatch_stack()
-        or torch._C._get_tracing_state()
+        or torch._C._is_tracing()
     ):
         return True
     for tensor in tensors:
-        if tensor is not None and (type(tensor) not in _PLAIN or tensor.is_meta or tensor.is_neg()):
+        if tensor is not None and (type(tensor) not in _PLAIN or tensor.is_neg()):
             return True
-    return False
+    return bool(tensors[0].is_meta)
 
 
-def forward(*arguments: Any) -> list[Tensor]:
+def forward(tensors: Tensors, options: tuple[Any, ...]) -> list[Tensor]:
     """The output, then those there are of the denominators, the state and its normalizer. Without
     an axis of tokens it is one step, which has no denominators."""
-    function = _forward_operator if _needs_dispatch(arguments[:TENSORS]) else _forward
-    return function(*arguments)
+    if _needs_dispatch(tensors):
+        return _forward_operator(*tensors, *options)  # type: ignore[no-any-return]
+    return run(_prepare_forward, tensors, options, options[-1])
 
 
 def _new_gradients(*arguments: Any) -> list[Tensor]:
@@ -120,18 +79,30 @@ def _new_gradients(*arguments: Any) -> list[Tensor]:
     return [torch.empty_like(arguments[index]) for index, wants in wanted if wants]
 
 
+def _prepare_backward(tensors: Tensors, options: tuple[Any, ...]) -> Call:
+    wanted = options[OPTIONS:]
+    gradients = _new_gradients(*tensors, wanted)
+    saved, given = tensors[: TENSORS + 2], tensors[TENSORS + 2 :]
+    fields = [*saved, None, None, *given, *spread(gradients, wanted)]
+    return Call(_attention.BACKWARD, fields, options[:OPTIONS], gradients)
+
+
 @define(
     f"attention_backward({_INPUTS}, Tensor? out, Tensor? denominator, Tensor grad_out, "
     "Tensor? grad_state, Tensor? grad_normalizer, bool[] wanted) -> Tensor[]",
     _new_gradients,
 )
-def backward(*arguments: Any) -> list[Tensor]:
-    """The wanted ones among the gradients of the DIFFERENTIABLE arguments."""
-    gradients = _new_gradients(*arguments)
-    for gradient in gradients:
-        spare_page_faults(gradient)
-    out, denominator, *given, wanted = arguments[ARGUMENTS:]
-    outputs = Outputs(OUTPUTS_SIZE, *_packed((out, denominator)))
-    packed = _packed([*given, *spread(gradients, wanted)])
-    _run(_attention.BACKWARD, arguments, False, outputs, Gradients(GRADIENTS_SIZE, *packed))
-    return gradients
+def _backward_operator(*arguments: Any) -> list[Tensor]:
+    tensors = (*arguments[:TENSORS], *arguments[TENSORS + OPTIONS : -1])
+    options = (*arguments[TENSORS : TENSORS + OPTIONS], *arguments[-1])
+    return run(_prepare_backward, tensors, options)
+
+
+def backward(tensors: Tensors, options: tuple[Any, ...], wanted: list[bool]) -> list[Tensor]:
+    """The wanted ones among the gradients of the DIFFERENTIABLE arguments. After the inputs come
+    the output and the denominators, then the gradients of the output, state and normalizer."""
+    if _needs_dispatch(tensors):
+        return _backward_operator(  # type: ignore[no-any-return]
+            *tensors[:TENSORS], *options, *tensors[TENSORS:], wanted
+        )
+    return run(_prepare_backward, tensors, (*options, *wanted))

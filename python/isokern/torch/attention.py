@@ -20,9 +20,10 @@ def _operands(layout: str, ndim: int, lowers: bool, *given: Tensor) -> Sequence[
     """q, k and v. Under autocast they take its dtype if `lowers`, and else their widest."""
     for tensor in given:
         if not isinstance(tensor, Tensor) or tensor.ndim != ndim:
-            for name, value in zip("qkv", given, strict=True):
-                _tensor(name, value, is_optional=False)
+            _check_tensors("qkv", given, are_optional=False)
             _attention.check_axes(layout, ndim, *given)
+    if not torch._C._is_any_autocast_enabled():
+        return given
     kind = "cuda" if given[0].is_cuda else "cpu"
     if not torch.is_autocast_enabled(kind) or not all(one.is_floating_point() for one in given):
         return given
@@ -37,10 +38,10 @@ def _widest(tensors: Sequence[Tensor]) -> torch.dtype:
     return torch.promote_types(torch.promote_types(q.dtype, k.dtype), v.dtype)
 
 
-def _tensor(name: str, value: Any, is_optional: bool = True) -> Any:
-    if (value is None and is_optional) or isinstance(value, Tensor):
-        return value
-    raise InputError(f"{name} is a {type(value).__name__}, but must be a torch tensor")
+def _check_tensors(names: Sequence[str], values: Sequence[Any], are_optional: bool) -> None:
+    for name, value in zip(names, values, strict=True):
+        if not isinstance(value, Tensor) and not (value is None and are_optional):
+            raise InputError(f"{name} is a {type(value).__name__}, but must be a torch tensor")
 
 
 def _attend(
@@ -56,13 +57,12 @@ def _attend(
 ) -> tuple[Tensor, Any]:
     """A whole sequence, or one step if the operands have no axis of tokens."""
     state, normalizer = _attention.split_state(initial_state, normalize)
-    tensors = [
-        *operands,
-        _tensor("log_decay", log_decay),
-        _tensor("cu_seqlens", cu_seqlens),
-        _tensor("initial_state", state),
-        _tensor("initial_state", normalizer),
-    ]
+    optional = (log_decay, cu_seqlens, state, normalizer)
+    for value in optional:
+        if value is not None and not isinstance(value, Tensor):
+            names = ("log_decay", "cu_seqlens", "initial_state", "initial_state")
+            _check_tensors(names, optional, are_optional=True)
+    tensors = [*operands, *optional]
     # The step's kernel has no gradients, so training takes a sequence of one token.
     trains_step = operands[0].ndim == 3 and needs_derivatives(tensors)
     if trains_step:
