@@ -28,7 +28,10 @@
 extern "C" {
 #endif
 
-enum { IK_ATTENTION_MAX_SIZE = 512 }; /* of K and V */
+enum {
+    IK_ATTENTION_MAX_SIZE = 512,  /* of K and V */
+    IK_ATTENTION_END_TOKENS = 512 /* a sequence at least this long has a place in `ends` */
+};
 
 /* S is [N, H, K, V] and z is [N, H, K]. A NULL input is zero, and a NULL output is not wanted. */
 typedef struct ik_attention_state {
@@ -57,6 +60,10 @@ typedef struct ik_attention_outputs {
     const ik_tensor *out;         /* [B, T, H, V] */
     const ik_tensor *denominator; /* optional, with `normalize`: [B, T, H], for the gradients */
     ik_attention_state final;
+    /* Optional, for the gradients: [min(N, B T / 512), H, K, V], as a state. Given to both passes,
+     * it may spare the second a third of its traffic. Its contents are the library's own. Today it
+     * is used on Hopper, in bfloat16, for K and V up to 64, without decay or `normalize`. */
+    const ik_tensor *ends;
 } ik_attention_outputs;
 
 /* Each has the shape and dtype of what it is the gradient of. All but `out` are optional. */
@@ -73,8 +80,9 @@ IK_API ik_status ik_attention_forward(const ik_exec *exec, const ik_attention_in
 IK_API ik_status ik_attention_forward_workspace(const ik_attention_inputs *inputs,
                                                 const ik_attention_outputs *outputs, size_t *bytes);
 
-/* With `normalize`, `outputs` holds the forward pass's `out` and `denominator`; otherwise it may
- * be NULL. For the gradient of log_decay, the workspace holds two states for every 64 tokens. */
+/* With `normalize`, `outputs` holds the forward pass's `out` and `denominator`; otherwise only its
+ * `ends` is read, and it may be NULL. For the gradient of log_decay, the workspace holds two states
+ * for every 64 tokens. */
 IK_API ik_status ik_attention_backward(const ik_exec *exec, const ik_attention_inputs *inputs,
                                        const ik_attention_outputs *outputs,
                                        const ik_attention_gradients *gradients);

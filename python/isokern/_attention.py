@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from ctypes import POINTER, c_double, c_int32, c_size_t
 from typing import Any
 
-from ._native import check, declare
+from ._native import check, declare, library
 from ._tensors import EXEC, TENSOR
 from .errors import InputError
 
@@ -29,7 +29,7 @@ class Inputs(ctypes.Structure):
 
 
 class Outputs(ctypes.Structure):
-    _fields_ = (("size", c_size_t), *_tensors("out denominator state normalizer"))
+    _fields_ = (("size", c_size_t), *_tensors("out denominator state normalizer ends"))
 
 
 class Gradients(ctypes.Structure):
@@ -39,6 +39,7 @@ class Gradients(ctypes.Structure):
     )
 
 
+END_TOKENS = 512  # IK_ATTENTION_END_TOKENS
 INPUTS_SIZE, OUTPUTS_SIZE, GRADIENTS_SIZE = map(ctypes.sizeof, (Inputs, Outputs, Gradients))
 
 
@@ -48,6 +49,7 @@ class Operator:
     def __init__(self, name: str, *structs: Any, has_workspace: bool = True) -> None:
         pointers = [POINTER(struct) for struct in structs]
         self.run = declare(f"ik_attention_{name}", EXEC, *pointers)
+        self.run_unchecked = library[f"ik_attention_{name}"]  # takes only ctypes objects
         self._query = None
         if has_workspace:
             self._query = declare(f"ik_attention_{name}_workspace", *pointers, POINTER(c_size_t))

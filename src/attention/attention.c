@@ -123,6 +123,8 @@ static attention_scan scan_of(const attention_plan *plan, attention_kind kind) {
     scan.joint_decays = plan->joint_decays[way];
     if (attention_is_transposed(&scan))
         scan.trail = plan->trails[way];
+    if (way == OF_STATE)
+        scan.ends = call->ends;
     if (kind == ATTENTION_OUTPUT)
         scan.leaving = call->final;
     if (kind == ATTENTION_GRAD_KEY) {
@@ -136,7 +138,7 @@ static void add_scan(const attention_plan *plan, attention_pass *pass, attention
     attention_scan *scan = &pass->scans[pass->count++];
     *scan = scan_of(plan, kind);
     if (pass->summarises) {
-        scan->out.data = scan->trail.matrix = NULL;
+        scan->out.data = scan->trail.matrix = scan->ends.matrix = NULL;
         scan->leaving_scale = 1;
     }
 }
@@ -147,7 +149,7 @@ static ik_status run_scans(const ik_queue *queue, const attention_plan *plan) {
     bool needs_query = call->grad_q.data || call->wants_grad_decay;
     bool needs_key = call->grad_k.data || call->wants_grad_decay || call->grad_initial.matrix ||
                      call->grad_initial.normalizer;
-    int first = call->problem.tokens > call->problem.segment ? 0 : 1;
+    int first = attention_is_cut(&call->problem, call->problem.tokens) ? 0 : 1;
     for (int number = first; number < 2; number++) {
         attention_pass pass = {.problem = call->problem,
                                .summarises = number == 0,
@@ -165,7 +167,7 @@ static ik_status run_scans(const ik_queue *queue, const attention_plan *plan) {
         if (pass.count == 0)
             break;
         IK_TRY(plan->kernels->scan(queue, &pass));
-        if (pass.summarises && call->problem.tokens > 2 * call->problem.segment)
+        if (pass.summarises)
             IK_TRY(plan->kernels->fold(queue, &pass));
     }
     return IK_OK;
@@ -224,6 +226,8 @@ static ik_status make_plan(attention_operation operation, const ik_attention_inp
                                       : attention_cpu_kernels(ik_active_isa(), problem->dtype);
     problem->threads = ik_get_num_threads();
     plan->kernels->plan(problem, plan->call.wants_grad_decay);
+    if (!attention_is_cut(problem, problem->tokens))
+        problem->segment *= 2; /* so that no task is left without a piece */
     lay_out(plan);
     return IK_OK;
 }

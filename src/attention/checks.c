@@ -1,5 +1,6 @@
 #include "attention/checks.h"
 
+#include "attention/pieces.h"
 #include "core/tensor.h"
 
 #include <math.h>
@@ -150,9 +151,23 @@ static ik_status check_inputs(attention_call *call) {
     return VIEW_STATES(call, "initial_state", inputs->initial, READ, &call->initial);
 }
 
+static ik_status view_ends(attention_call *call, const ik_tensor *ends, role use) {
+    const attention_problem *problem = &call->problem;
+    ik_tensor wanted = {
+        .dtype = problem->state_dtype,
+        .ndim = 4,
+        .shape = {attention_end_count(problem), problem->heads, problem->keys, problem->values}};
+    IK_TRY(expect(call, "ends", ends, use, &wanted));
+    call->ends.matrix = ends->data;
+    memcpy(call->ends.matrix_strides, ends->strides, sizeof call->ends.matrix_strides);
+    return IK_OK;
+}
+
 static ik_status check_outputs(attention_call *call, const ik_attention_outputs *outputs) {
     const attention_problem *problem = &call->problem;
     role use = call->operation == ATTENTION_BACKWARD ? READ : WRITTEN;
+    if (outputs->ends)
+        IK_TRY(view_ends(call, outputs->ends, use));
     if (use == READ && !problem->normalize)
         return IK_OK;
     IK_TRY(view_rows(call, "out", outputs->out, use, problem->dtype, problem->values, &call->out));

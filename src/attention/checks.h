@@ -18,7 +18,7 @@ typedef struct attention_call {
     attention_problem problem;
     attention_rows q, k, v, log_decay, out, denominator;
     attention_rows grad_q, grad_k, grad_v, grad_log_decay, grad_out;
-    attention_states initial, final, grad_initial, grad_final;
+    attention_states initial, final, grad_initial, grad_final, ends;
     bool decay_is_per_head, has_grad_final, wants_grad_decay; /* a query has no data to look at */
     ik_operand operands[ATTENTION_MAX_OPERANDS];
     int operand_count;

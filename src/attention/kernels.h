@@ -13,7 +13,7 @@
  * and the output's is the denominator. `do` then has one more too, the token's TOKEN_EXTRA.
  *
  * A scan moves in steps of ATTENTION_STEP tokens, counted from its sequence's start. Sequences
- * longer than the back end's segment are cut into segments that run side by side: a first pass
+ * longer than two of the back end's segments are cut into those, to run side by side: a first pass
  * summarises each into a state, and a fold turns those into the states at the joints.
  */
 #ifndef IK_ATTENTION_KERNELS_H
@@ -97,12 +97,14 @@ typedef struct attention_scan {
     attention_states joints;            /* between segments */
     double *joint_decays;               /* [joint, H]: over the segment summarised there */
     attention_states trail;             /* optional: filled in between chunks */
+    attention_states ends;              /* optional: OUTPUT may fill them in for GRAD_QUERY */
     double scale, leaving_scale;
 } attention_scan;
 
 typedef struct attention_pass {
     attention_problem problem;
-    bool summarises; /* then x is not read, and only the joints are written */
+    bool summarises;  /* then x is not read, and only the joints are written */
+    int short_tokens; /* if not 0, another kernel takes sequences up to this long */
     int count;
     attention_scan scans[ATTENTION_MAX_SCANS];
     attention_rows denominator;

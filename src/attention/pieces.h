@@ -61,6 +61,20 @@ IK_INLINE attention_piece attention_locate(const attention_problem *problem, int
     return piece;
 }
 
+/* Two segments would gain nothing, since the second must wait for the first one's summary. */
+IK_INLINE bool attention_is_cut(const attention_problem *problem, int64_t length) {
+    return length > 2 * problem->segment;
+}
+
+IK_INLINE attention_piece attention_locate_segment(const attention_problem *problem, int64_t task) {
+    attention_piece piece = attention_locate(problem, problem->segment, task);
+    if (!attention_is_cut(problem, piece.length)) {
+        piece.exists = piece.from == 0;
+        piece.to = piece.length;
+    }
+    return piece;
+}
+
 /* A token's place among all B T. */
 IK_INLINE int64_t attention_place(const attention_problem *problem, const attention_piece *piece,
                                   int64_t token) {
@@ -173,6 +187,25 @@ IK_INLINE attention_state attention_target(const attention_pass *job, const atte
     if (!job->summarises && !attention_is_last(scan, piece))
         state.matrix = state.normalizer = NULL;
     return state;
+}
+
+IK_INLINE int64_t attention_end_count(const attention_problem *problem) {
+    return ik_min(problem->sequences, problem->batch * problem->tokens / IK_ATTENTION_END_TOKENS);
+}
+
+IK_INLINE bool attention_has_end(const attention_scan *scan, const attention_piece *piece) {
+    return scan->ends.matrix && piece->length >= IK_ATTENTION_END_TOKENS;
+}
+
+/* The state after a segment of a sequence that has an end. Where there are too few places to go by
+ * sequence they go by first token, since such sequences start far apart. */
+IK_INLINE attention_state attention_end(const attention_problem *problem,
+                                        const attention_scan *scan, const attention_piece *piece) {
+    attention_piece placed = *piece;
+    if (attention_end_count(problem) < problem->sequences)
+        placed.sequence = piece->start / IK_ATTENTION_END_TOKENS;
+    return attention_state_beside(problem, &placed, true, &scan->ends, &scan->joints,
+                                  problem->segment, attention_is_transposed(scan));
 }
 
 /* Where a summary leaves its segment's decay. */

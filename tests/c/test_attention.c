@@ -347,7 +347,9 @@ static void refuses_what_does_not_fit(void **state) {
                  "workspace");
     assert_fails(ik_attention_forward_workspace(&call.inputs, &call.outputs, NULL), IK_ERR_ARGUMENT,
                  "bytes");
-    call.outputs.denominator = NULL;
+    call.outputs.ends = &call.final_state;
+    assert_fails(run(&call, true), IK_ERR_SHAPE, "ends has shape [2, 2, 4, 4], but must be [0, 2");
+    call.outputs.ends = call.outputs.denominator = NULL;
     assert_fails(run(&call, true), IK_ERR_ARGUMENT, "denominator is NULL");
     call.inputs.normalize = false;
     assert_fails(run(&call, false), IK_ERR_ARGUMENT, "normalize is off");
@@ -415,7 +417,7 @@ static void steps_update_the_state_in_place(void **state) {
         ik_attention_state own = {&matrix, &normalizer};
         ik_attention_inputs inputs = {sizeof inputs, &q,  &k,   &v,   &log_decay, NULL,
                                       own,           0.5, 0.25, true, false};
-        ik_attention_outputs outputs = {sizeof outputs, &out, NULL, own};
+        ik_attention_outputs outputs = {.size = sizeof outputs, .out = &out, .final = own};
         assert_ok(ik_attention_step(&call->exec, &inputs, &outputs));
     }
     assert_int_equal(checking_launches(GPU), 30);

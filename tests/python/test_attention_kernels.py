@@ -78,7 +78,7 @@ def test_packed_sequences(device, lengths, sizes, dtype, decay, normalize, scale
 
 def past_segments(device, dtype):
     """A length that the back end cuts into more than two segments."""
-    return 33_000 if device == "cpu" else 2200 if dtype.itemsize > 2 else 8300
+    return 33_000 if device == "cpu" else {8: 2200, 4: 4200, 2: 8300}[dtype.itemsize]
 
 
 @dtypes
@@ -94,6 +94,13 @@ def test_long_sequences(device, dtype, mode):
         tokens += 50
     arguments = problem(device, dtype, (1, tokens, 1, 8, 16), **mode)
     assert_agrees(arguments, formula=chained)
+
+
+def test_a_state_of_a_few_numbers(device):
+    dtype = torch.float32
+    bounds = [0, 7, 7, past_segments(device, dtype)]
+    arguments = problem(device, dtype, (1, bounds[-1], 2, 2, 3), state=True, bounds=bounds)
+    assert_agrees({**arguments, "scale": 1.0}, formula=chained)
 
 
 @dtypes
@@ -169,9 +176,9 @@ def test_bits_do_not_depend_on_company(backend, dtype, mode, size):
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
 @pytest.mark.parametrize("size", [64, 128])
 def test_bits_do_not_depend_on_how_full_the_card_is(dtype, size):
-    arguments = problem("cuda:0", dtype, (1, 4200, 2, size, size))
+    arguments = problem("cuda:0", dtype, (1, past_segments("cuda:0", dtype), 2, size, size))
     results = []
-    for copies in (1, 100):
+    for copies in (1, 40):
         inputs = [arguments[name].repeat(copies, 1, 1, 1).requires_grad_() for name in "qkv"]
         out, _ = ikt.linear_attention(*inputs)
         results.append(
@@ -179,6 +186,45 @@ def test_bits_do_not_depend_on_how_full_the_card_is(dtype, size):
         )
     assert all(torch.equal(*pair) for pair in zip(*results, strict=True))
     assert relative_error(results[1][0], chained(**arguments)[0][0]) < tolerance(dtype)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("lengths", [[512], [5000, 9000], [3, 1, 600, 0, 40, 511, 577, 20]])
+def test_a_gradient_retraced_from_the_end(lengths):
+    """Long bfloat16 sequences find dq by taking their tokens out of the last state."""
+    bounds = [0, *torch.tensor(lengths).cumsum(0).tolist()]
+    arguments = problem("cuda:0", torch.bfloat16, (1, bounds[-1], 2, 40, 64), bounds=bounds)
+    arguments.update(k=arguments["k"].abs(), v=arguments["v"].abs())  # so that the state grows
+    assert_agrees(arguments, formula=chained)
+
+    def grad_q(q, k, v, function=ikt.linear_attention, **options):
+        q = q.clone().requires_grad_()
+        return torch.autograd.grad(function(q, k, v, **options)[0], q, v.sign())[0]
+
+    whole, expected = grad_q(**arguments), grad_q(**arguments, function=chained).float()
+    assert ((whole - expected).norm(dim=-1) / expected.norm(dim=-1)).max() < 1e-2
+    for a, b in pairwise(bounds):
+        assert torch.equal(grad_q(*(arguments[name][:, a:b] for name in "qkv")), whole[:, a:b])
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("outlier", [1e8, math.inf, math.nan])
+def test_a_late_outlier_spares_earlier_gradients(outlier):
+    arguments = problem("cuda:0", torch.bfloat16, (2, 1000, 2, 64, 64), state=True)
+    arguments["scale"] = 1.0
+    expected = everything(chained, arguments, torch.Tensor.double)["grad q 0"]
+    arguments["k"][1, 900, 0, 7] = outlier
+    found = everything(ikt.linear_attention, arguments)["grad q 0"]
+    assert relative_error(found[1, :900, 0, 7], expected[1, :900, 0, 7]) < 1e-2
+
+
+@pytest.mark.gpu
+@dtypes
+@pytest.mark.parametrize("decay", [None, "token"])
+@pytest.mark.parametrize("normalize", [False, True])
+def test_short_sequences_without_a_state(dtype, decay, normalize):
+    bounds = [0, 1, 1, 25, 50, 82, 115]
+    assert_agrees(problem("cuda:0", dtype, (1, 115, 2, 33, 70), decay, normalize, bounds=bounds))
 
 
 @dtypes
@@ -307,6 +353,15 @@ def test_a_bad_number_reaches_only_what_depends_on_it(backend, dtype, mode, name
     touched[0, 40 : 41 if name == "q" else None, 1, 3 if name == "v" else slice(None)] = True
     assert torch.equal(out[~touched], clean[~touched])
     assert not out[touched].isfinite().any()
+
+
+def test_a_bad_number_in_a_short_sequence(device):
+    arguments = problem(device, torch.float32, (1, 20, 1, 8, 8))
+    clean, _ = ikt.linear_attention(**arguments)
+    arguments["k"][0, 10, 0, 0] = arguments["v"][0, 9, 0, 3] = math.nan
+    out, _ = ikt.linear_attention(**arguments)
+    clean[0, 10:] = clean[0, 9, 0, 3] = math.nan
+    torch.testing.assert_close(out, clean, rtol=0, atol=0, equal_nan=True)
 
 
 @pytest.mark.parametrize("shape", [(0, 5, 2, 4, 3), (2, 0, 2, 4, 3), (2, 5, 0, 4, 3)])

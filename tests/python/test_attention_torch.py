@@ -119,6 +119,19 @@ def test_compile_at_any_length_with_one_tensor_for_all(device):
         assert relative_error(found, expected) < 1e-6
 
 
+@pytest.mark.gpu
+def test_compile_keeps_the_ends_of_long_sequences():
+    torch.compiler.reset()
+    compiled = torch.compile(ikt.causal_dot_product, fullgraph=True, backend="aot_eager")
+    for tokens in (600, 700):
+        x = torch.randn(2, 3, tokens, 16, device="cuda:0", dtype=torch.bfloat16, requires_grad=True)
+        inputs = [x.clone() for _ in "qkv"]
+        found, expected = (
+            torch.autograd.grad(f(*inputs), inputs, x) for f in (compiled, ikt.causal_dot_product)
+        )
+        assert all(torch.equal(*pair) for pair in zip(found, expected, strict=True))
+
+
 def test_tracing_sees_the_operator():
     q, k, v = qkv("cpu")
     traced = make_fx(lambda *inputs: ikt.causal_dot_product(*inputs))(q, k, v)
@@ -162,6 +175,20 @@ def test_a_repeated_call_follows_its_tensors_options_and_threads(device):
         arguments = problem(device, torch.float32, (1, 8, 8, 8, 8), seed=seed)
         assert_agrees({**arguments, "scale": scale})
         assert_agrees({**arguments, "scale": scale, "q": arguments["q"].mT})
+
+
+def test_a_repeated_call_still_heeds_its_setting(device):
+    q, k, v = qkv(device)
+    token = q[:, 0]
+    for _ in range(2):
+        plain, _ = ikt.linear_attention(q, k, v)
+        ikt.linear_attention_step(token, token, token)
+    with torch.autocast(q.device.type, torch.bfloat16):
+        assert ikt.linear_attention(q, k, v)[0].dtype == torch.bfloat16
+    assert torch.equal(ikt.linear_attention(q, k, v._neg_view())[0], -plain)
+    assert ikt.linear_attention(q.requires_grad_(), k, v)[0].requires_grad
+    with pytest.raises(ik.InputError, match=r"must be \[B, T, H, size\]"):
+        ikt.linear_attention(token, token, token, output_final_state=True)
 
 
 def test_only_the_inputs_are_kept_for_the_backward_pass():

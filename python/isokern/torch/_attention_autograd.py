@@ -65,8 +65,8 @@ class _Attention(torch.autograd.Function):
         tensors = (q, k, v, log_decay, cu_seqlens, state, normalizer)
         results = operators.forward(tensors, options)
         ctx.options = options[:OPTIONS]
-        if options[2]:
-            ctx.save_for_backward(*tensors, results[0], results[1])
+        if options[2] or options[-1]:
+            ctx.save_for_backward(*tensors, results[0] if options[2] else None, results[1])
             ctx.mark_non_differentiable(results[1])
         else:
             ctx.save_for_backward(*tensors, None, None)
@@ -76,18 +76,18 @@ class _Attention(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, *given: Tensor | None) -> tuple[Tensor | None, ...]:
-        *tensors, out, denominator = ctx.saved_tensors
+        *tensors, out, kept = ctx.saved_tensors
         wanted = [ctx.needs_input_grad[index] for index in DIFFERENTIABLE]
         grad_out = given[0]
         if grad_out is None:
             grad_out = tensors[2].new_zeros(()).expand(tensors[2].shape)
-        grad_final = given[1:] if out is None else given[2:]
+        grad_final = given[1:] if kept is None else given[2:]
         if _needs_composite(given):
             grads = [grad_out, *grad_final] if out is None else [grad_out, None, *grad_final]
             found = _composite_gradients([*tensors, *ctx.options], grads, wanted)
         else:
             grad_state, grad_normalizer = (*grad_final, None, None)[:2]
-            tensors += out, denominator, grad_out, grad_state, grad_normalizer
+            tensors += out, kept, grad_out, grad_state, grad_normalizer
             found = operators.backward(tensors, ctx.options, wanted)
         gradients = spread(found, wanted)
         return (*gradients[:4], None, *gradients[4:], None)
@@ -107,8 +107,9 @@ def attend(tensors: Sequence[Any], options: tuple[Any, ...]) -> Sequence[Tensor]
     if not needs_derivatives(tensors):
         results = operators.forward(tensors, options)
     elif is_transformed():
-        results = composite.forward(*tensors, *options)
+        results = composite.forward(*tensors, *options[:-1])
     else:
+        options = (*options[:-1], operators.profits_from_ends(tensors, options))
         if torch.compiler.is_compiling():
             # Dynamo refuses one tensor as two inputs of a Function, as in self-attention.
             tensors = [one if one is None else one.view_as(one) for one in tensors]

@@ -11,9 +11,11 @@ from torch import Tensor, nn
 from .. import _attention
 from ..errors import InputError
 from ._attention_autograd import attend, needs_derivatives
+from ._attention_calls import run_again
 from ._attention_operators import state_dtype
 
 State = Tensor | Sequence[Tensor] | None
+_LAYOUTS = {3: "[B, H, size]", 4: "[B, T, H, size]"}
 
 
 def _operands(layout: str, ndim: int, lowers: bool, *given: Tensor) -> Sequence[Tensor]:
@@ -44,8 +46,23 @@ def _check_tensors(names: Sequence[str], values: Sequence[Any], are_optional: bo
             raise InputError(f"{name} is a {type(value).__name__}, but must be a torch tensor")
 
 
+def _attend_with_checks(
+    given: Sequence[Any], options: tuple[Any, ...], ndim: int, lowers: bool
+) -> Sequence[Tensor]:
+    tensors = [*_operands(_LAYOUTS[ndim], ndim, lowers, *given[:3]), *given[3:]]
+    names = ("log_decay", "cu_seqlens", "initial_state", "initial_state")
+    _check_tensors(names, given[3:], are_optional=True)
+    if ndim == 4 or not needs_derivatives(tensors):
+        return attend(tensors, options)
+    # The step's kernel has no gradients, so training takes a sequence of one token.
+    tensors[:4] = [one if one is None or one.ndim < 2 else one[:, None] for one in tensors[:4]]
+    out, *rest = attend(tensors, options)
+    return [out[:, 0], *rest]
+
+
 def _attend(
     operands: Sequence[Tensor],
+    ndim: int,
     scale: float | None,
     log_decay: Tensor | None,
     initial_state: State,
@@ -54,27 +71,24 @@ def _attend(
     eps: float,
     cu_seqlens: Tensor | None = None,
     validate: bool = False,
+    lowers: bool = False,
 ) -> tuple[Tensor, Any]:
     """A whole sequence, or one step if the operands have no axis of tokens."""
+    q, k, v = operands
+    if not isinstance(q, Tensor) or q.ndim != ndim:
+        _operands(_LAYOUTS[ndim], ndim, lowers, q, k, v)
     state, normalizer = _attention.split_state(initial_state, normalize)
-    optional = (log_decay, cu_seqlens, state, normalizer)
-    for value in optional:
-        if value is not None and not isinstance(value, Tensor):
-            names = ("log_decay", "cu_seqlens", "initial_state", "initial_state")
-            _check_tensors(names, optional, are_optional=True)
-    tensors = [*operands, *optional]
-    # The step's kernel has no gradients, so training takes a sequence of one token.
-    trains_step = operands[0].ndim == 3 and needs_derivatives(tensors)
-    if trains_step:
-        tensors[:4] = [one if one is None or one.ndim < 2 else one[:, None] for one in tensors[:4]]
-    scale = _attention.default_scale(scale, operands[0])
-    validate = validate and not torch.compiler.is_compiling()
-    options = (scale, float(eps), bool(normalize), False, bool(wants_state), validate)
-    results = attend(tensors, options)
-    out = results[0][:, 0] if trains_step else results[0]
+    has_values_to_check = log_decay is not None or cu_seqlens is not None
+    validate = has_values_to_check and validate and not torch.compiler.is_compiling()
+    if type(scale) is not float:
+        scale = _attention.default_scale(scale, q)
+    tensors = (q, k, v, log_decay, cu_seqlens, state, normalizer)
+    options = (scale, float(eps), bool(normalize), False, bool(wants_state), validate, False)
+    results: Sequence[Tensor] | None = None if validate else run_again(tensors, options)
+    results = results or _attend_with_checks(tensors, options, ndim, lowers)
     if not wants_state:
-        return out, None
-    return out, (results[-2], results[-1]) if normalize else results[-1]
+        return results[0], None
+    return results[0], (results[-2], results[-1]) if normalize else results[-1]
 
 
 def causal_dot_product(Q: Tensor, K: Tensor, V: Tensor) -> Tensor:
@@ -83,8 +97,11 @@ def causal_dot_product(Q: Tensor, K: Tensor, V: Tensor) -> Tensor:
     Q and K are [N, H, L, E] and V is [N, H, L, M], with any strides. Under autocast, float32
     stays float32.
     """
+    options = (1.0, 0.0, False, True, False, False, False)
+    if results := run_again((Q, K, V, None, None, None, None), options):
+        return results[0]
     tensors = (*_operands("[N, H, L, size]", 4, False, Q, K, V), None, None, None, None)
-    return attend(tensors, (1.0, 0.0, False, True, False, False))[0]
+    return attend(tensors, options)[0]
 
 
 class CausalDotProduct:
@@ -117,9 +134,8 @@ def linear_attention(
     Checking the values of `log_decay` and `cu_seqlens` waits for a GPU. With `validate_args=False`,
     and under `torch.compile` or graph capture, nothing waits and a bad value gives NaN.
     """
-    operands = _operands("[B, T, H, size]", 4, True, q, k, v)
     settings = (output_final_state, normalize, eps, cu_seqlens, validate_args)
-    return _attend(operands, scale, log_decay, initial_state, *settings)
+    return _attend((q, k, v), 4, scale, log_decay, initial_state, *settings, True)
 
 
 def linear_attention_step(
@@ -138,8 +154,9 @@ def linear_attention_step(
     q and k are [B, H, K], v is [B, H, V], and `log_decay` is [H] or [B, H]. `state` is left as
     it was.
     """
-    operands = _operands("[B, H, size]", 3, True, q, k, v)
-    return _attend(operands, scale, log_decay, state, True, normalize, eps, None, validate_args)
+    return _attend(
+        (q, k, v), 3, scale, log_decay, state, True, normalize, eps, None, validate_args, True
+    )
 
 
 class _EluFeatures(nn.Module):
@@ -212,7 +229,7 @@ class CausalLinearAttention(_FeatureAttention):
             # Queries past the last key see every key, and keys past the last query go unseen.
             more = (0, 0, 0, 0, 0, q.shape[1] - k.shape[1])
             k, v = nn.functional.pad(k, more), nn.functional.pad(v, more)
-        return _attend((q, k, v), 1.0, None, None, False, True, self.eps)[0]
+        return _attend((q, k, v), 4, 1.0, None, None, False, True, self.eps)[0]
 
 
 class RecurrentLinearAttention(_FeatureAttention):
@@ -228,5 +245,5 @@ class RecurrentLinearAttention(_FeatureAttention):
         operands = self._features("[N, H, size]", 3, query, key, value)
         if state is not None:
             state = [part.to(state_dtype(operands[0])) for part in state]
-        out, pair = _attend(operands, 1.0, None, state, True, True, self.eps)
+        out, pair = _attend(operands, 3, 1.0, None, state, True, True, self.eps)
         return out, list(pair)

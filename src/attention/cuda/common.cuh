@@ -8,11 +8,18 @@
 
 constexpr int WARP = 32, STEP = ATTENTION_STEP, CHUNK = ATTENTION_CHUNK;
 constexpr unsigned ALL_LANES = 0xFFFFFFFF;
+constexpr int REGISTERS = 65536;           /* of a multiprocessor */
+constexpr int BLOCK_OVERHEAD_BYTES = 1024; /* of shared memory, which the driver takes */
 
 /* Launches the pass's scans, which have one shape. Sets *taken to false instead if the loaded code
  * has no tensor-core kernels, or the shape's tiles do not fit in shared memory. */
 ik_status attention_scan_on_tensor_cores(const ik_queue *queue, const attention_pass *job,
                                          bool *taken);
+
+/* The same, and the gradient of the decays, by Hopper's kernels for some dtypes and shapes. */
+ik_status attention_scan_on_hopper(const ik_queue *queue, const attention_pass *job, bool *taken);
+ik_status attention_gates_on_hopper(const ik_queue *queue, const attention_gate_job *job,
+                                    bool *taken);
 
 /* An element of q, k, v or the like, in the state's precision. */
 template <class Real> IK_DEVICE Real load_real(const void *data, int dtype, int64_t at) {
@@ -46,10 +53,11 @@ struct ScanBlock {
 IK_DEVICE ScanBlock find_scan_block(const attention_pass &job, unsigned column_blocks) {
     unsigned task = blockIdx.x / column_blocks, count = job.count;
     ScanBlock block = {&job.scans[task % count],
-                       attention_locate(&job.problem, job.problem.segment, task / count),
+                       attention_locate_segment(&job.problem, task / count),
                        (int)(blockIdx.x % column_blocks)};
-    block.has_work =
-        block.piece.exists && !(job.summarises && attention_is_last(block.scan, &block.piece));
+    const bool is_short = job.short_tokens && block.piece.length <= job.short_tokens;
+    block.has_work = block.piece.exists && !is_short &&
+                     !(job.summarises && attention_is_last(block.scan, &block.piece));
     return block;
 }
 

@@ -1,13 +1,13 @@
-/* The gradient of the log decays on a GPU: a block takes one chunk. cpu/real/gates.c has the
- * formula. Its four matrix products run on tensor cores in split float32 where there are any. */
+/* The gradient of the log decays on a GPU: a block takes one chunk.
+ * Its four matrix products run on tensor cores in split float32 where there are any. */
 #ifndef IK_ATTENTION_CUDA_GATES_CUH
 #define IK_ATTENTION_CUDA_GATES_CUH
 
-#include "attention/cuda/common.cuh"
+#include "attention/cuda/gate_sums.cuh"
 
 namespace {
 
-constexpr int GATE_THREADS = CHUNK / 16 * WARP, SUM_THREADS = 1024;
+constexpr int SUM_THREADS = 1024;
 
 /* Rows of q, k, v, do or a state. Normalising adds a column: `extra`, or else `constant`. */
 template <class Real> struct GateMatrix {
@@ -28,14 +28,10 @@ template <class Real> struct GateMatrix {
 
 enum { GATE_Q, GATE_K, GATE_GRAD_OUT, GATE_V, GATE_STATE, GATE_GRAD_STATE, GATE_MATRICES };
 
-template <class Real> struct GateShared {
+template <class Real> struct GateShared : GateSums<Real> {
     static constexpr int DEPTH = 128 / sizeof(Real), PITCH = DEPTH + (sizeof(Real) == 4 ? 8 : 1);
-    Real tiles[2][CHUNK][PITCH];
-    Real pairs[CHUNK][CHUNK + 1];
-    Real forms[2][CHUNK]; /* q^T S do, and k^T D v */
-    Real decays[CHUNK][2], tails[CHUNK], across[GATE_THREADS / WARP];
+    alignas(16) Real tiles[2][CHUNK][PITCH];
     GateMatrix<Real> matrices[GATE_MATRICES];
-    attention_piece piece;
 };
 
 template <class Real>
@@ -228,18 +224,9 @@ __global__ void __launch_bounds__(GATE_THREADS)
         describe_chunk(shared, job);
     shared.forms[own / CHUNK][own % CHUNK] = 0;
     __syncthreads();
-    const attention_piece &piece = shared.piece;
-    const int tokens = (int)(piece.to - piece.from);
-    if (tokens <= 0)
+    if (shared.piece.to <= shared.piece.from)
         return;
-    Real weight = 0;
-    if (own < tokens) {
-        const Real *entry =
-            (const Real *)problem.table + attention_table_row(&problem, &piece, piece.from + own);
-        shared.decays[own][0] = entry[TOKEN_DECAY];
-        shared.decays[own][1] = entry[TOKEN_DECAY_LOW];
-        weight = entry[TOKEN_WEIGHT];
-    }
+    load_decays(shared, problem);
 #pragma unroll 1
     for (int product = 0; product < 2 + 2 * ((problem.keys + CHUNK - 1) / CHUNK); product++)
         run_gate_product(shared, product);
@@ -256,41 +243,7 @@ __global__ void __launch_bounds__(GATE_THREADS)
     if (own % WARP == 0)
         shared.across[own / WARP] = across;
     __syncthreads();
-
-    auto decayed = [&](Real value, int token) {
-        return fma(shared.decays[token][0], value, shared.decays[token][1] * value);
-    };
-    /* Row i becomes, at t, the sum of token i's pairs with everything before t. */
-    if (own < tokens) {
-        Real *row = shared.pairs[own], decay = decayed(1, own);
-        for (int j = own - 1; j >= 0; j--) {
-            row[j] *= decay;
-            if (own == tokens - 1)
-                shared.tails[j] = decay;
-            decay = decayed(decay, j);
-        }
-        if (own == tokens - 1)
-            shared.tails[own] = decay; /* of the whole chunk */
-        Real sum = decay * shared.forms[0][own];
-        for (int t = 0; t <= own; t++) {
-            Real pair = row[t];
-            row[t] = weight * sum;
-            sum += pair;
-        }
-    }
-    __syncthreads();
-    if (own >= tokens)
-        return;
-    Real sum = 0;
-    for (Real part : shared.across)
-        sum += part;
-    sum *= shared.tails[tokens - 1];
-    for (int other = 0; other < tokens; other++)
-        sum +=
-            other < own ? shared.tails[other] * shared.forms[1][other] : shared.pairs[other][own];
-    ik_store_double(job.per_token.data, job.per_token.dtype,
-                    attention_row(&job.per_token, &piece, piece.from + own),
-                    attention_poisoned(&problem, sum));
+    store_gate_gradients(shared, job);
 }
 
 __global__ void __launch_bounds__(SUM_THREADS)
@@ -311,9 +264,12 @@ __global__ void __launch_bounds__(SUM_THREADS)
 template <class Real> ik_status launch_gates(const ik_queue *queue, const attention_gate_job *job) {
     const attention_problem *problem = &job->problem;
     const char *doing = "differentiating attention's decay";
-    IK_TRY(ik_cuda_launch(queue, doing, differentiate_gates<Real>,
-                          (unsigned)attention_piece_count(problem, CHUNK), GATE_THREADS,
-                          sizeof(GateShared<Real>), *job));
+    bool taken;
+    IK_TRY(attention_gates_on_hopper(queue, job, &taken));
+    if (!taken)
+        IK_TRY(ik_cuda_launch(queue, doing, differentiate_gates<Real>,
+                              (unsigned)attention_piece_count(problem, CHUNK), GATE_THREADS,
+                              sizeof(GateShared<Real>), *job));
     return ik_cuda_launch(queue, doing, sum_gates,
                           job->per_head.data ? (unsigned)problem->heads : 0, SUM_THREADS, 0,
                           job->per_token, job->per_head, problem->batch * problem->tokens);

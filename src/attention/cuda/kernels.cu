@@ -1,6 +1,7 @@
 /* The CUDA back end's table, its choice of scan, and its light passes. */
 #include "attention/cuda/gates.cuh"
 #include "attention/cuda/plain_scan.cuh"
+#include "attention/cuda/short_scan.cuh"
 #include "attention/cuda/step.cuh"
 
 namespace {
@@ -10,7 +11,8 @@ constexpr int THREADS = 256;
 /* A summary costs the 16-bit dtypes half a scan's traffic, which is all they spend, and a block
  * gets through their segment in tens of microseconds. Wider dtypes take longer over each token. */
 void plan(attention_problem *problem, bool) {
-    problem->segment = problem->dtype == IK_FLOAT32 || problem->dtype == IK_FLOAT64 ? 1024 : 4096;
+    const int dtype = problem->dtype;
+    problem->segment = dtype == IK_FLOAT64 ? 1024 : dtype == IK_FLOAT32 ? 2048 : 4096;
 }
 
 __global__ void __launch_bounds__(THREADS)
@@ -115,15 +117,22 @@ ik_status fill_table(const ik_queue *queue, const attention_table_job *job) {
 
 /* Neighbouring scans of one shape share a launch. */
 ik_status scan(const ik_queue *queue, const attention_pass *job) {
-    for (int first = 0; first < job->count;) {
+    const int short_tokens = longest_short_sequence(job);
+    const bool all_are_short = short_tokens && job->problem.tokens <= short_tokens;
+    if (all_are_short || (short_tokens && job->problem.bounds))
+        IK_TRY(launch_short_scan(queue, job, short_tokens));
+    for (int first = 0; first < job->count && !all_are_short;) {
         attention_pass alike = *job;
+        alike.short_tokens = short_tokens;
         for (alike.count = 0; first < job->count; first++) {
             if (alike.count && job->scans[first].y.width != alike.scans[0].y.width)
                 break;
             alike.scans[alike.count++] = job->scans[first];
         }
         bool taken;
-        IK_TRY(attention_scan_on_tensor_cores(queue, &alike, &taken));
+        IK_TRY(attention_scan_on_hopper(queue, &alike, &taken));
+        if (!taken)
+            IK_TRY(attention_scan_on_tensor_cores(queue, &alike, &taken));
         if (!taken)
             IK_TRY(is_double(job->problem) ? launch_plain_scan<double>(queue, &alike)
                                            : launch_plain_scan<float>(queue, &alike));
@@ -141,7 +150,8 @@ __global__ void __launch_bounds__(THREADS) fold_joints(const __grid_constant__ a
     const int64_t unit = problem.segment, head = blockIdx.x % heads;
     const attention_piece piece = attention_sequence(&problem, blockIdx.x / heads, head, unit);
     const unsigned element = blockIdx.y * THREADS + threadIdx.x;
-    if (piece.length <= 2 * unit || element >= size + (problem.normalize ? problem.keys : 0))
+    if (!attention_is_cut(&problem, piece.length) ||
+        element >= size + (problem.normalize ? problem.keys : 0))
         return;
     const int64_t joints = (piece.length - 1) / unit, way = attention_is_reverse(&scan) ? -1 : 1;
     const int64_t joint =

@@ -110,8 +110,6 @@ __global__ void __launch_bounds__(most_warps<Format>(TILES) * WARP, 1)
 }
 
 constexpr int MOST_RESIDENT = 3, MOVER_WARPS = 4, SCHEDULERS = 4;
-constexpr int REGISTERS = 65536;           /* of a multiprocessor */
-constexpr int BLOCK_OVERHEAD_BYTES = 1024; /* of shared memory, which the driver takes */
 constexpr int TASK_BYTES = 1024;
 static_assert(sizeof(Task) <= TASK_BYTES);
 
@@ -171,8 +169,12 @@ ik_status launch(const ik_queue *queue, const attention_pass *job, bool *taken) 
     int tiles = 1;
     if (tasks * tiling.column_blocks > gpu->multiprocessors) {
         Tiling narrow = share(1, most_warps<Format>(1)), wide = share(2, most_warps<Format>(2));
-        if (!job->problem.table && warps_of(wide) >= 6 && warps_of(wide) <= most_warps<Format>(2) &&
-            job->scans->z.width > 16 && fits(wide)) {
+        Tiling middle = share(1, 2 * SCHEDULERS);
+        if (tasks * middle.column_blocks <= gpu->multiprocessors && fits(middle)) {
+            tiling = middle;
+        } else if (!job->problem.table && warps_of(wide) >= 6 &&
+                   warps_of(wide) <= most_warps<Format>(2) && job->scans->z.width > 16 &&
+                   fits(wide)) {
             tiling = wide;
             tiles = 2;
         } else if (fits(narrow)) {

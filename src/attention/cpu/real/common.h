@@ -42,6 +42,9 @@ void multiply(real *c, int c_pitch, const real *a, int a_pitch, const real *b, i
               int rows, int columns, int depth);
 
 ik_status IK_REAL_NAME(attention_scan)(const ik_queue *queue, const attention_pass *job);
+/* For a state of at most NARROW_STATE numbers, with no table and no normalizer. */
+enum { NARROW_STATE = 6 };
+ik_status IK_REAL_NAME(attention_narrow_scan)(const ik_queue *queue, const attention_pass *job);
 ik_status IK_REAL_NAME(attention_gates)(const ik_queue *queue, const attention_gate_job *job);
 ik_status IK_REAL_NAME(attention_step)(const ik_queue *queue, const attention_step_job *job);
 size_t IK_REAL_NAME(attention_scan_scratch)(const attention_problem *problem);

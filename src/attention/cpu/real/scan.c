@@ -274,7 +274,7 @@ static void run_task(void *context, int64_t number, int thread) {
     scan_task task = {
         .job = job,
         .scan = scan,
-        .piece = attention_locate(problem, problem->segment, number / run->blocks / run->count),
+        .piece = attention_locate_segment(problem, number / run->blocks / run->count),
         .way = attention_is_reverse(scan) ? -1 : 1,
     };
     int widest = (int)ik_max(problem->keys, problem->values);
@@ -324,6 +324,8 @@ static void run_task(void *context, int64_t number, int thread) {
 
 ik_status IK_REAL_NAME(attention_scan)(const ik_queue *queue, const attention_pass *job) {
     const attention_problem *problem = &job->problem;
+    if (problem->keys * problem->values <= NARROW_STATE && !problem->table && !problem->normalize)
+        return IK_REAL_NAME(attention_narrow_scan)(queue, job);
     int64_t pieces = attention_piece_count(problem, problem->segment), tasks = pieces * job->count;
     int64_t widest = ik_max(problem->keys, problem->values);
     int threads = threads_for(problem);
