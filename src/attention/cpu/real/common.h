@@ -43,7 +43,7 @@ void multiply(real *c, int c_pitch, const real *a, int a_pitch, const real *b, i
 
 ik_status IK_REAL_NAME(attention_scan)(const ik_queue *queue, const attention_pass *job);
 /* For a state of at most NARROW_STATE numbers, with no table and no normalizer. */
-enum { NARROW_STATE = 6 };
+enum { NARROW_STATE = 9 };
 ik_status IK_REAL_NAME(attention_narrow_scan)(const ik_queue *queue, const attention_pass *job);
 ik_status IK_REAL_NAME(attention_gates)(const ik_queue *queue, const attention_gate_job *job);
 ik_status IK_REAL_NAME(attention_step)(const ik_queue *queue, const attention_step_job *job);
