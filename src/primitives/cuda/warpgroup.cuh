@@ -61,7 +61,8 @@ IK_DEVICE void meet_all() {
     asm volatile("barrier.sync 0;" : : : "memory");
 }
 
-/* Another, for only `threads` of the block. */
+/* Another, for only `threads` of the block. racecheck loses track of the block's barrier beside
+ * it: see docs/architecture.md. */
 IK_DEVICE void meet_apart(int threads) {
     asm volatile("bar.sync 1, %0;" : : "r"(threads) : "memory");
 }
