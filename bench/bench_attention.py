@@ -7,7 +7,6 @@ tunes itself for minutes on each new shape, so keep Triton's cache between runs.
 from __future__ import annotations
 
 import functools
-import importlib
 import math
 import statistics
 from collections.abc import Callable
@@ -44,14 +43,6 @@ def token_major(q: Tensor, k: Tensor, v: Tensor, **options: Any) -> Tensor:
 
 
 @functools.cache
-def optional(module: str) -> Any:
-    try:
-        return importlib.import_module(module)
-    except ImportError as error:
-        print(f"{module} is left out: {error}")
-        return None
-
-
 def problem(device: str, dtype: torch.dtype, shape: Shape, heads_first: bool) -> list[Tensor]:
     """q, k, v and the output's gradient."""
     torch.manual_seed(0)
@@ -121,7 +112,7 @@ def floor(q: Tensor) -> float:
 
 
 def fast_transformers(device: str) -> Peers:
-    module = optional("fast_transformers.causal_product")
+    module = harness.optional("fast_transformers.causal_product")
     if module is None or module.CausalDotProduct.dot[device] is None:
         return {}
     return {"fast-transformers": [module.causal_dot_product]}
@@ -129,11 +120,11 @@ def fast_transformers(device: str) -> Peers:
 
 @functools.cache
 def flash_linear_attention() -> Peers:
-    module = optional("fla.ops.linear_attn")
+    module = harness.optional("fla.ops.linear_attn")
     if module is None:
         return {}
     # These two would keep the tuning of the first shape that they meet.
-    states = optional("fla.ops.common.chunk_h")
+    states = harness.optional("fla.ops.common.chunk_h")
     for kernel in (states.chunk_fwd_kernel_h, states.chunk_bwd_kernel_dh):
         kernel.fn.keys = list(dict.fromkeys([*kernel.fn.keys, "H", "K"]))
 
