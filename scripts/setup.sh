@@ -54,13 +54,14 @@ fi
 need_peer() {
     compgen -G "$venv/lib/python*/site-packages/$1" >/dev/null && return
     echo "Installing $1 for the benchmarks"
-    "$venv/bin/pip" install -q "${@:2}" || echo "$1 did not install, so it is left out" >&2
+    "${@:2}" || echo "$1 did not install, so it is left out" >&2
 }
-need_peer matplotlib matplotlib
-need_peer wheel wheel
-need_peer fast_transformers --no-build-isolation pytorch-fast-transformers # compiles for minutes
-if "$venv/bin/python" -c 'import sys, torch; sys.exit(not torch.cuda.is_available())'; then
-    need_peer pykeops 'pykeops==2.3.*'
-    need_peer fla 'fla-core==0.5.*'
-    need_peer jax_cuda13_plugin 'jax[cuda13]'
+install=("$venv/bin/pip" install -q)
+device=$("$venv/bin/python" -c 'import torch; print("gpu" if torch.cuda.is_available() else "cpu")')
+need_peer matplotlib "${install[@]}" matplotlib
+need_peer fast_transformers "$root/scripts/install_fast_transformers.sh" "$venv" "$device"
+if [ "$device" = gpu ]; then
+    need_peer pykeops "${install[@]}" 'pykeops==2.3.*'
+    need_peer fla "${install[@]}" 'fla-core==0.5.*'
+    need_peer jax_cuda13_plugin "${install[@]}" 'jax[cuda13]'
 fi
