@@ -96,13 +96,8 @@ def ceilings(device: str) -> tuple[float, float]:
     if device == "cuda":
         return harness.copy_bandwidth(), math.inf
     source, target = torch.rand(2, 2**25)
-    left, right, product = torch.rand(3, 768, 768).numpy()
-
-    def best(work: Callable[[], Any]) -> float:
-        return min(harness.cpu_seconds(work, 1, 0) for _ in range(40))
-
-    bandwidth = 2 * source.nbytes / best(lambda: target.copy_(source))
-    return bandwidth, len(left) ** 3 / best(lambda: np.matmul(left, right, out=product))
+    copying = min(harness.cpu_seconds(lambda: target.copy_(source), 1, 0) for _ in range(40))
+    return 2 * source.nbytes / copying, harness.fma_rate("cpu", torch.float32)
 
 
 def floor(q: Tensor) -> float:

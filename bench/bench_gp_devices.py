@@ -44,14 +44,16 @@ def cpu_ranks() -> None:
         )
         command = [native_file("isokern"), "gp", "fit", table, "--devices=cpu", "--solver=cg"]
         command += ["--no-optimize", "--lengthscale=4", "--json"]
-        for ranks in ("1", "2"):
+        # Taking turns spreads a busy machine's slow spells over both.
+        for ranks in ("1", "2") * 3:
             fits.append(
                 json.loads(subprocess.check_output([*launcher, ranks, *command], env=environment))
             )
     values = [fit["log_marginal_likelihood"] for fit in fits]
     assert all(fit["converged"] for fit in fits) and abs(values[1] / values[0] - 1) < 1e-3
     work = "Likelihood by CG, n = 30,000, two MPI ranks"
-    harness.report(work, fits[1]["seconds"], "one rank", fits[0]["seconds"], fits[0]["seconds"] / 2)
+    one, two = (np.median([fit["seconds"] for fit in fits[first::2]]) for first in (0, 1))
+    harness.report(work, two, "one rank", one, one / 2)
 
 
 def gpu_named_four_times() -> None:

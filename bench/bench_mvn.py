@@ -155,18 +155,18 @@ def training(device: str, work: str, rows: int, is_mixture: bool) -> None:
     harness.report(work, taken, name, theirs, floor, memory=peak(device, ours))
 
 
-def factoring(work: str, batch: Batch, d: int) -> None:
-    _, loc, tril = problem("cuda", (), (), batch, d)
+def factoring(device: str, work: str, batch: Batch, d: int) -> None:
+    _, loc, tril = problem(device, (), (), batch, d)
     covariance = tril @ tril.mT
 
     def ours() -> Tensor:
         return ikt.MultivariateNormal(loc, covariance, validate_args=False).scale_tril
 
     check(ours(), tril.double())
-    peer = harness.gpu_seconds(lambda: torch.linalg.cholesky_ex(covariance), 5)
-    arithmetic = tril.numel() * d / 6 / harness.fma_rate("cuda", torch.float32)
-    floor = max(copy_seconds("cuda", 2 * tril.nbytes), arithmetic)
-    taken, memory = harness.gpu_seconds(ours), harness.gpu_peak(ours)
+    peer = seconds(device, lambda: torch.linalg.cholesky_ex(covariance).L, 5)
+    arithmetic = tril.numel() * d / 6 / harness.fma_rate(device, torch.float32)
+    floor = max(copy_seconds(device, 2 * tril.nbytes), arithmetic)
+    taken, memory = seconds(device, ours, 10), peak(device, ours)
     harness.report(work, taken, "torch", peer, floor, memory=memory)
 
 
@@ -261,11 +261,11 @@ def sweep(device: str, entries: int) -> None:
         sweep_point(device, (rows, 1), (32,), (32,), 16)
 
 
-def factoring_sweep() -> None:
+def factoring_sweep(device: str, entries: int) -> None:
     for d in (2, 3, 8, 9, 16, 17, 32, 33, 64, 65, 100, 256):
-        factoring(f"Cholesky, {2**25 // d**2:,} of d = {d}", (2**25 // d**2,), d)
-    for d in (32, 100, 256, 512, 2048):
-        factoring(f"Cholesky, one of d = {d}", (), d)
+        factoring(device, f"Cholesky, {entries // d**2:,} of d = {d}", (entries // d**2,), d)
+    for d in (32, 100, 256, 512, 1024, 2048):
+        factoring(device, f"Cholesky, one of d = {d}", (), d)
 
 
 cpu_density, gpu_density = partial(density, "cpu"), partial(density, "cuda")
@@ -291,14 +291,17 @@ TABLE: harness.Rows = {
     "gpu_mixture": partial(
         training, "cuda", "10⁶ × 16, a mixture of 32, with backward", MILLION, True
     ),
-    "gpu_cholesky_small": partial(factoring, "2·10⁶ Cholesky factors, d = 8", (2 * MILLION,), 8),
-    "gpu_cholesky_large": partial(factoring, "One Cholesky factor, d = 1,024", (), 1024),
+    "gpu_cholesky_small": partial(
+        factoring, "cuda", "2·10⁶ Cholesky factors, d = 8", (2 * MILLION,), 8
+    ),
+    "gpu_cholesky_large": partial(factoring, "cuda", "One Cholesky factor, d = 1,024", (), 1024),
     "gpu_tiny": partial(tiny_calls, "cuda"),
 }
 STUDIES: harness.Rows = {
     "cpu_sweep": partial(sweep, "cpu", 2**22),
     "gpu_sweep": partial(sweep, "cuda", 2**27),
-    "gpu_factoring_sweep": factoring_sweep,
+    "cpu_factoring_sweep": partial(factoring_sweep, "cpu", 2**22),
+    "gpu_factoring_sweep": partial(factoring_sweep, "cuda", 2**25),
     "gpu_from_covariance": from_covariance,
     "gpu_sampling": sampling,
 }

@@ -73,12 +73,6 @@ def fmas(qubits: int, rows: int) -> float:
     return rows * 2 ** (qubits - 1) * (LAYERS - 1) * qubits * FMAS_PER_PAIR
 
 
-def cpu_fma_rate() -> float:
-    """What one large float32 matrix product reaches."""
-    matrix = np.random.default_rng(0).random((1536, 1536), np.float32)
-    return 1536**3 / harness.cpu_seconds(lambda: matrix @ matrix)
-
-
 def report(
     qubits: int,
     rows: int,
@@ -116,7 +110,8 @@ def cpu_row(qubits: int, rows: int) -> None:
     peers = {"default.qubit": peer_seconds(rows, "default.qubit"), "lightning.qubit": lightning}
     ours = step_of(layer, inputs)
     seconds = harness.cpu_seconds(ours, repeats=41, warm_up=5)
-    report(qubits, rows, seconds, peers, cpu_fma_rate(), harness.cpu_peak(ours))
+    rate = harness.fma_rate("cpu", torch.float32)
+    report(qubits, rows, seconds, peers, rate, harness.cpu_peak(ours))
 
 
 def cpu_large_row(qubits: int) -> None:

@@ -6,11 +6,12 @@ import ctypes
 import functools
 import importlib
 import json
-import operator
 import os
 import re
 import statistics
+import subprocess
 import sys
+import tempfile
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -60,16 +61,19 @@ def copy_bandwidth() -> float:
 
 @functools.cache
 def fma_rate(device: str, dtype: Any) -> float:
-    """Fused multiply-adds per second in a large matrix product."""
+    """Fused multiply-adds per second: a CPU's peak, or a GPU's in a large matrix product."""
     import torch
+
+    import isokern as ik
 
     if device != "cpu":
         matrix = torch.rand(4096, 4096, device=device, dtype=dtype)
         return 4096**3 / gpu_seconds(lambda: matrix @ matrix)
-    # torch's BLAS and NumPy's each suit other processors.
-    matrix = torch.rand(2048, 2048, dtype=dtype)
-    forms = [functools.partial(operator.matmul, one, one) for one in (matrix, matrix.numpy())]
-    return 2048**3 / min(cpu_seconds(form, 1, 0) for form in forms for _ in range(4))
+    with tempfile.TemporaryDirectory() as folder:
+        program, flags = Path(folder, "peak"), "-O2 -march=native -ffp-contract=fast -fopenmp"
+        subprocess.check_call(["cc", *flags.split(), ROOT / "bench/fma_peak.c", "-o", program])
+        rate = float(subprocess.check_output([program, str(ik.build_info()["threads"])]))
+    return rate * 4 / dtype.itemsize
 
 
 def optional(module: str) -> Any:
