@@ -83,23 +83,34 @@ IK_INLINE void map_rows(mvn_map job, int dtype, mvn_map_kind kind, mvn_range ran
         int64_t out = mvn_offset(&job.batch, &job.out, outer, 0);
         bool good = true;
         for (int i = (int)(unit - outer * job.height); i < job.height && unit < range.end;
-             i++, unit++)
-            for (int j = 0; j < job.width; j++)
+             i++, unit++) {
+            /* Parting the row at the diagonal spares each entry that test. */
+            for (int j = 0; j <= i && j < job.width; j++)
                 good &= mvn_map_entry(&job, in, out, i, j);
+            for (int j = i + 1; j < job.width; j++)
+                good &= mvn_map_entry(&job, in, out, i, j);
+        }
         if (!good)
             ik_report_bad_index(range.queue, outer);
     }
 }
 
-/* Validation reads every matrix that a caller gives, so it gets loops of its own. */
+/* These kinds read every matrix that a caller gives, so they get loops of their own. */
+IK_INLINE void map_rows_as(const mvn_map *job, int dtype, mvn_range range) {
+    if (job->kind == MVN_CHECK_FACTOR)
+        map_rows(*job, dtype, MVN_CHECK_FACTOR, range);
+    else if (job->kind == MVN_LOWER_OF_SYMMETRIC)
+        map_rows(*job, dtype, MVN_LOWER_OF_SYMMETRIC, range);
+    else
+        map_rows(*job, dtype, job->kind, range);
+}
+
 static void map_range(const void *context, mvn_range range) {
     const mvn_map *job = context;
-    if (job->kind != MVN_CHECK_FACTOR)
-        map_rows(*job, job->dtype, job->kind, range);
-    else if (job->dtype == IK_FLOAT32)
-        map_rows(*job, IK_FLOAT32, MVN_CHECK_FACTOR, range);
+    if (job->dtype == IK_FLOAT32)
+        map_rows_as(job, IK_FLOAT32, range);
     else
-        map_rows(*job, IK_FLOAT64, MVN_CHECK_FACTOR, range);
+        map_rows_as(job, IK_FLOAT64, range);
 }
 
 ik_status mvn_host_map(const ik_queue *queue, const mvn_map *job) {

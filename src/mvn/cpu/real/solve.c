@@ -115,6 +115,8 @@ void load_tile(const mvn_solve *job, const mvn_view *view, int64_t outer, int64_
             from.rows -= LANES;
         }
     }
+    if (view->row == job->d)
+        prefetch_rows(&job->batch, view, outer, row + TILE, TILE);
 }
 
 /* Solves a tile, and says whether its densities are all finite. `mean` is one for all rows, or

@@ -25,12 +25,15 @@ IK_INLINE vreal load_strided(const real *from, int64_t stride, int count) {
 }
 
 /* Writes the strip's part of row i of the result. */
-static void emit(const mvn_sum *job, const strip *at, int i, const real *sums) {
+IK_INLINE void emit(const mvn_sum *job, const strip *at, int i, const real *sums) {
     int64_t step = job->out.j, first = at->out + i * job->out.i + at->column * step;
     if (job->in_float64) {
         double *out = (double *)job->out.data + first;
         for (int c = 0; c < at->columns; c++)
             out[c] = at->adds ? out[c] + sums[c] : sums[c];
+    } else if (step == 1 && at->columns == LANES) {
+        real *out = (real *)job->out.data + first;
+        vstore(out, at->adds ? vload(out) + vload(sums) : vload(sums));
     } else {
         real *out = (real *)job->out.data + first;
         for (int c = 0; c < at->columns; c++)
