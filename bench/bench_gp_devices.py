@@ -52,8 +52,10 @@ def cpu_ranks() -> None:
     values = [fit["log_marginal_likelihood"] for fit in fits]
     assert all(fit["converged"] for fit in fits) and abs(values[1] / values[0] - 1) < 1e-3
     work = "Likelihood by CG, n = 30,000, two MPI ranks"
-    one, two = (np.median([fit["seconds"] for fit in fits[first::2]]) for first in (0, 1))
-    harness.report(work, two, "one rank", one, one / 2)
+    rounds = np.reshape([fit["seconds"] for fit in fits], (-1, 2))
+    one, two = np.median(rounds, axis=0)
+    note = "by round: " + ", ".join(f"{alone / paired:.2f}×" for alone, paired in rounds)
+    harness.report(work, two, "one rank", one, one / 2, note)
 
 
 def gpu_named_four_times() -> None:
