@@ -5,14 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from .. import _mvn
-from .._native import NO_BAD_INDEX, check
-from .._tensors import current_stream, pack_exec, pack_torch
+from .._native import NO_BAD_INDEX
+from .._tensors import pack_torch
 from ..errors import InputError
-from ._operators import can_wait_for, define, spread
+from ._operators import define, run_beside, spread
 
 
 def _run(
@@ -27,17 +26,7 @@ def _run(
     packed: list[Any] = [None if tensor is None else pack_torch(tensor) for tensor in tensors]
     if form is not None:
         packed.insert(0, form)
-    size = operator.workspace_bytes(packed)
-    workspace = first.new_empty(size, dtype=torch.uint8) if size else None
-    status = first.new_empty((), dtype=torch.int64) if validate and can_wait_for(first) else None
-    where = pack_exec(
-        current_stream(first),
-        0 if workspace is None else workspace.data_ptr(),
-        size,
-        0 if status is None else status.data_ptr(),
-    )
-    check(operator.run(where, *packed))
-    return NO_BAD_INDEX if status is None else int(status)
+    return run_beside(first, operator.run, packed, operator.workspace_bytes(packed), validate)
 
 
 def check_scale_tril(scale_tril: Tensor) -> None:

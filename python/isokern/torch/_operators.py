@@ -12,7 +12,8 @@ import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
-from .._tensors import pack_exec
+from .._native import NO_BAD_INDEX, check
+from .._tensors import current_stream, pack_exec
 
 HUGE_PAGES_FROM_BYTES = 2**22
 SPARE_WORKSPACE_BYTES = 2**16
@@ -84,6 +85,23 @@ def exec_for_small_call(tensor: Tensor) -> bytes:
 def can_wait_for(tensor: Tensor) -> bool:
     """Whether a value on this tensor's device may be read now."""
     return not (tensor.is_cuda and torch.cuda.is_current_stream_capturing())
+
+
+def run_beside(
+    tensor: Tensor, function: Any, arguments: Sequence[Any], workspace_bytes: int, validate: bool
+) -> int:
+    """Run a C operator on this tensor's device and stream, with a new workspace. With `validate`,
+    wait for it and return its status word."""
+    workspace = tensor.new_empty(workspace_bytes, dtype=torch.uint8) if workspace_bytes else None
+    status = tensor.new_empty((), dtype=torch.int64) if validate and can_wait_for(tensor) else None
+    where = pack_exec(
+        current_stream(tensor),
+        0 if workspace is None else workspace.data_ptr(),
+        workspace_bytes,
+        0 if status is None else status.data_ptr(),
+    )
+    check(function(where, *arguments))
+    return NO_BAD_INDEX if status is None else int(status)
 
 
 def is_transformed() -> bool:

@@ -10,11 +10,11 @@ from torch import Tensor
 from torch.autograd import forward_ad
 
 from .. import _quantum
-from .._native import NO_BAD_INDEX, check
+from .._native import NO_BAD_INDEX
 from .._quantum import Plan
-from .._tensors import current_stream, pack_exec, pack_matrix, pack_torch, pack_vector
+from .._tensors import pack_matrix, pack_torch, pack_vector
 from ..errors import DeviceError, InputError
-from ._operators import can_wait_for, define, exec_for_small_call
+from ._operators import define, exec_for_small_call, run_beside
 
 _MOST_KEPT_BYTES = 2**28  # of final states, kept for the backward pass; past it they are redone
 
@@ -36,18 +36,8 @@ def _run(
     validate: bool = False,
 ) -> None:
     size = operator.workspace_bytes(plan, packed)
-    workspace = inputs.new_empty(size, dtype=torch.uint8) if size else None
-    status = None
-    if validate and can_wait_for(inputs):
-        status = inputs.new_empty((), dtype=torch.int64)
-    where = pack_exec(
-        current_stream(inputs),
-        0 if workspace is None else workspace.data_ptr(),
-        size,
-        0 if status is None else status.data_ptr(),
-    )
-    check(operator.run(where, plan.handle, *packed))
-    if status is not None and (row := int(status)) != NO_BAD_INDEX:
+    row = run_beside(inputs, operator.run, (plan.handle, *packed), size, validate)
+    if row != NO_BAD_INDEX:
         raise plan.bad_row(row)
 
 
