@@ -1,28 +1,21 @@
 /* Stages: the ops that a GPU thread applies between reading its amplitudes and writing them. */
 #include "quantum/plan.h"
+#include "quantum/span.h"
 
 enum {
     MOST_PASSED_OVER = 8,
     BANK_BITS = 4 /* shared memory serves this many low bits of a place at once */
 };
 
-/* A span of few vectors. Each is reduced by those before it, so their highest bits differ. */
-typedef struct small_span {
-    uint64_t rows[QUANTUM_MAX_TILE_BITS];
-    int rank;
-} small_span;
-
-static bool extend(small_span *span, uint64_t vector) {
-    for (int i = 0; i < span->rank; i++)
-        if ((vector ^ span->rows[i]) < vector)
-            vector ^= span->rows[i];
-    if (vector)
-        span->rows[span->rank++] = vector;
-    return vector != 0;
+/* Adds the vector, and says whether the span grew. */
+static bool extend(quantum_span *span, uint64_t vector) {
+    int rank = span->rank;
+    span_include(span, vector, QUANTUM_MAX_BITS);
+    return span->rank > rank;
 }
 
 int quantum_choose_stage(const quantum_fused *ops, int32_t *numbers, int count) {
-    small_span flips = {0};
+    quantum_span flips = {0};
     int taken = 0;
     for (int i = 0; i < count && taken < QUANTUM_HELD_BITS && i - taken <= MOST_PASSED_OVER; i++) {
         int32_t number = numbers[i];
@@ -39,7 +32,7 @@ int quantum_choose_stage(const quantum_fused *ops, int32_t *numbers, int count) 
 
 /* Spare flips leave the ops' wires alone where they can, which keeps the ops on their fast path.
  * They are the lowest that will do, so a tile's padding comes last. */
-static void choose_flips(quantum_stage *stage, const quantum_op *ops, small_span *span) {
+static void choose_flips(quantum_stage *stage, const quantum_op *ops, quantum_span *span) {
     for (int j = 0; j < stage->ops; j++) {
         stage->flips[j] = ops[j].flip;
         extend(span, ops[j].flip);
@@ -55,7 +48,7 @@ static void choose_flips(quantum_stage *stage, const quantum_op *ops, small_span
 
 /* A place below 2^width, outside the span. One of the first members toggles its own bit of the
  * bank and no other, so that neighbouring threads never meet in a bank. */
-static uint16_t choose_member(small_span *span, int number, int bank_bits, int width) {
+static uint16_t choose_member(quantum_span *span, int number, int bank_bits, int width) {
     for (int bit = bank_bits - 1; number < bank_bits && bit < width; bit++) {
         uint16_t member = 1U << number | (bit < bank_bits ? 0 : 1U << bit);
         if (extend(span, member))
@@ -77,7 +70,7 @@ static uint16_t held_mask(const quantum_stage *stage, unsigned parity) {
 
 void quantum_lay_out_stage(quantum_stage *stage, quantum_op *ops, int bits) {
     static const uint16_t lacks_bit[QUANTUM_HELD_BITS] = {0x5555, 0x3333, 0x0F0F, 0x00FF};
-    small_span span = {0};
+    quantum_span span = {0};
     choose_flips(stage, ops, &span);
     int width = ops[stage->ops - 1].width, busy_bits = quantum_team_bits(width);
     int team_bits = quantum_team_bits(bits), bank_bits = (int)ik_min(team_bits, BANK_BITS);
