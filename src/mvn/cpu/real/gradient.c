@@ -16,13 +16,7 @@ static void load_scales(const mvn_solve *job, int64_t outer, int count, int64_t 
     from.column_stride = job->weight.stride[job->batch.axes - 1];
     for (int64_t r = TILE; from.row_stride > 1 && r < ik_min(2 * TILE, from.rows); r++)
         __builtin_prefetch(from.first + r * from.row_stride + (count - 1) * from.column_stride);
-    for (int v = 0; v < VECTORS; v++) {
-        vload_columns(scales + v, VECTORS, from);
-        if (from.rows > LANES) {
-            from.first += LANES * from.row_stride;
-            from.rows -= LANES;
-        }
-    }
+    load_tile_columns(scales, from);
     for (int at = 0; at < count * VECTORS; at++)
         scales[at] *= (real)job->scale;
 }
@@ -209,11 +203,11 @@ static void moments_range(const void *context, mvn_range range) {
 ik_status run_gradient(const ik_queue *queue, const mvn_solve *job) {
     int64_t outers = mvn_outers(&job->batch), tiles = ik_ceil_div(job->batch.rows, TILE);
     int64_t cost = ((int64_t)job->d * (job->d + 8) + 40) * VECTORS;
-    int64_t states =
-        job->goal == MVN_PULL ? summed_states(job) : job->batch.length[job->batch.axes - 1];
-    if (job->goal == MVN_PULL)
-        return mvn_for_ranges(queue, outers / states * tiles, cost * states, pull_range, job);
-    int64_t group = moments_group(job);
+    if (job->goal == MVN_PULL) {
+        int64_t summed = summed_states(job);
+        return mvn_for_ranges(queue, outers / summed * tiles, cost * summed, pull_range, job);
+    }
+    int64_t states = job->batch.length[job->batch.axes - 1], group = moments_group(job);
     return mvn_for_ranges(queue, outers / states * ik_ceil_div(states, group) * job->slots,
                           cost * group * ik_ceil_div(tiles, job->slots), moments_range, job);
 }

@@ -108,13 +108,7 @@ void load_tile(const mvn_solve *job, const mvn_view *view, int64_t outer, int64_
                           (strided_rows){from.first + v * LANES * d, d, 1, LANES + PIECE, d});
         return;
     }
-    for (int v = 0; v < VECTORS; v++) {
-        vload_columns(to + v, VECTORS, from);
-        if (from.rows > LANES) {
-            from.first += LANES * from.row_stride;
-            from.rows -= LANES;
-        }
-    }
+    load_tile_columns(to, from);
     if (view->row == job->d)
         prefetch_rows(&job->batch, view, outer, row + TILE, TILE);
 }

@@ -48,6 +48,17 @@ IK_INLINE work padded_work_of(const mvn_solve *job, int thread) {
     return arrays;
 }
 
+/* Column c of a tile of rows goes to the VECTORS vectors from to[c * VECTORS] on. */
+IK_INLINE void load_tile_columns(vreal *to, strided_rows from) {
+    for (int v = 0; v < VECTORS; v++) {
+        vload_columns(to + v, VECTORS, from);
+        if (from.rows > LANES) {
+            from.first += LANES * from.row_stride;
+            from.rows -= LANES;
+        }
+    }
+}
+
 #define load_tile IK_REAL_NAME(mvn_load_tile)
 #define solve_against IK_REAL_NAME(mvn_solve_against)
 #define solve_short_rows IK_REAL_NAME(mvn_solve_short_rows)
