@@ -143,6 +143,7 @@ static int infer_column(dataset *data, loaded *table, int64_t index) {
     if (status == IK_OK)
         TRY(check(ik_schema_column(schema, ik_schema_columns(schema) - 1, &column)));
     data->target_name = its_role == ROLE_TARGET ? column.name : data->target_name;
+    data->noise_name = its_role == ROLE_NOISE ? column.name : data->noise_name;
     if (status == IK_OK && column.kind == IK_CELL_NUMBER)
         return EXIT_OK;
     for (int64_t i = 0; i < count; i++)

@@ -28,7 +28,7 @@ ik_tensor examples_noise(const examples *set);
 typedef struct dataset {
     ik_schema *schema;   /* of the inputs */
     ik_schema *outcomes; /* the target, and the noise if there is a column for it */
-    const char *target_name;
+    const char *target_name, *noise_name; /* the second may be NULL */
     examples training, test;
 } dataset;
 

@@ -132,6 +132,7 @@ static int fit(fit_job *job) {
     ik_gp_options options = job->options;
     options.schema = job->data.schema;
     options.target_name = job->data.target_name;
+    options.noise_name = job->data.noise_name;
     if (speaks(&job->world) && !job->flags.rows.table.quiet && isatty(STDERR_FILENO))
         options.progress = progress_draw;
     options.user = &bar;

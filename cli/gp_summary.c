@@ -81,6 +81,11 @@ void print_summary(const ik_gp_summary *summary, const ik_schema *schema) {
            summary->outputscale, sqrt(summary->outputscale) * summary->target_scale);
     printf("  noise        %-10.3g (deviation %.3g)\n", summary->noise,
            sqrt(summary->noise) * summary->target_scale);
+    if (summary->noise_name) {
+        printf("  known noise  from '");
+        print_text(summary->noise_name, 0);
+        printf("' (deviation %.3g on average)\n", sqrt(summary->mean_known_noise));
+    }
     printf("  log marginal likelihood  %.2f", summary->log_marginal_likelihood);
     if (summary->standard_error > 0)
         printf(" +- %.2g", summary->standard_error);
@@ -108,6 +113,8 @@ json_t *summary_json(const ik_gp_summary *summary, const ik_schema *schema) {
         summary->standard_error, "converged", summary->converged, "warnings", warnings);
     failed |= json_object_set_new(result, "hyperparameters", by_name);
     failed |= json_object_set_new(result, "columns", columns_json(schema));
+    if (summary->noise_name)
+        failed |= json_object_set_new(result, "noise_column", json_string(summary->noise_name));
     if (!failed)
         return result;
     json_decref(result);

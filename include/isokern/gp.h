@@ -104,6 +104,9 @@ typedef struct ik_gp_options {
     /* Shares any call but a load between processes, each with its own devices. A model that comes
      * of it is whole on every rank, and predicts without the others. */
     const ik_ranks *ranks;
+
+    /* For ik_gp_fit: the column that noise_variance came from, for the model to remember. */
+    const char *noise_name;
 } ik_gp_options;
 
 /* The first GPU, or else the CPU. Returns NULL, or a warning with the cure if the machine has a
@@ -174,7 +177,7 @@ typedef struct ik_gp_summary {
     int64_t rows, inputs;
     const char *const *input_names;
     const char *target_name;
-    const char *kernel;
+    const char *kernel;        /* as written */
     const char *solver;        /* the one used: "cholesky" or "cg" */
     const double *lengthscale; /* per input; for an expression, its shortest in any factor */
     double outputscale, noise; /* for an expression, the outputscales' sum */
@@ -190,6 +193,12 @@ typedef struct ik_gp_summary {
     const ik_gp_hyperparameter *hyperparameters; /* all of them, the noise last */
     int64_t hyperparameter_count;
     int32_t is_expression;
+
+    const char *noise_name;  /* the column of known variances, or NULL */
+    double mean_known_noise; /* over the training rows, in the target's units squared; or 0 */
+    int64_t fitted_count;    /* of the hyperparameters that were tuned to the rows */
+    /* They are so many for the rows that ik_gp_leave_one_out, which keeps them, scores too well. */
+    int32_t leave_one_out_flatters;
 } ik_gp_summary;
 
 IK_API ik_status ik_gp_describe(const ik_gp_model *model, ik_gp_summary *summary);

@@ -76,6 +76,8 @@ static ik_status keep_names(ik_gp_model *model, const ik_gp_options *options) {
             model, options->input_names && !schema ? options->input_names[k] : made,
             &model->input_names[k]));
     }
+    if (options->noise_name && model->data.known_noise)
+        IK_TRY(ik_gp_model_keep_name(model, options->noise_name, &model->noise_name));
     return ik_gp_model_keep_name(model, options->target_name ? options->target_name : "y",
                                  &model->target_name);
 }
@@ -97,6 +99,8 @@ static ik_status solve(ik_pool *scratch, ik_gp_model *model, const ik_gp_options
                           : ik_gp_optimize(&problem, options, space, &model->hyper, &optimum));
     for (int64_t i = 0; i < model->data.rows; i++)
         model->alpha[problem.original_row[i]] = found->alpha[i];
+    for (int64_t i = 0; !options->fixed && i < model->hyper.count; i++)
+        model->fitted_count += !space->ranges[i].held;
     model->solver_used = found->solver;
     model->log_marginal_likelihood = found->value;
     model->standard_error = found->standard_error;
@@ -123,8 +127,9 @@ static ik_status fit(ik_pool *scratch, ik_gp_model *model, ik_group *group,
     ik_gp_space space;
     IK_TRY(ik_gp_read_hyper(&model->pool, &options, &inputs, &model->hyper));
     IK_TRY(ik_gp_read_bounds(scratch, &options, &inputs, &model->hyper, &space));
-    if (!model->hyper.kernel.plain)
-        IK_TRY(ik_gp_model_keep_name(model, options.kernel, &model->kernel_text));
+    IK_TRY(ik_gp_model_keep_name(
+        model, options.kernel ? options.kernel : ik_gp_kind_name(model->hyper.kernel.kind),
+        &model->kernel_text));
     IK_TRY(ik_gp_open_devices(&model->team, &options, home, group));
     IK_TRY(solve(scratch, model, &options, spreads, &space));
     return ik_gp_model_finish(model);

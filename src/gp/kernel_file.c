@@ -37,8 +37,7 @@ json_t *ik_gp_kernel_to_json(const ik_gp_model *model) {
                 members = append(members, json_integer(f));
         terms = append(terms, members);
     }
-    return json_pack("{s:s, s:o, s:o}", "text", model->kernel_text, "factors", factors, "terms",
-                     terms);
+    return json_pack("{s:o, s:o}", "factors", factors, "terms", terms);
 }
 
 static ik_status malformed(void) {
@@ -72,10 +71,8 @@ static ik_status read_factor(ik_gp_model *model, json_t *stored, ik_gp_written_f
 }
 
 static ik_status read_expression(ik_gp_model *model, json_t *kernel, ik_gp_formula *formula) {
-    const char *text = NULL;
     json_t *factors = NULL, *terms = NULL;
-    if (json_unpack(kernel, "{s:s, s:o, s:o}", "text", &text, "factors", &factors, "terms",
-                    &terms) != 0 ||
+    if (json_unpack(kernel, "{s:o, s:o}", "factors", &factors, "terms", &terms) != 0 ||
         !has_items(factors, 1, IK_GP_MAX_FACTORS) || !has_items(terms, 1, IK_GP_MAX_TERMS))
         return malformed();
     formula->factor_count = (int)json_array_size(factors);
@@ -92,10 +89,11 @@ static ik_status read_expression(ik_gp_model *model, json_t *kernel, ik_gp_formu
             formula->terms.members[t] |= 1U << member;
         }
     }
-    return ik_gp_model_keep_name(model, text, &model->kernel_text);
+    return IK_OK;
 }
 
-ik_status ik_gp_kernel_from_json(ik_gp_model *model, json_t *kernel, double noise) {
+ik_status ik_gp_kernel_from_json(ik_gp_model *model, json_t *kernel, const char *text,
+                                 double noise) {
     ik_gp_formula formula = {0};
     double outputscale = 1;
     const char *kind = NULL;
@@ -106,6 +104,10 @@ ik_status ik_gp_kernel_from_json(ik_gp_model *model, json_t *kernel, double nois
     } else {
         IK_TRY(read_expression(model, kernel, &formula));
     }
+    /* Versions 1 and 2 have the text of an expression alone, and inside it. */
+    if (!text)
+        text = json_is_object(kernel) ? json_string_value(json_object_get(kernel, "text")) : kind;
+    IK_TRY(text ? ik_gp_model_keep_name(model, text, &model->kernel_text) : malformed());
     ik_gp_options stored = {sizeof stored, .outputscale = &outputscale, .noise = &noise};
     return ik_gp_hyper_build(&model->pool, &formula, &stored,
                              &(ik_gp_inputs){.count = model->data.dims}, &model->hyper);

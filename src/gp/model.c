@@ -5,6 +5,10 @@
 #include <jansson.h>
 #include <string.h>
 
+/* With fewer rows than this for each fitted hyperparameter, the fit has learnt part of their noise.
+ */
+enum { ROWS_PER_HYPERPARAMETER = 20 };
+
 static const char *const warning_texts[IK_GP_WARNINGS] = {
     [IK_GP_SOLVE_FELL_SHORT] = "conjugate gradients did not converge, so the results are inexact: "
                                "use the cholesky solver, more noise or a larger tol",
@@ -39,16 +43,55 @@ ik_status ik_gp_model_deliver(ik_gp_model *built, ik_status status, ik_gp_model 
     return status;
 }
 
+static bool is_utf8(const char *text) {
+    json_t *checked = json_string(text);
+    bool valid = checked != NULL;
+    json_decref(checked);
+    return valid;
+}
+
 ik_status ik_gp_model_keep_name(ik_gp_model *model, const char *name, const char **kept) {
     size_t length = name ? strlen(name) : 0;
-    json_t *checked = length <= IK_GP_LONGEST_NAME ? json_string(name) : NULL;
-    json_decref(checked);
-    if (!name || !checked)
+    if (!name || length > IK_GP_LONGEST_NAME || !is_utf8(name))
         return IK_FAIL(IK_ERR_VALUE, "a column's name must be UTF-8 text of at most %d bytes",
                        IK_GP_LONGEST_NAME);
     char *copy;
     IK_TRY(IK_NEW(&model->pool, copy, (int64_t)length + 1));
     *kept = memcpy(copy, name, length + 1);
+    return IK_OK;
+}
+
+ik_status ik_gp_model_warn(ik_gp_model *model, const char *text) {
+    if (!text)
+        return IK_FAIL(IK_ERR_VALUE, "a warning must be text");
+    if (model->further_count == model->further_capacity) {
+        const char **larger;
+        int64_t capacity = 2 * model->further_capacity + 4;
+        IK_TRY(ik_pool_allocate(&model->pool, IK_HOST, capacity, sizeof(char *), &larger));
+        for (int64_t i = 0; i < model->further_count; i++)
+            larger[i] = model->further_warnings[i];
+        model->further_warnings = larger;
+        model->further_capacity = capacity;
+    }
+    char *copy;
+    size_t bytes = strlen(text) + 1;
+    IK_TRY(IK_NEW(&model->pool, copy, (int64_t)bytes));
+    model->further_warnings[model->further_count++] = memcpy(copy, text, bytes);
+    /* A name that was cut inside a character must not keep the model from being saved. */
+    if (!is_utf8(copy))
+        for (; *copy; copy++)
+            *copy = *copy & 0x80 ? '?' : *copy;
+    return IK_OK;
+}
+
+static ik_status list_warnings(ik_gp_model *model) {
+    IK_TRY(ik_pool_allocate(&model->pool, IK_HOST, IK_GP_WARNINGS + model->further_count,
+                            sizeof(char *), &model->warning_texts));
+    for (int warning = 0; warning < IK_GP_WARNINGS; warning++)
+        if (model->warned[warning])
+            model->warning_texts[model->warning_count++] = warning_texts[warning];
+    for (int64_t i = 0; i < model->further_count; i++)
+        model->warning_texts[model->warning_count++] = model->further_warnings[i];
     return IK_OK;
 }
 
@@ -65,9 +108,9 @@ ik_status ik_gp_model_finish(ik_gp_model *model) {
     IK_TRY(IK_NEW(&model->pool, model->devices, team->count));
     for (int i = 0; i < team->count; i++)
         model->devices[i] = team->workers[i].queue.device;
-    for (int warning = 0; warning < IK_GP_WARNINGS; warning++)
-        if (model->warned[warning])
-            model->warning_texts[model->warning_count++] = warning_texts[warning];
+    IK_TRY(list_warnings(model));
+    for (int64_t i = 0; model->data.known_noise && i < model->data.rows; i++)
+        model->mean_known_noise += model->data.known_noise[i] / (double)model->data.rows;
 
     /* A fixed shuffle, so that a fitted model and its loaded copy predict the same bits. */
     *problem = (ik_gp_problem){team, .solver = model->solver_asked, .tol = model->tol};
@@ -87,8 +130,7 @@ ik_status ik_gp_describe(const ik_gp_model *model, ik_gp_summary *summary) {
         .inputs = model->data.dims,
         .input_names = model->input_names,
         .target_name = model->target_name,
-        .kernel = model->hyper.kernel.plain ? ik_gp_kind_name(model->hyper.kernel.kind)
-                                            : model->kernel_text,
+        .kernel = model->kernel_text,
         .solver = ik_gp_solver_name(model->solver_used),
         .lengthscale = model->hyper.lengthscale,
         .outputscale = model->hyper.kernel.outputscale,
@@ -108,6 +150,10 @@ ik_status ik_gp_describe(const ik_gp_model *model, ik_gp_summary *summary) {
         .hyperparameters = model->hyperparameters,
         .hyperparameter_count = model->hyper.count,
         .is_expression = !model->hyper.kernel.plain,
+        .noise_name = model->noise_name,
+        .mean_known_noise = model->mean_known_noise * model->target_scale * model->target_scale,
+        .fitted_count = model->fitted_count,
+        .leave_one_out_flatters = model->fitted_count * ROWS_PER_HYPERPARAMETER > model->data.rows,
     };
     return ik_write_sized("summary", summary, &found, sizeof found);
 }

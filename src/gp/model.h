@@ -22,23 +22,28 @@ struct ik_gp_model {
     ik_gp_data data;
     double *alpha; /* A^-1 y */
     ik_gp_hyper hyper;
-    const char *kernel_text; /* an expression as written */
+    const char *kernel_text; /* as written */
+    int64_t fitted_count;    /* of hyperparameters that the fit tuned */
     double *input_mean, *input_scale;
     double target_mean, target_scale;
     bool normalized;
     const char **input_names, *target_name;
+    const char *noise_name; /* may be NULL */
     ik_schema *schema;
     ik_gp_solver solver_asked, solver_used;
     double tol, log_marginal_likelihood, standard_error;
     bool warned[IK_GP_WARNINGS];
+    const char **further_warnings;
+    int64_t further_count, further_capacity;
 
     /* What predicting needs. */
     ik_gp_team team;
     ik_device *devices;
     ik_gp_hyperparameter *hyperparameters;
-    const char *warning_texts[IK_GP_WARNINGS];
-    int warning_count;
-    pthread_mutex_t lock; /* guards the team and all below */
+    const char **warning_texts;
+    int64_t warning_count;
+    double mean_known_noise; /* in the model's units */
+    pthread_mutex_t lock;    /* guards the team and all below */
     ik_gp_problem problem;
     double *shuffled_alpha, *shuffled_noise;
     ik_gp_system system; /* kept from the last exact variance; no method if there is none */
@@ -48,6 +53,10 @@ ik_status ik_gp_model_new(ik_gp_model **model);
 
 /* Copies a name into the model, or refuses one that is too long or not UTF-8. */
 ik_status ik_gp_model_keep_name(ik_gp_model *model, const char *name, const char **kept);
+
+/* Copies in a warning, which the model then reports and saves. Call it before ik_gp_model_finish.
+ */
+ik_status ik_gp_model_warn(ik_gp_model *model, const char *text);
 
 static inline ik_gp_inputs ik_gp_inputs_of(const ik_gp_model *model) {
     return (ik_gp_inputs){model->data.dims, model->input_names, model->input_scale,

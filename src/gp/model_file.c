@@ -5,12 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-static const char format_name[] = "isokern.gp";
-
-/* The lowest that can hold the model, so that older releases open what they would read rightly. */
-static const char *version_needed(const ik_gp_model *model) {
-    return ik_schema_is_plain(model->schema) && model->hyper.kernel.plain ? "1" : "2";
-}
+static const char format_name[] = "isokern.gp", newest_version[] = "3";
 
 static const char *const warning_keys[IK_GP_WARNINGS] = {"solve_fell_short", "optimizer_stopped",
                                                          "noise_at_floor"};
@@ -36,13 +31,15 @@ static void list_arrays(ik_gp_model *model, double **kernel_values,
 /* ---- Saving ---- */
 
 static json_t *describe(const ik_gp_model *model) {
-    json_t *names = json_array(), *warnings = json_object();
+    json_t *names = json_array(), *warnings = json_object(), *further = json_array();
     int failed = 0;
     for (int64_t k = 0; k < model->data.dims; k++)
         failed |= json_array_append_new(names, json_string(model->input_names[k]));
     for (int warning = 0; warning < IK_GP_WARNINGS; warning++)
         failed |= json_object_set_new(warnings, warning_keys[warning],
                                       json_boolean(model->warned[warning]));
+    for (int64_t i = 0; i < model->further_count; i++)
+        failed |= json_array_append_new(further, json_string(model->further_warnings[i]));
     json_t *description = json_pack(
         "{s:I, s:o, s:s, s:b, s:f, s:f, s:o, s:f, s:s, s:s, s:f, s:f, s:f, s:o}", "rows",
         (json_int_t)model->data.rows, "inputs", names, "target", model->target_name, "normalized",
@@ -51,6 +48,11 @@ static json_t *describe(const ik_gp_model *model) {
         ik_gp_solver_name(model->solver_asked), "solver", ik_gp_solver_name(model->solver_used),
         "tol", model->tol, "log_marginal_likelihood", model->log_marginal_likelihood,
         "standard_error", model->standard_error, "warnings", warnings);
+    failed |= json_object_set_new(description, "kernel_text", json_string(model->kernel_text));
+    failed |= json_object_set_new(description, "fitted_count", json_integer(model->fitted_count));
+    failed |= json_object_set_new(description, "further_warnings", further);
+    if (model->noise_name)
+        failed |= json_object_set_new(description, "noise_column", json_string(model->noise_name));
     if (!ik_schema_is_plain(model->schema))
         failed |= json_object_set_new(description, "columns", ik_schema_to_json(model->schema));
     if (!failed)
@@ -67,8 +69,8 @@ static ik_status serialize(ik_pool *pool, const ik_gp_model *model, ik_bytes *fi
     char *text = NULL;
     if (length && IK_NEW(pool, text, (int64_t)length) == IK_OK &&
         json_dumpb(description, text, length, JSON_COMPACT) == length)
-        metadata = json_pack("{s:s, s:s, s:s%}", "format", format_name, "version",
-                             version_needed(model), "model", text, length);
+        metadata = json_pack("{s:s, s:s, s:s%}", "format", format_name, "version", newest_version,
+                             "model", text, length);
     json_decref(description);
     ik_stored_array arrays[ARRAY_COUNT];
     double *kernel_values = model->hyper.values;
@@ -129,6 +131,22 @@ static ik_status read_schema(ik_gp_model *model, const json_t *columns) {
     return IK_OK;
 }
 
+/* Version 3's keys. An older file does not say what was fitted, so all of it counts. */
+static ik_status read_additions(ik_gp_model *model, json_t *description) {
+    json_int_t fitted = model->hyper.count;
+    json_t *further = NULL;
+    const char *noise_name = NULL;
+    if (json_unpack(description, "{s?I, s?o, s?s}", "fitted_count", &fitted, "further_warnings",
+                    &further, "noise_column", &noise_name) != 0 ||
+        fitted < 0 || fitted > model->hyper.count || (further && !json_is_array(further)) ||
+        (noise_name && !model->data.known_noise))
+        return IK_FAIL(IK_ERR_VALUE, "its fitted_count, further_warnings or noise_column is wrong");
+    model->fitted_count = fitted;
+    for (size_t i = 0; i < json_array_size(further); i++)
+        IK_TRY(ik_gp_model_warn(model, json_string_value(json_array_get(further, i))));
+    return noise_name ? ik_gp_model_keep_name(model, noise_name, &model->noise_name) : IK_OK;
+}
+
 static ik_status check_values(ik_gp_model *model, const ik_gp_options *stored,
                               const char *solver_used) {
     ik_gp_options checked;
@@ -176,13 +194,15 @@ static ik_status read_model(ik_gp_model *model, const ik_safetensors *file, json
     IK_TRY(as_damage(read_schema(model, json_object_get(description, "columns"))));
 
     ik_stored_array arrays[ARRAY_COUNT];
-    IK_TRY(as_damage(ik_gp_kernel_from_json(model, kernel, noise)));
+    const char *kernel_text = json_string_value(json_object_get(description, "kernel_text"));
+    IK_TRY(as_damage(ik_gp_kernel_from_json(model, kernel, kernel_text, noise)));
     list_arrays(model, &kernel_values, arrays);
     for (int i = 0; i < ARRAY_COUNT; i++)
         if (i < ARRAY_COUNT - 1 || json_object_get(file->header, arrays[i].name))
             IK_TRY(ik_safetensors_read(&model->pool, file, arrays[i]));
     for (int64_t i = 0; kernel_values && i < ik_gp_derived_count(&model->hyper.kernel); i++)
         model->hyper.values[i] = kernel_values[i];
+    IK_TRY(as_damage(read_additions(model, description)));
     return as_damage(check_values(model, &stored, solver_used));
 }
 
@@ -191,10 +211,10 @@ static ik_status read_version(ik_gp_model *model, const ik_safetensors *file) {
     if (json_unpack(file->metadata, "{s:s, s:s}", "format", &format, "version", &version) != 0 ||
         strcmp(format, format_name) != 0)
         return IK_FAIL(IK_ERR_FILE, "is not a Gaussian-process model");
-    if (strcmp(version, "1") != 0 && strcmp(version, "2") != 0)
+    if (strlen(version) != 1 || *version < '1' || *version > *newest_version)
         return IK_FAIL(IK_ERR_FILE,
-                       "has format version %.20s, and this isokern reads up to 2: upgrade it",
-                       version);
+                       "has format version %.20s, and this isokern reads up to %s: upgrade it",
+                       version, newest_version);
     text = json_string_value(json_object_get(file->metadata, "model"));
     json_t *description = json_loads(text, JSON_REJECT_DUPLICATES, NULL);
     ik_status status = read_model(model, file, description);

@@ -22,6 +22,9 @@
 #define COLUMNS                                                                      \
     ",\"columns\":[{\"name\":\"d\",\"kind\":\"date\",\"date_order\":\"day-first\"}," \
     "{\"name\":\"c\",\"kind\":\"category\",\"categories\":[\"a\",\"B\"]}]"
+#define ADDITIONS                                                                                \
+    ",\"kernel_text\":\"rbf\",\"fitted_count\":3,\"further_warnings\":[\"w\"],\"noise_column\":" \
+    "\"v\""
 
 // clang-format off
 #define ARRAY(name, shape, offsets) \
@@ -35,6 +38,7 @@ const char *const fuzz_seeds[] = {
     DESCRIPTION(PLAIN) ARRAYS LENGTHSCALES ARRAY("known_noise", "2", "0,16"),
     DESCRIPTION(PLAIN) COLUMNS ARRAYS LENGTHSCALES,
     DESCRIPTION(EXPRESSION) ARRAYS ARRAY("kernel.parameters", "6", "0,48"),
+    DESCRIPTION(PLAIN) COLUMNS ADDITIONS ARRAYS LENGTHSCALES ARRAY("known_noise", "2", "0,16"),
     NULL};
 // clang-format on
 
@@ -107,7 +111,11 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     fprintf(to,
             "%8s{\"__metadata__\":{\"crc32\":\"00000000\",\"format\":\"isokern.gp\",\"version\":\"%"
             "d\",\"model\":%s}",
-            "", strstr(quoted, "columns") ? 2 : 1, quoted);
+            "",
+            strstr(quoted, "kernel_text") ? 3
+            : strstr(quoted, "columns")   ? 2
+                                          : 1,
+            quoted);
     fwrite(arrays, 1, size - (size_t)(arrays - text), to);
     fputc('}', to);
     uint64_t header_bytes = (uint64_t)ftell(to) - 8;

@@ -103,7 +103,7 @@ def test_a_frame_fits_as_its_encoding_by_pandas(frame, tmp_path):
     assert model.input_names_[2:5] == ["soil=clay", "soil=None", "soil=Sand"]
     model.save(tmp_path / "m")
     with safe_open(tmp_path / "m", "numpy") as opened:
-        assert opened.metadata()["version"] == "2"
+        assert opened.metadata()["version"] == "3"
     respelled = frame.assign(
         when=frame["when"].dt.tz_localize("UTC").dt.tz_convert("Asia/Kolkata"),
         lot=frame["lot"].astype(float),

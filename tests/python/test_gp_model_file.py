@@ -9,6 +9,7 @@ import pytest
 from safetensors import safe_open
 
 import isokern as ik
+from cli_support import succeed
 from gp_support import reference_model, wavy
 from support import ROOT, relative_error, run_python
 
@@ -45,6 +46,26 @@ def test_version_1_opens_whole():
     assert relative_error(found, oracle.predict(z + 0.1, return_std=True)) < 1e-8
 
 
+def test_version_3_opens_whole():
+    """It is version 1's table with its second column as known noise."""
+    path = FIXTURE.with_name("model-v3.safetensors")
+    table = np.loadtxt(FIXTURE.with_suffix(".csv"), delimiter=",", skiprows=1)
+    x, y, known = table[:, [0, 2]], table[:, -1], table[:, 1]
+    model, shown = ik.gp.load(path), json.loads(succeed("gp", "show", path, "--json"))
+    assert (model.kernel, shown["noise_column"]) == ("rbf(lengthscale=3)", "light_hours")
+    z = (x - x.mean(0)) / x.std(0)
+    arguments = model.lengthscale_, model.outputscale_, model.noise_, known / y.var()
+    oracle = reference_model(z, y, "rbf", *arguments, normalize_y=True)
+    assert relative_error(model.predict(x + 0.1 * x.std(0)), oracle.predict(z + 0.1)) < 1e-8
+
+
+def test_further_warnings_are_reported_and_saved(tmp_path):
+    texts = [f"warning {number} \u00e9" for number in range(9)]
+    (tmp_path / "m").write_bytes(edited(lambda h, m: m.update(further_warnings=texts)))
+    ik.gp.load(tmp_path / "m").save(tmp_path / "again")
+    assert json.loads(succeed("gp", "show", tmp_path / "again", "--json"))["warnings"] == texts
+
+
 @pytest.mark.parametrize("solver", ["cholesky", "cg"])
 def test_a_new_process_predicts_the_same(tmp_path, device, solver):
     x, y = wavy(120, 2)
@@ -66,14 +87,14 @@ def test_safetensors_and_zlib_read_it(tmp_path):
         metadata = opened.metadata()
     file = bytearray((tmp_path / "m").read_bytes())
     file[CHECKSUM] = b"0" * 8
-    assert (metadata["version"], int(metadata["crc32"], 16)) == ("1", zlib.crc32(file))
+    assert (metadata["version"], int(metadata["crc32"], 16)) == ("3", zlib.crc32(file))
     assert len(file) < 500 * 4 * 8 + 2000
 
 
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda h, m: h["__metadata__"].update(version="3"), "format version 3"),
+        (lambda h, m: h["__metadata__"].update(version="4"), "format version 4"),
         (lambda h, m: h["__metadata__"].update(format="other"), "not a Gaussian-process model"),
         (lambda h, m: h.pop("alpha"), "'alpha' is missing"),
         (
@@ -88,6 +109,9 @@ def test_safetensors_and_zlib_read_it(tmp_path):
         (lambda h, m: m["kernel"][0]["factors"][0].update(kind="new"), "unknown kernel"),
         (lambda h, m: m["kernel"].append(m["kernel"][0]), "damaged"),
         (lambda h, m: m.pop("noise"), "noise"),
+        (lambda h, m: m.update(fitted_count=7), "fitted_count"),
+        (lambda h, m: m.update(further_warnings=[1]), "a warning must be text"),
+        (lambda h, m: m.update(noise_column="v"), "noise_column"),
     ],
 )
 def test_a_wrong_header_with_a_right_checksum_is_refused(tmp_path, change, message):

@@ -69,6 +69,7 @@ class Options(Sized):
         ("checkpoint_delay", c_double),
         ("resume", c_int32),
         ("ranks", c_void_p),
+        ("noise_name", c_char_p),
     )
 
 
@@ -108,6 +109,10 @@ class Summary(Sized):
         ("hyperparameters", POINTER(Hyperparameter)),
         ("hyperparameter_count", c_int64),
         ("is_expression", c_int32),
+        ("noise_name", c_char_p),
+        ("mean_known_noise", c_double),
+        ("fitted_count", c_int64),
+        ("leave_one_out_flatters", c_int32),
     )
 
 
