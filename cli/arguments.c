@@ -14,17 +14,38 @@ static bool is_flag(const argument *entry) {
     return entry->name[0] == '-';
 }
 
-static void print_help(const invocation *call, const argument *arguments) {
-    printf("Usage: isokern %s", call->name);
+/* The flag that may take a positional's place, or NULL. */
+static const argument *alternative_of(const argument *arguments, const argument *positional) {
     for (const argument *entry = arguments; entry->name; entry++)
-        if (!is_flag(entry))
+        if (!is_flag(positional) && positional->value &&
+            strcmp(entry->name, positional->value) == 0)
+            return entry;
+    return NULL;
+}
+
+static void print_usage(const invocation *call, const argument *arguments, bool alternatives) {
+    printf("%s isokern %s", alternatives ? "   or:" : "Usage:", call->name);
+    for (const argument *entry = arguments; entry->name; entry++) {
+        const argument *flag = alternatives ? alternative_of(arguments, entry) : NULL;
+        if (flag)
+            printf(" %s %s", flag->name, flag->value);
+        else if (!is_flag(entry))
             printf(" %s", entry->name);
-    printf(" [OPTIONS]\n\n%s.\n\n", call->summary);
+    }
+    puts(" [OPTIONS]");
+}
+
+static void print_help(const invocation *call, const argument *arguments) {
+    print_usage(call, arguments, false);
+    for (const argument *entry = arguments; entry->name; entry++)
+        if (alternative_of(arguments, entry))
+            print_usage(call, arguments, true);
+    printf("\n%s.\n\n", call->summary);
     for (const argument *entry = arguments; entry->name; entry++) {
         int width = printf("  ");
         if (entry->letter)
             width += printf("-%c, ", entry->letter);
-        width += printf("%s %s", entry->name, entry->value ? entry->value : "");
+        width += printf("%s %s", entry->name, is_flag(entry) && entry->value ? entry->value : "");
         printf("%s%*s%s\n", width < HELP_COLUMN ? "" : "\n",
                HELP_COLUMN - (width < HELP_COLUMN ? width : 0), "", entry->help);
     }
@@ -85,9 +106,15 @@ int parse_arguments(const invocation *call, const argument *arguments) {
     }
     for (; optind <= call->count; optind++)
         TRY(take_positional(call, arguments, words[optind]));
-    for (const argument *entry = arguments; entry->name; entry++)
-        if (!is_flag(entry) && !*entry->result)
-            return BAD_INPUT("%s is missing; see isokern %s --help", entry->name, call->name);
+    for (const argument *entry = arguments; entry->name; entry++) {
+        const argument *flag = alternative_of(arguments, entry);
+        bool replaced = flag && *flag->result;
+        if (replaced && *entry->result)
+            return BAD_INPUT("give %s or %s, not both", entry->name, flag->name);
+        if (!is_flag(entry) && !*entry->result && !replaced)
+            return BAD_INPUT("%s is missing%s%s; see isokern %s --help", entry->name,
+                             flag ? ", or else " : "", flag ? flag->name : "", call->name);
+    }
     return EXIT_OK;
 }
 
@@ -105,6 +132,15 @@ int parse_number(const char *flag, const char *text, double *number) {
     *number = strtod(text, &end);
     if (end == text || *end || !isfinite(*number))
         return BAD_INPUT("%s has '%s', which is not a number", flag, text);
+    return EXIT_OK;
+}
+
+int parse_count(const char *flag, const char *text, int64_t least, int64_t most, int64_t *count) {
+    char *end = NULL;
+    *count = strtoll(text, &end, 10);
+    if (end == text || *end || *count < least || *count > most)
+        return BAD_INPUT("%s is '%s', but must be a whole number from %" PRId64 " to %" PRId64,
+                         flag, text, least, most);
     return EXIT_OK;
 }
 

@@ -10,19 +10,23 @@ int bind_column(bound_columns *bound, int64_t source) {
     return EXIT_OK;
 }
 
-int bind_schema(bound_columns *bound, const records *in, const ik_schema *schema) {
+int bind_schema(bound_columns *bound, const records *in, const ik_schema *schema,
+                const int32_t *input_used) {
     const char *names[IK_SCHEMA_MAX_INPUTS];
-    int64_t count = ik_schema_columns(schema), places[IK_SCHEMA_MAX_INPUTS];
-    for (int64_t i = 0; i < count; i++) {
+    bool needed[IK_SCHEMA_MAX_INPUTS];
+    int64_t all = ik_schema_columns(schema), count = 0, places[IK_SCHEMA_MAX_INPUTS];
+    for (int64_t i = 0; i < all; i++) {
         ik_column column = {.size = sizeof column};
         TRY(check(ik_schema_column(schema, i, &column)));
-        names[i] = column.name;
-        places[i] = i;
+        needed[i] = !input_used || input_used[column.first_input];
+        names[count] = column.name;
+        places[count] = in->columns == all ? i : count;
+        count += needed[i];
     }
-    if (in->layout.header_line || in->columns != count)
+    if (in->layout.header_line || (in->columns != all && in->columns != count))
         TRY(records_find(in, names, count, places));
-    for (int64_t i = 0; i < count; i++)
-        TRY(bind_column(bound, places[i]));
+    for (int64_t i = 0, next = 0; i < all; i++)
+        TRY(bind_column(bound, needed[i] ? places[next++] : -1));
     return EXIT_OK;
 }
 
@@ -48,16 +52,19 @@ static int read_notation_flags(const table_flags *flags, ik_notation *given) {
     int mark = 0, order = 0;
     TRY(parse_choice("--decimal", flags->decimal, marks, &mark));
     TRY(parse_choice("--dates", flags->dates, orders, &order));
-    *given = (ik_notation){sizeof *given, mark < 0 ? IK_DECIMAL_UNKNOWN : mark, order + 1};
+    *given =
+        (ik_notation){sizeof *given, mark < 0 ? IK_DECIMAL_UNKNOWN : mark, .date_order = order + 1};
     return EXIT_OK;
 }
 
 static int infer_each(bound_columns *bound, const grid *rows, ik_notation given,
                       const char **cells) {
     for (int64_t i = 0; i < bound->count; i++) {
+        bound->notations[i] = given;
+        if (bound->sources[i] < 0)
+            continue;
         for (int64_t row = 0; row < rows->row_count; row++)
             cells[row] = grid_cell(rows, row, bound->sources[i]);
-        bound->notations[i] = given;
         TRY(check(ik_notation_infer(cells, rows->row_count, &bound->notations[i])));
     }
     return EXIT_OK;
@@ -67,6 +74,7 @@ int settle_notations(bound_columns *bound, const records *in, const grid *rows) 
     ik_notation given;
     const char **cells = NULL;
     TRY(read_notation_flags(in->flags, &given));
+    given.allow_unseen = bound->allow_unseen;
     TRY(resize(&bound->notations, (size_t)bound->count, sizeof *bound->notations));
     TRY(resize(&cells, (size_t)rows->row_count, sizeof(char *)));
     int status = infer_each(bound, rows, given, cells);
@@ -77,7 +85,8 @@ int settle_notations(bound_columns *bound, const records *in, const grid *rows) 
         proven[bound->notations[i].decimal_mark] = true;
     for (int64_t i = 0; i < bound->count; i++) {
         int32_t *mark = &bound->notations[i].decimal_mark;
-        if (*mark != IK_DECIMAL_UNKNOWN || (proven[IK_DECIMAL_POINT] && proven[IK_DECIMAL_COMMA]))
+        if (*mark != IK_DECIMAL_UNKNOWN || bound->sources[i] < 0 ||
+            (proven[IK_DECIMAL_POINT] && proven[IK_DECIMAL_COMMA]))
             continue;
         *mark = proven[IK_DECIMAL_POINT]   ? IK_DECIMAL_POINT
                 : proven[IK_DECIMAL_COMMA] ? IK_DECIMAL_COMMA
@@ -107,8 +116,8 @@ int encode_row(const bound_columns *bound, int64_t first, const ik_schema *schem
                const records *in, const grid *rows, int64_t row, double *values) {
     for (int64_t i = 0, count = ik_schema_columns(schema); i < count; i++) {
         int64_t source = bound->sources[first + i];
-        if (ik_schema_encode_cell(schema, i, &bound->notations[first + i],
-                                  grid_cell(rows, row, source), values) != IK_OK)
+        if (source >= 0 && ik_schema_encode_cell(schema, i, &bound->notations[first + i],
+                                                 grid_cell(rows, row, source), values) != IK_OK)
             return records_refuse(
                 in, rows, row, source, "%s%s", ik_last_error(),
                 cure(bound, in, schema, i, in->row - (rows->row_count - 1 - row)));

@@ -50,10 +50,11 @@ int text_width(const char *text);
 
 /* ---- Arguments ---- */
 
-/* Tables of these end with an empty entry. One whose name has no dash is a required positional. */
+/* Tables of these end with an empty entry. One whose name has no dash is a required positional,
+ * unless its `value` names a flag that takes its place. */
 typedef struct argument {
     const char *name;  /* "--output" or "DATA" */
-    const char *value; /* the value's name in the help, or NULL for a switch or a positional */
+    const char *value; /* the value's name in the help, or NULL for a switch */
     const char *help;
     const char **result; /* the text given; for a switch, its name */
     char letter;         /* the short form, or 0 */
@@ -73,6 +74,9 @@ int parse_seed(const char *text, uint64_t *seed);
 
 /* A finite number. */
 int parse_number(const char *flag, const char *text, double *number);
+
+/* A whole number from `least` to `most`. */
+int parse_count(const char *flag, const char *text, int64_t least, int64_t most, int64_t *count);
 
 /* The place of `text` among `choices`, which end with NULL. NULL gives -1. */
 int parse_choice(const char *flag, const char *text, const char *const *choices, int *choice);

@@ -1,5 +1,6 @@
 #include "dataset.h"
 
+#include "holdout.h"
 #include "roles.h"
 
 #include <math.h>
@@ -14,11 +15,13 @@ typedef struct loaded {
     records in;
     grid rows;
     role *roles;
-    bound_columns bound;
-    int64_t count;    /* of rows, without a last one of totals */
-    bool *incomplete; /* per row */
+    int64_t *ranks;
+    bound_columns bound; /* the inputs, the outcomes, and last any key */
+    int64_t modelled;    /* how many of those are not the key */
+    ik_schema *key;      /* of --ordered-by, or none */
+    int64_t count;       /* of rows, without a last one of totals */
+    bool *incomplete;    /* per row */
     const char **cells;
-    int64_t *order;
 } loaded;
 
 static void loaded_free(loaded *table) {
@@ -28,27 +31,8 @@ static void loaded_free(loaded *table) {
     free(table->roles);
     free(table->incomplete);
     free(table->cells);
-    free(table->order);
-}
-
-static ik_tensor column_of(const examples *set, int64_t column) {
-    ik_tensor view = ik_vector(set->values + column, (ik_device){0}, IK_FLOAT64, set->rows);
-    view.strides[0] = set->inputs + 2;
-    return view;
-}
-
-ik_tensor examples_inputs(const examples *set) {
-    ik_tensor view = ik_matrix(set->values, (ik_device){0}, IK_FLOAT64, set->rows, set->inputs + 2);
-    view.shape[1] = set->inputs;
-    return view;
-}
-
-ik_tensor examples_targets(const examples *set) {
-    return column_of(set, set->inputs);
-}
-
-ik_tensor examples_noise(const examples *set) {
-    return column_of(set, set->inputs + 1);
+    free(table->ranks);
+    ik_schema_free(table->key);
 }
 
 /* ---- A row of totals ---- */
@@ -165,7 +149,7 @@ static int infer_schemas(dataset *data, loaded *table) {
     TRY(check(ik_schema_new(&data->outcomes)));
     table->bound.inferred = data->schema;
     TRY(resize(&table->cells, (size_t)table->count, sizeof(char *)));
-    for (int64_t i = 0; i < table->bound.count; i++)
+    for (int64_t i = 0; i < table->modelled; i++)
         TRY(stop_signal ? EXIT_FAILED : infer_column(data, table, i));
     return EXIT_OK;
 }
@@ -176,17 +160,19 @@ static int encode_rows(const dataset *data, loaded *table, examples *set) {
             inputs = ik_schema_inputs(data->schema);
     const records *in = &table->in;
     *set = (examples){set->values, table->count, inputs, 0};
-    TRY(resize(&set->values, (size_t)set->rows, (size_t)(inputs + 2) * sizeof(double)));
+    TRY(resize(&set->values, (size_t)set->rows, (size_t)example_width(set) * sizeof(double)));
     for (int64_t row = 0; row < set->rows && !stop_signal; row++) {
         double *values = example_at(set, row);
-        values[inputs + 1] = 0;
+        values[inputs + EXAMPLE_NOISE] = values[inputs + EXAMPLE_KEY] = 0;
         if (!table->incomplete[row]) {
             TRY(encode_row(&table->bound, 0, data->schema, in, &table->rows, row, values));
             TRY(encode_row(&table->bound, first_outcome, data->outcomes, in, &table->rows, row,
                            values + inputs));
-            TRY(check_variance(&table->bound, table->bound.count - 1, in, &table->rows, row,
-                               values[inputs + 1]));
-            table->incomplete[row] = has_missing(values, inputs + 2);
+            TRY(check_variance(&table->bound, first_outcome + EXAMPLE_NOISE, in, &table->rows, row,
+                               values[inputs + EXAMPLE_NOISE]));
+            TRY(encode_row(&table->bound, table->modelled, table->key, in, &table->rows, row,
+                           values + inputs + EXAMPLE_KEY));
+            table->incomplete[row] = has_missing(values, example_width(set));
         } else {
             for (int64_t k = 0; k <= inputs; k++)
                 values[k] = NAN;
@@ -245,54 +231,63 @@ static void report_merged_case(const dataset *data, const loaded *table, const e
         }
 }
 
-/* Copies the complete rows among order[count], or among the first `count` if there is no order.
- * `to` may be `from` only then. */
-static int pick_rows(const examples *from, const int64_t *order, int64_t count, examples *to) {
-    size_t row_bytes = (size_t)(from->inputs + 2) * sizeof(double);
-    if (to != from)
-        TRY(resize(&to->values, (size_t)count, row_bytes));
-    *to = (examples){to->values, 0, from->inputs, 0};
-    for (int64_t i = 0; i < count; i++) {
-        const double *row = example_at(from, order ? order[i] : i);
-        if (has_missing(row, from->inputs + 2))
-            to->dropped++;
-        else
-            memmove(example_at(to, to->rows++), row, row_bytes);
-    }
-    return EXIT_OK;
+/* The key is read apart from the inputs, since it need not be one, or may be one as a category. */
+static int infer_key(loaded *table) {
+    int64_t index = table->bound.count - 1, source = table->bound.sources[index];
+    ik_column column = {.size = sizeof column};
+    TRY(resize(&table->cells, (size_t)table->count, sizeof(char *)));
+    for (int64_t row = 0; row < table->count; row++)
+        table->cells[row] = grid_cell(&table->rows, row, source);
+    TRY(check(ik_schema_new(&table->key)));
+    ik_status status = ik_schema_infer(table->key, table->in.header[source], table->cells,
+                                       table->count, &table->bound.notations[index], IK_INFER_KIND);
+    if (status != IK_ERR_VALUE)
+        TRY(check(status == IK_OK ? ik_schema_column(table->key, 0, &column) : status));
+    if (status == IK_OK && column.kind != IK_CELL_CATEGORY)
+        return EXIT_OK;
+    return BAD_INPUT(
+        "%s: --ordered-by needs a column of numbers, dates or times, which '%s' is not",
+        table->in.name, table->in.header[source]);
 }
 
-/* Incomplete rows take part in the split, so that it is the one that isokern split makes. */
-static int hold_out(dataset *data, loaded *table, double fraction, uint64_t seed) {
-    examples all = data->training;
-    int64_t n = all.rows, sizes[2];
-    TRY(check(ik_random_split_sizes(n, (double[]){1 - fraction, fraction}, 2, sizes)));
-    TRY(resize(&table->order, (size_t)n, sizeof *table->order));
-    ik_tensor order = ik_vector(table->order, (ik_device){0}, IK_INT64, n);
-    TRY(check(ik_random_permutation(NULL, &(ik_random_key){.seed = seed}, n, 0, 1, &order)));
-    TRY(pick_rows(&all, table->order + sizes[0], sizes[1], &data->test));
-    data->training.values = NULL;
-    int status = pick_rows(&all, table->order, sizes[0], &data->training);
-    free(all.values);
-    if (status == EXIT_OK && (!data->training.rows || !data->test.rows))
-        return BAD_INPUT("--holdout %g of %" PRId64 " rows leaves none to %s on", fraction, n,
-                         data->training.rows ? "test" : "train");
-    return status;
+/* Names each row's first value that came out as no category at all. */
+static void tally_unlisted(dataset *data, const loaded *table) {
+    for (int64_t row = 0; row < data->test.rows; row++) {
+        ik_column column = {.size = sizeof column};
+        bool listed = !table->incomplete[row];
+        for (int64_t i = 0; listed && ik_schema_column(data->schema, i, &column) == IK_OK; i++) {
+            listed = !column.categories;
+            for (int64_t k = 0; k < column.category_count; k++)
+                listed = listed || example_at(&data->test, row)[column.first_input + k] == 1;
+            if (!listed)
+                unseen_add(&data->unlisted, column.name,
+                           grid_cell(&table->rows, row, table->bound.sources[i]));
+        }
+    }
 }
 
 static int load_training(dataset *data, loaded *table, const dataset_flags *flags) {
     examples *set = &data->training;
     TRY(records_open(&table->in, flags->data, &flags->table));
     TRY(resize(&table->roles, (size_t)table->in.columns, sizeof *table->roles));
-    TRY(assign_roles(&table->in, flags, table->roles));
+    TRY(resize(&table->ranks, (size_t)table->in.columns, sizeof *table->ranks));
+    TRY(assign_roles(&table->in, flags, table->roles, table->ranks));
+    int64_t key = 0;
+    if (data->ordered)
+        TRY(records_find(&table->in, &flags->ordered_by, 1, &key));
     TRY(read_rows(table));
-    TRY(bind_roles(&table->in, &table->rows, table->roles, &table->bound));
+    TRY(bind_roles(&table->in, &table->rows, table->roles, table->ranks, &table->bound));
+    table->modelled = table->bound.count;
+    if (data->ordered)
+        TRY(bind_column(&table->bound, key));
     TRY(settle_notations(&table->bound, &table->in, &table->rows));
+    if (data->ordered)
+        TRY(infer_key(table));
     TRY(infer_schemas(data, table));
     TRY(encode_rows(data, table, set));
     if (table->count == table->rows.row_count && last_row_is_sum(set)) {
         leave_out_totals(table);
-        set->rows--;
+        set->dropped -= table->incomplete[--set->rows];
     }
     TRY(report_missing(table, set));
     /* A value that only incomplete rows have is not one that the model has seen. */
@@ -308,17 +303,19 @@ static int load_training(dataset *data, loaded *table, const dataset_flags *flag
 static int load_test(dataset *data, loaded *table, const loaded *training,
                      const dataset_flags *flags) {
     TRY(records_open(&table->in, flags->test, &flags->table));
+    table->bound.allow_unseen = data->allow_unseen;
     if (!table->in.layout.header_line && table->in.columns == training->in.columns) {
-        for (int64_t i = 0; i < training->bound.count; i++)
+        for (int64_t i = 0; i < training->modelled; i++)
             TRY(bind_column(&table->bound, training->bound.sources[i]));
     } else {
-        TRY(bind_schema(&table->bound, &table->in, data->schema));
-        TRY(bind_schema(&table->bound, &table->in, data->outcomes));
+        TRY(bind_schema(&table->bound, &table->in, data->schema, NULL));
+        TRY(bind_schema(&table->bound, &table->in, data->outcomes, NULL));
     }
     TRY(read_rows(table));
     TRY(settle_notations(&table->bound, &table->in, &table->rows));
     TRY(encode_rows(data, table, &data->test));
     TRY(report_missing(table, &data->test));
+    tally_unlisted(data, table);
     return pick_rows(&data->test, NULL, data->test.rows, &data->test);
 }
 
@@ -330,12 +327,16 @@ int dataset_load(dataset *data, const dataset_flags *flags, uint64_t seed) {
         return BAD_INPUT("--holdout is %s, but must lie between 0 and 1", flags->holdout);
     if (flags->holdout && flags->test)
         return BAD_INPUT("give --test or --holdout, not both");
+    TRY(parse_unknown(flags->unknown, &data->allow_unseen));
+    data->ordered = flags->ordered_by != NULL;
     loaded training = {0}, test = {0};
     int status = load_training(data, &training, flags);
     if (status == EXIT_OK)
         status = flags->holdout
-                     ? hold_out(data, &training, fraction, seed)
+                     ? hold_out(data, fraction, seed)
                      : pick_rows(&data->training, NULL, data->training.rows, &data->training);
+    if (status == EXIT_OK && data->ordered)
+        status = count_distinct_keys(&data->training, &data->distinct_keys);
     if (status == EXIT_OK && flags->test)
         status = load_test(data, &test, &training, flags);
     loaded_free(&training);

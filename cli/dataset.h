@@ -2,27 +2,15 @@
 #ifndef CLI_DATASET_H
 #define CLI_DATASET_H
 
+#include "examples.h"
 #include "records.h"
+#include "unseen.h"
 
 typedef struct dataset_flags {
-    const char *data, *target, *ignore, *categorical, *noise_column, *test, *holdout;
+    const char *data, *target, *ignore, *categorical, *noise_column, *test, *holdout, *inputs,
+        *ordered_by, *unknown;
     table_flags table;
 } dataset_flags;
-
-/* Each row is its inputs, its target, and its known noise variance or 0. */
-typedef struct examples {
-    double *values;
-    int64_t rows, inputs;
-    int64_t dropped; /* for missing cells */
-} examples;
-
-static inline double *example_at(const examples *set, int64_t row) {
-    return set->values + row * (set->inputs + 2);
-}
-
-ik_tensor examples_inputs(const examples *set);
-ik_tensor examples_targets(const examples *set);
-ik_tensor examples_noise(const examples *set);
 
 /* All zeros is empty. */
 typedef struct dataset {
@@ -30,6 +18,9 @@ typedef struct dataset {
     ik_schema *outcomes; /* the target, and the noise if there is a column for it */
     const char *target_name, *noise_name; /* the second may be NULL */
     examples training, test;
+    bool ordered, allow_unseen;
+    int64_t distinct_keys; /* among the training rows, if they are ordered */
+    unseen_tally unlisted; /* the test table's categories that the schema lacks */
 } dataset;
 
 /* Free it even after a failure. `seed` chooses the rows held out. */

@@ -1,4 +1,4 @@
-#include "gp_checks.h"
+#include "gp_cautions.h"
 #include "gp_plot.h"
 #include "gp_search.h"
 #include "gp_summary.h"
@@ -8,6 +8,7 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <strings.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -17,7 +18,8 @@ static const double checkpoint_delay = 5;
 typedef struct fit_flags {
     dataset_flags rows;
     search_flags search;
-    const char *kernel, *solver, *devices, *seed, *output, *plot, *json, *loo, *checkpoint, *resume;
+    const char *kernel, *solver, *devices, *seed, *output, *plot, *json, *loo, *cv, *checkpoint,
+        *resume;
 } fit_flags;
 
 typedef struct fit_job {
@@ -28,7 +30,9 @@ typedef struct fit_job {
     ik_device *devices;
     dataset data;
     ik_gp_model *model;
-    forecast tested, left_out;
+    progress_bar bar;
+    int64_t folds;
+    fit_checks checks;
     cautions cautions;
     double seconds;
 } fit_job;
@@ -54,6 +58,10 @@ static int check_paths(const fit_flags *flags) {
     TRY(check_path(flags, "--plot", flags->plot));
     if (flags->output && flags->plot && same_destination(flags->output, flags->plot))
         return BAD_INPUT("--output and --plot are the same file");
+    const char *ending = flags->plot ? strrchr(flags->plot, '.') : NULL;
+    if (flags->plot && (!ending || strcasecmp(ending, ".svg") != 0))
+        return BAD_INPUT("--plot writes SVG, so its name must end in .svg, which '%s' does not",
+                         flags->plot);
     return EXIT_OK;
 }
 
@@ -110,6 +118,11 @@ static int prepare(fit_job *job) {
                                .solver = flags->solver, .ranks = ranks_of(&job->world)};
     TRY(parse_seed(flags->seed, &options->seed));
     TRY(parse_search(&flags->search, options));
+    if (flags->cv)
+        TRY(parse_count("--cv", flags->cv, 2, IK_GP_MAX_ROWS, &job->folds));
+    if (flags->rows.ordered_by && !flags->cv && !flags->rows.holdout)
+        return BAD_INPUT(
+            "--ordered-by chooses the rows that --holdout or --cv test on: give one of them");
     if (options->ranks && (strcmp(flags->rows.data, "-") == 0 ||
                            (flags->rows.test && strcmp(flags->rows.test, "-") == 0)))
         return BAD_INPUT("under mpirun every rank reads the table, so it cannot be standard input");
@@ -117,10 +130,17 @@ static int prepare(fit_job *job) {
         TRY(check_paths(flags));
     TRY(choose_checkpoint(job));
     TRY(dataset_load(&job->data, &flags->rows, options->seed));
+    TRY(check_fold_count(&job->data, job->folds));
     TRY(parse_devices(flags->devices, &job->devices, &options->device_count));
     if (!flags->devices || strcmp(flags->devices, "all") == 0)
         keep_own_devices(&job->world, flags->devices, job->devices, &options->device_count);
     options->devices = job->devices;
+    options->schema = job->data.schema;
+    options->target_name = job->data.target_name;
+    options->noise_name = job->data.noise_name;
+    if (speaks(&job->world) && !flags->rows.table.quiet && isatty(STDERR_FILENO))
+        options->progress = progress_draw;
+    options->user = &job->bar;
     return EXIT_OK;
 }
 
@@ -128,19 +148,23 @@ static int fit(fit_job *job) {
     const examples *training = &job->data.training;
     ik_tensor x = examples_inputs(training), y = examples_targets(training),
               noise = examples_noise(training);
-    progress_bar bar = {.started = seconds_now()};
-    ik_gp_options options = job->options;
-    options.schema = job->data.schema;
-    options.target_name = job->data.target_name;
-    options.noise_name = job->data.noise_name;
-    if (speaks(&job->world) && !job->flags.rows.table.quiet && isatty(STDERR_FILENO))
-        options.progress = progress_draw;
-    options.user = &bar;
+    job->bar.started = seconds_now();
     ik_status status =
-        ik_gp_fit(&options, &x, &y, job->flags.rows.noise_column ? &noise : NULL, &job->model);
-    progress_clear(&bar);
-    job->seconds = seconds_now() - bar.started;
+        ik_gp_fit(&job->options, &x, &y, job->data.noise_name ? &noise : NULL, &job->model);
+    progress_clear(&job->bar);
+    job->seconds = seconds_now() - job->bar.started;
+    job->checks =
+        (fit_checks){job->model, &job->data, job->options, .quiet = job->flags.rows.table.quiet};
     return check(status);
+}
+
+static int save(const fit_job *job) {
+    if (!speaks(&job->world))
+        return EXIT_OK;
+    if (job->flags.output)
+        TRY(check(ik_gp_save(job->model, job->flags.output)));
+    remove_checkpoint(job);
+    return EXIT_OK;
 }
 
 /* ---- Reporting ---- */
@@ -161,10 +185,7 @@ static int report_json(const fit_job *job, const ik_gp_summary *summary) {
         json_object_set_new(result, "dropped_rows",
                             json_integer(job->data.training.dropped +
                                          (job->flags.rows.holdout ? job->data.test.dropped : 0)));
-    if (job->tested.rows)
-        failed |= json_object_set_new(result, "test", scores_json(&job->tested));
-    if (job->left_out.rows)
-        failed |= json_object_set_new(result, "loo", scores_json(&job->left_out));
+    failed |= add_checks_json(&job->checks, result);
     if (failed)
         json_decref(result);
     return print_json(failed ? NULL : result);
@@ -178,10 +199,7 @@ static void report_text(const fit_job *job, const ik_gp_summary *summary) {
     if (job->options.ranks)
         printf(", as the first of %d ranks", job->options.ranks->count);
     printf(".\n");
-    if (job->left_out.rows)
-        print_scores("left-out", &job->left_out);
-    if (job->tested.rows)
-        print_scores("test", &job->tested);
+    print_checks(&job->checks);
     if (job->flags.output) {
         printf("Saved as ");
         print_text(job->flags.output, 0);
@@ -193,18 +211,17 @@ static int run(fit_job *job) {
     const fit_flags *flags = &job->flags;
     TRY(share_status(&job->world, prepare(job)));
     TRY(fit(job));
+    TRY(job->folds ? share_status(&job->world, save(job)) : save(job));
+    if (job->folds)
+        TRY(check_by_folds(&job->checks, job->folds));
     if (!speaks(&job->world))
         return EXIT_OK;
-    if (flags->output)
-        TRY(check(ik_gp_save(job->model, flags->output)));
-    remove_checkpoint(job);
     if (flags->loo)
-        TRY(forecast_left_out(job->model, &job->data.training, &job->left_out));
-    if (job->data.test.rows)
-        TRY(forecast_rows(job->model, &job->data.test, &job->tested));
+        TRY(check_left_out(&job->checks));
+    TRY(check_test_rows(&job->checks));
+    TRY(find_cautions(&job->checks, &job->cautions));
     if (flags->plot)
-        TRY(plot_fit(flags->plot, job->model, &job->data, &job->tested));
-    TRY(find_cautions(&job->data, &job->tested, &job->cautions));
+        TRY(plot_fit(flags->plot, &job->checks));
     ik_gp_summary summary = {.size = sizeof summary};
     TRY(check(ik_gp_describe(job->model, &summary)));
     for (int64_t i = 0; i < summary.warning_count; i++)
@@ -225,6 +242,8 @@ int command_gp_fit(const invocation *call) {
     const argument arguments[] = {
         {"DATA", NULL, "a table, or - for standard input", &rows->data, 0},
         {"--target", "NAME", "the column to predict (default: the last)", &rows->target, 0},
+        {"--inputs", "A,B", "the columns to predict from (default: all the others)", &rows->inputs,
+         0},
         {"--ignore", "A,B", "columns that are not inputs", &rows->ignore, 0},
         {"--categorical", "A,B", "columns to take as categories, whatever they hold",
          &rows->categorical, 0},
@@ -239,10 +258,15 @@ int command_gp_fit(const invocation *call) {
         {"--test", "FILE", "score the model on this table", &rows->test, 0},
         {"--holdout", "FRACTION", "keep this share of the rows back and score on it",
          &rows->holdout, 0},
-        {"--seed", "N", "for the holdout and the solver (default: 0)", &flags->seed, 0},
+        {"--cv", "FOLDS", "cross-validate, with a new fit for each fold", &flags->cv, 0},
+        {"--ordered-by", "COLUMN", "make --holdout and --cv test on later rows than they train on",
+         &rows->ordered_by, 0},
+        UNKNOWN_ARGUMENT(rows->unknown),
+        {"--seed", "N", "for the holdout, the folds and the solver (default: 0)", &flags->seed, 0},
         {"--output", "MODEL", "save the model", &flags->output, 'o'},
         {"--plot", "FILE.svg", "draw the fit", &flags->plot, 0},
-        {"--loo", NULL, "score each training row as predicted from the others", &flags->loo, 0},
+        {"--loo", NULL, "score each row as left out; by refitted folds where that would flatter",
+         &flags->loo, 0},
         {"--checkpoint", "FILE", "follow the fit here (default: MODEL.checkpoint, after 5 s)",
          &flags->checkpoint, 0},
         {"--resume", NULL, "carry on from the checkpoint", &flags->resume, 0},
@@ -258,8 +282,7 @@ int command_gp_fit(const invocation *call) {
     status = leave_world(&job.world, status == EXIT_OK ? run(&job) : status);
     ik_gp_free(job.model);
     dataset_free(&job.data);
-    forecast_free(&job.tested);
-    forecast_free(&job.left_out);
+    checks_free(&job.checks);
     search_free(&flags->search);
     free(job.devices);
     return status;

@@ -5,7 +5,7 @@
 #include "gp_checks.h"
 
 /* For one input, the fit with its band. For more: predicted against actual, calibration and the
- * inputs' relevance, on the test rows if `tested` has any. */
-int plot_fit(const char *path, ik_gp_model *model, const dataset *data, const forecast *tested);
+ * inputs' relevance, below maps if there are two. It may add to the checks. */
+int plot_fit(const char *path, fit_checks *checks);
 
 #endif

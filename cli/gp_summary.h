@@ -4,9 +4,6 @@
 
 #include "command.h"
 
-/* The half-width of a 95% interval, in deviations. */
-#define Z95 1.959963984540054
-
 void print_summary(const ik_gp_summary *summary, const ik_schema *schema);
 
 /* NULL if memory runs out. */

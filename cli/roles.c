@@ -8,39 +8,66 @@ static bool is_unnamed(const char *name) {
     return !*name || strncmp(name, "Unnamed: ", 9) == 0;
 }
 
-static int mark_names(const records *in, char **names, int64_t count, role given, role *roles) {
+static int place_names(const records *in, char **names, int64_t count, int64_t *places) {
     for (int64_t i = 0; i < count; i++) {
         int64_t column = 0, matches = 0;
         for (; column < in->columns; column++)
             if (strcmp(in->header[column], names[i]) == 0) {
-                roles[column] = given;
+                places[column] = i;
                 matches++;
             }
         if (matches)
             continue;
         TRY(records_find(in, (const char *const *)&names[i], 1, &column));
-        roles[column] = given;
+        places[column] = i;
     }
     return EXIT_OK;
 }
 
-/* A name may itself have commas, so the whole list is first tried as one. */
-static int mark_list(const records *in, const char *list, role given, role *roles) {
+/* Gives each column its place in the list, or -1. A name may itself have commas, so the whole list
+ * is first tried as one. */
+static int place_in_list(const records *in, const char *list, int64_t *places) {
     char **names = NULL;
     int64_t count = 0, column = IK_NAME_ABSENT;
+    for (int64_t i = 0; i < in->columns; i++)
+        places[i] = -1;
     if (list && strchr(list, ','))
         TRY(check(ik_names_match(&list, 1, in->header, in->columns, &column)));
     if (column >= 0) {
-        roles[column] = given;
+        places[column] = 0;
         return EXIT_OK;
     }
     TRY(split_list(list, &names, &count));
-    int status = mark_names(in, names, count, given, roles);
+    int status = place_names(in, names, count, places);
     free(names);
     return status;
 }
 
-int assign_roles(const records *in, const dataset_flags *flags, role *roles) {
+static int mark_list(const records *in, const char *list, role given, role *roles,
+                     int64_t *scratch) {
+    TRY(place_in_list(in, list, scratch));
+    for (int64_t i = 0; i < in->columns; i++)
+        roles[i] = scratch[i] < 0 ? roles[i] : given;
+    return EXIT_OK;
+}
+
+static int keep_listed_inputs(const records *in, const char *list, role *roles, int64_t *ranks) {
+    static const char *const clashes[] = {[ROLE_IGNORED] = "ignored",
+                                          [ROLE_TARGET] = "the target: choose that with --target",
+                                          [ROLE_NOISE] = "the noise"};
+    TRY(place_in_list(in, list, ranks));
+    for (int64_t i = 0; i < in->columns; i++) {
+        if (!list)
+            ranks[i] = i;
+        else if (ranks[i] >= 0 && roles[i] > ROLE_CATEGORICAL)
+            return BAD_INPUT("'%s' is both in --inputs and %s", in->header[i], clashes[roles[i]]);
+        else if (ranks[i] < 0 && roles[i] <= ROLE_CATEGORICAL)
+            roles[i] = ROLE_IGNORED;
+    }
+    return EXIT_OK;
+}
+
+int assign_roles(const records *in, const dataset_flags *flags, role *roles, int64_t *ranks) {
     if (in->columns < 2)
         return BAD_INPUT("%s has one column, and a fit needs inputs and a target; if there are "
                          "more, name what parts them with --separator",
@@ -48,8 +75,8 @@ int assign_roles(const records *in, const dataset_flags *flags, role *roles) {
     int64_t target = in->columns - 1, noise = -1;
     for (int64_t i = 0; i < in->columns; i++)
         roles[i] = ROLE_INPUT;
-    TRY(mark_list(in, flags->categorical, ROLE_CATEGORICAL, roles));
-    TRY(mark_list(in, flags->ignore, ROLE_IGNORED, roles));
+    TRY(mark_list(in, flags->categorical, ROLE_CATEGORICAL, roles, ranks));
+    TRY(mark_list(in, flags->ignore, ROLE_IGNORED, roles, ranks));
     if (flags->noise_column)
         TRY(records_find(in, &flags->noise_column, 1, &noise));
     while (target > 0 && (target == noise || is_unnamed(in->header[target])))
@@ -65,7 +92,7 @@ int assign_roles(const records *in, const dataset_flags *flags, role *roles) {
     roles[target] = ROLE_TARGET;
     if (noise >= 0)
         roles[noise] = ROLE_NOISE;
-    return EXIT_OK;
+    return keep_listed_inputs(in, flags->inputs, roles, ranks);
 }
 
 static bool has_values(const grid *rows, int64_t column) {
@@ -102,7 +129,14 @@ static int refuse_doubled_names(const records *in, const bound_columns *bound) {
     return records_find(in, names, bound->count, places);
 }
 
-int bind_roles(const records *in, const grid *rows, role *roles, bound_columns *bound) {
+static int by_rank(const void *a, const void *b, void *ranks) {
+    int64_t left = ((int64_t *)ranks)[*(const int64_t *)a],
+            right = ((int64_t *)ranks)[*(const int64_t *)b];
+    return (left > right) - (left < right);
+}
+
+int bind_roles(const records *in, const grid *rows, role *roles, int64_t *ranks,
+               bound_columns *bound) {
     int64_t inputs = 0;
     for (int64_t column = 0; column < in->columns; column++) {
         if (roles[column] <= ROLE_CATEGORICAL)
@@ -113,6 +147,7 @@ int bind_roles(const records *in, const grid *rows, role *roles, bound_columns *
     if (inputs == 0 || inputs > IK_SCHEMA_MAX_INPUTS)
         return BAD_INPUT("%s has %" PRId64 " input columns, and a fit takes 1 to %d", in->name,
                          inputs, IK_SCHEMA_MAX_INPUTS);
+    qsort_r(bound->sources, (size_t)inputs, sizeof *bound->sources, by_rank, ranks);
     for (role outcome = ROLE_TARGET; outcome <= ROLE_NOISE; outcome++)
         for (int64_t column = 0; column < in->columns; column++)
             if (roles[column] == outcome)

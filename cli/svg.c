@@ -66,6 +66,10 @@ void axis_pad(axis *scale) {
     scale->high += margin;
 }
 
+double axis_input_at(const axis *scale, double share) {
+    return fmin(fmax(scale->low + share * (scale->high - scale->low), -1e100), 1e100);
+}
+
 double panel_x(const panel *frame, double value) {
     return frame->left + frame->width * (value - frame->x.low) / (frame->x.high - frame->x.low);
 }
@@ -80,8 +84,7 @@ typedef struct ticks {
     char labels[MOST_TICKS][48];
 } ticks;
 
-/* The least of 1, 2 and 5 times a power of ten that is at least this. */
-static double round_step(double least) {
+double round_step(double least) {
     double power = pow(10, floor(log10(least)));
     return power * (least <= power ? 1 : least <= 2 * power ? 2 : least <= 5 * power ? 5 : 10);
 }
@@ -195,16 +198,33 @@ void panel_draw(const panel *frame, const char *title) {
                  (int)(frame->height + 50) / CHARACTER_WIDTH);
 }
 
+void panel_label_right(const panel *frame) {
+    ticks up = choose_ticks(&frame->y, frame->height, false);
+    double right = frame->left + frame->width;
+    for (int i = 0; i < up.count; i++) {
+        double y = panel_y(frame, up.values[i]);
+        draw_line(frame->to, right, y, right + 4, y, "stroke=\"" SVG_GREY "\"");
+        svg_text(frame->to, right + 7, y + 4, "", up.labels[i], 40);
+    }
+}
+
 /* ---- Marks ---- */
 
-void panel_dot(const panel *frame, double x, double y) {
-    fprintf(frame->to, "<circle cx=\"%.1f\" cy=\"%.1f\" r=\"2.3\"/>\n", panel_x(frame, x),
-            panel_y(frame, y));
+static const char dashed[] = "stroke=\"" SVG_GREY "\" stroke-dasharray=\"5 4\"";
+
+void panel_dot(const panel *frame, double x, double y, double radius) {
+    fprintf(frame->to, "<circle cx=\"%.1f\" cy=\"%.1f\" r=\"%g\"/>\n", panel_x(frame, x),
+            panel_y(frame, y), radius);
+}
+
+void panel_divider(const panel *frame, double x) {
+    draw_line(frame->to, panel_x(frame, x), frame->top, panel_x(frame, x),
+              frame->top + frame->height, dashed);
 }
 
 void panel_diagonal(const panel *frame) {
     draw_line(frame->to, frame->left, frame->top + frame->height, frame->left + frame->width,
-              frame->top, "stroke=\"" SVG_GREY "\" stroke-dasharray=\"5 4\"");
+              frame->top, dashed);
 }
 
 static void put_point(const panel *frame, double x, double y) {

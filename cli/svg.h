@@ -24,6 +24,12 @@ void axis_include(axis *scale, double value);
 /* Leaves a margin, and some width if all values are equal. */
 void axis_pad(axis *scale);
 
+/* The value this share of the way along, but no larger than a model takes. */
+double axis_input_at(const axis *scale, double share);
+
+/* The least of 1, 2 and 5 times a power of ten that is at least this. */
+double round_step(double least);
+
 typedef struct panel {
     FILE *to;
     double left, top, width, height;
@@ -42,7 +48,13 @@ void svg_text(FILE *to, double x, double y, const char *attributes, const char *
 /* The title, grid, ticks and labels. An axis without a label is left bare. */
 void panel_draw(const panel *frame, const char *title);
 
-void panel_dot(const panel *frame, double x, double y);
+/* The y axis' ticks alone, on the right. */
+void panel_label_right(const panel *frame);
+
+#define DOT_RADIUS 2.3
+
+void panel_dot(const panel *frame, double x, double y, double radius);
+void panel_divider(const panel *frame, double x);
 void panel_diagonal(const panel *frame);
 void panel_curve(const panel *frame, const double *x, const double *y, int count);
 void panel_band(const panel *frame, const double *x, const double *low, const double *high,

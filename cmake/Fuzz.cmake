@@ -1,5 +1,6 @@
 # Fuzzers of the readers. As tests they run 20,000 seeded mutations.
-set(reader_sources arguments columns dataset grid layout messages records roles separator source)
+set(reader_sources arguments columns dataset examples grid holdout layout messages records roles
+                   separator source unseen)
 list(TRANSFORM reader_sources REPLACE "(.+)" "cli/\\1.c")
 add_executable(fuzz_table tests/fuzz/fuzz_table.c ${reader_sources})
 add_executable(fuzz_model tests/fuzz/fuzz_model.c)

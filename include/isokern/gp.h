@@ -199,6 +199,7 @@ typedef struct ik_gp_summary {
     int64_t fitted_count;    /* of the hyperparameters that were tuned to the rows */
     /* They are so many for the rows that ik_gp_leave_one_out, which keeps them, scores too well. */
     int32_t leave_one_out_flatters;
+    const int32_t *input_used; /* per input: whether the kernel uses its column */
 } ik_gp_summary;
 
 IK_API ik_status ik_gp_describe(const ik_gp_model *model, ik_gp_summary *summary);
@@ -228,11 +229,35 @@ typedef struct ik_gp_prediction {
     const ik_tensor *deviation_gradient; /* [m, d] */
     const ik_tensor *samples;            /* [m, count]: joint draws, a column each */
     uint64_t seed;                       /* of the samples */
+
+    /* Optional [m]: each row's known variance in the target's units, which `include_noise` adds.
+     * Without it, a model that has a noise_name adds its mean_known_noise. */
+    const ik_tensor *noise_variance;
+    /* An optional result [m] on the host: the schema's first column in which the row has an unseen
+     * category, or -1. */
+    int64_t *unseen;
 } ik_gp_prediction;
 
-/* Predicts at x[m, d]. No result depends on the other rows of x, beyond rounding and `tol`. */
+/* Predicts at x[m, d]. x may also hold just the inputs that the summary marks as used, and
+ * gradients then do too. No result depends on the other rows of x, beyond rounding and `tol`.
+ *
+ * A row's category is unseen if its inputs are 0 for every category that the training rows have.
+ * Its mean is then the average of the means with each of those, and its variance is the largest of
+ * their variances plus the variance of their means. It has no covariance or samples: IK_ERR_VALUE.
+ */
 IK_API ik_status ik_gp_predict(ik_gp_model *model, const ik_tensor *x,
                                ik_gp_prediction *prediction);
+
+/* The half-width, in deviations, of a normal interval that holds the share `level`: 1.96 for 0.95.
+ */
+IK_API ik_status ik_gp_interval_width(double level, double *deviations);
+
+/* Fills next[count], on the host, with the values that follow the training rows' by their usual
+ * step, which for dates may be calendar months or weekdays. The kernel must use one column, of
+ * numbers, dates or times. IK_ERR_VALUE if that has a single value, or would pass the year 9999. */
+IK_API ik_status ik_gp_horizon(const ik_gp_model *model, int64_t count, double *next);
+
+/* ---- Checking a model ---- */
 
 /* Predicts each training row from all the others, at the fitted hyperparameters, into the mean[n]
  * and deviation[n] of `prediction`. Noise includes the row's known variance. It takes a Cholesky
@@ -240,6 +265,50 @@ IK_API ik_status ik_gp_predict(ik_gp_model *model, const ik_tensor *x,
  * own. */
 IK_API ik_status ik_gp_leave_one_out(ik_gp_model *model, const ik_gp_prediction *prediction,
                                      const ik_tensor *target);
+
+typedef struct ik_gp_validation {
+    size_t size;
+    int64_t folds;      /* 2 or more */
+    int64_t fold_limit; /* if positive, only this many of them are run */
+
+    /* Rows are dealt to the folds at random, by the options' seed. With `ordered` or keys[n], they
+     * are cut into folds + 1 blocks, by their place or their key, and each block but the first is
+     * predicted from those before it. Rows with equal keys share a block. */
+    int32_t ordered;
+    const ik_tensor *keys;
+
+    /* Results [n], on the device of x. They are NaN for a row that was not tested. Deviations
+     * include the noise, and the row's known variance. */
+    const ik_tensor *mean, *deviation;
+    int64_t *unseen; /* optional, as in a prediction */
+
+    /* Set by the call. */
+    const char *variance_used; /* "exact", or "bound" if any fold used that */
+    int32_t converged;         /* whether every fit and solve did */
+} ik_gp_validation;
+
+/* Predicts each fold from its own ik_gp_fit, with these options but no checkpoint, so the tested
+ * rows have no part in the scaling or the hyperparameters. Ranks share the fits, and all get the
+ * results.
+ */
+IK_API ik_status ik_gp_cross_validate(const ik_gp_options *options, const ik_tensor *x,
+                                      const ik_tensor *y, const ik_tensor *noise_variance,
+                                      ik_gp_validation *validation);
+
+typedef struct ik_gp_scores {
+    size_t size;
+    void *stream; /* that GPU tensors are read on */
+
+    /* Set by the call. With no rows, the scores are NaN. */
+    int64_t rows;
+    double rmse;
+    double nll;        /* the mean negative log predictive density */
+    double coverage95; /* the share of rows inside their 95% interval */
+} ik_gp_scores;
+
+/* Scores normal predictions of y[n], leaving out the rows whose mean is NaN. */
+IK_API ik_status ik_gp_score(const ik_tensor *y, const ik_tensor *mean, const ik_tensor *deviation,
+                             ik_gp_scores *scores);
 
 /* ---- Model files; docs/model-file.md has the format ---- */
 

@@ -44,6 +44,9 @@ typedef struct ik_notation {
     size_t size;
     int32_t decimal_mark; /* an ik_decimal_mark */
     int32_t date_order;   /* an ik_date_order; where unknown, the column's own is used */
+    /* Encode an unseen category as all zeros, which ik_gp_predict averages, and do not refuse it.
+     */
+    int32_t allow_unseen;
 } ik_notation;
 
 /* What a cell is, in any notation. NULL is missing. */
@@ -102,7 +105,7 @@ IK_API int64_t ik_schema_inputs(const ik_schema *schema);
 IK_API ik_status ik_schema_column(const ik_schema *schema, int64_t index, ik_column *column);
 
 /* Writes one column's part of row[inputs]: NaN if the cell is missing. IK_ERR_VALUE names a cell
- * that is malformed, ambiguous or an unseen category. */
+ * that is malformed, ambiguous or, unless the notation allows it, an unseen category. */
 IK_API ik_status ik_schema_encode_cell(const ik_schema *schema, int64_t index,
                                        const ik_notation *notation, const char *cell, double *row);
 

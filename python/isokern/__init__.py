@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from ._settings import build_info, devices, get_num_threads, set_max_isa, set_num_threads
 from ._settings import version as _version
-from .errors import ConvergenceWarning, DeviceError, InputError
+from .errors import ConvergenceWarning, DeviceError, InputError, PredictionWarning
 
 if TYPE_CHECKING:
     from . import attention, gp, mvn, quantum, random
@@ -18,6 +18,7 @@ __all__ = [
     "ConvergenceWarning",
     "DeviceError",
     "InputError",
+    "PredictionWarning",
     "attention",
     "build_info",
     "devices",

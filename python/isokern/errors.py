@@ -11,3 +11,7 @@ class DeviceError(RuntimeError):
 
 class ConvergenceWarning(UserWarning):
     """A solve or a fit stopped short, or ended on a bound."""
+
+
+class PredictionWarning(UserWarning):
+    """A prediction or a score rests on something that the caller may not expect."""

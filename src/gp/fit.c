@@ -48,8 +48,7 @@ static ik_status change_units(ik_gp_model *model, const ik_gp_options *options, 
     model->target_scale = target.deviation;
     for (int64_t i = 0; i < n; i++) {
         for (int64_t k = 0; k < dims; k++)
-            data->x[i * dims + k] =
-                (data->x[i * dims + k] - model->input_mean[k]) / model->input_scale[k];
+            data->x[i * dims + k] = ik_gp_scaled_input(model, k, data->x[i * dims + k]);
         data->y[i] = (data->y[i] - target.mean) / target.deviation;
         if (data->known_noise)
             data->known_noise[i] = data->known_noise[i] / target.deviation / target.deviation;

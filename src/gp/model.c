@@ -95,6 +95,33 @@ static ik_status list_warnings(ik_gp_model *model) {
     return IK_OK;
 }
 
+/* A category's inputs go together: the kernel uses all of them if it uses one. */
+static ik_status survey_columns(ik_gp_model *model) {
+    const ik_gp_data *data = &model->data;
+    const ik_gp_expression *expression = model->hyper.expression;
+    IK_TRY(IK_NEW(&model->pool, model->input_used, data->dims));
+    IK_TRY(IK_NEW(&model->pool, model->category_seen, data->dims));
+    memset(model->input_used, 0, (size_t)data->dims * sizeof *model->input_used);
+    for (int axis = 0; axis < expression->axis_count; axis++)
+        model->input_used[ik_gp_axes(expression, 0)[axis].column] = 1;
+    for (int64_t i = 0; i < model->schema->count; i++) {
+        const ik_column *column = &model->schema->entries[i].column;
+        int64_t first = column->first_input, end = first + column->input_count;
+        int32_t used = 0;
+        for (int64_t k = first; k < end; k++)
+            used |= model->input_used[k];
+        for (int64_t k = first; k < end; k++) {
+            bool seen = false;
+            for (int64_t row = 0; column->categories && !seen && row < data->rows; row++)
+                seen = data->x[row * data->dims + k] != ik_gp_scaled_input(model, k, 0);
+            model->category_seen[k] = seen;
+            model->input_used[k] = used;
+            model->used_count += used;
+        }
+    }
+    return IK_OK;
+}
+
 ik_status ik_gp_model_finish(ik_gp_model *model) {
     ik_gp_team *team = &model->team;
     ik_gp_problem *problem = &model->problem;
@@ -105,6 +132,7 @@ ik_status ik_gp_model_finish(ik_gp_model *model) {
     IK_TRY(ik_gp_list_hyper(&model->pool, &model->hyper, &inputs, &model->hyperparameters));
     if (!model->schema)
         IK_TRY(ik_schema_of_numbers(model->input_names, model->data.dims, &model->schema));
+    IK_TRY(survey_columns(model));
     IK_TRY(IK_NEW(&model->pool, model->devices, team->count));
     for (int i = 0; i < team->count; i++)
         model->devices[i] = team->workers[i].queue.device;
@@ -154,6 +182,7 @@ ik_status ik_gp_describe(const ik_gp_model *model, ik_gp_summary *summary) {
         .mean_known_noise = model->mean_known_noise * model->target_scale * model->target_scale,
         .fitted_count = model->fitted_count,
         .leave_one_out_flatters = model->fitted_count * ROWS_PER_HYPERPARAMETER > model->data.rows,
+        .input_used = model->input_used,
     };
     return ik_write_sized("summary", summary, &found, sizeof found);
 }

@@ -43,7 +43,10 @@ struct ik_gp_model {
     const char **warning_texts;
     int64_t warning_count;
     double mean_known_noise; /* in the model's units */
-    pthread_mutex_t lock;    /* guards the team and all below */
+    int32_t *input_used;     /* whether the kernel uses the input's column */
+    int64_t used_count;
+    bool *category_seen;  /* per input: whether it is a category that a training row has */
+    pthread_mutex_t lock; /* guards the team and all below */
     ik_gp_problem problem;
     double *shuffled_alpha, *shuffled_noise;
     ik_gp_system system; /* kept from the last exact variance; no method if there is none */
@@ -61,6 +64,10 @@ ik_status ik_gp_model_warn(ik_gp_model *model, const char *text);
 static inline ik_gp_inputs ik_gp_inputs_of(const ik_gp_model *model) {
     return (ik_gp_inputs){model->data.dims, model->input_names, model->input_scale,
                           model->target_scale};
+}
+
+static inline double ik_gp_scaled_input(const ik_gp_model *model, int64_t input, double value) {
+    return (value - model->input_mean[input]) / model->input_scale[input];
 }
 
 /* Once the stored fields are set and the team is open: readies the model to predict. */

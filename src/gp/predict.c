@@ -1,7 +1,7 @@
 /* Means, variances and covariances from a model. */
-#include "core/tensor.h"
 #include "core/transfer.h"
 #include "gp/query.h"
+#include "schema/schema.h"
 
 #include <math.h>
 #include <string.h>
@@ -27,55 +27,6 @@ static ik_status choose_variance(const ik_gp_model *model, const ik_gp_predictio
             IK_ERR_ARGUMENT,
             "variance 'bound' gives no covariance, samples or gradient: choose exact or auto");
     *exact = automatic ? joint || model->data.rows <= EXACT_VARIANCE_ROWS : !bound;
-    return IK_OK;
-}
-
-static ik_status check_results(const ik_gp_prediction *request, const ik_tensor *x) {
-    enum { OPERANDS = 7, VECTOR = -1, ANY = -2 };
-    const ik_operand operands[OPERANDS] = {{"X", x},
-                                           {"mean", request->mean},
-                                           {"deviation", request->deviation},
-                                           {"covariance", request->covariance},
-                                           {"mean_gradient", request->mean_gradient},
-                                           {"deviation_gradient", request->deviation_gradient},
-                                           {"samples", request->samples}};
-    const int64_t columns[OPERANDS] = {ANY,         VECTOR,      VECTOR, x->shape[0],
-                                       x->shape[1], x->shape[1], ANY};
-    for (int i = 1; i < OPERANDS; i++) {
-        const ik_tensor *out = operands[i].tensor;
-        if (!out)
-            continue;
-        IK_TRY(ik_tensor_check_output(operands[i].name, out, columns[i] == VECTOR ? 1 : 2,
-                                      IK_REAL_DTYPES));
-        if (out->shape[0] != x->shape[0] || (columns[i] >= 0 && out->shape[1] != columns[i]))
-            return IK_FAIL(IK_ERR_SHAPE, "%s is %s, but X is %s", operands[i].name,
-                           ik_shape_name(out).text, ik_shape_name(x).text);
-    }
-    ik_device home;
-    return ik_operands_device(operands, OPERANDS, &home);
-}
-
-static ik_status read_points(ik_gp_query *q, const ik_tensor *x) {
-    const ik_gp_model *model = q->model;
-    const ik_gp_prediction *request = q->request;
-    int64_t dims = model->data.dims;
-    IK_TRY(ik_tensor_check("X", x, 2, IK_REAL_DTYPES));
-    if (x->shape[1] != dims)
-        return IK_FAIL(IK_ERR_SHAPE,
-                       "X has %" PRId64 " columns, but the model was fitted on %" PRId64,
-                       x->shape[1], dims);
-    q->count = x->shape[0];
-    IK_TRY(check_results(request, x));
-    IK_TRY(ik_tensor_read(&q->pool, x, request->stream, IK_FLOAT64, &q->points));
-    IK_TRY(ik_check_finite("X", q->points, IK_FLOAT64, q->count, dims, IK_GP_LARGEST_VALUE));
-    for (int64_t i = 0; i < q->count * dims; i++) {
-        double scaled = (q->points[i] - model->input_mean[i % dims]) / model->input_scale[i % dims];
-        q->points[i] = fmin(fmax(scaled, -IK_GP_LARGEST_VALUE), IK_GP_LARGEST_VALUE);
-    }
-    for (int64_t i = 0; i < q->count; i++)
-        if (!isfinite(ik_gp_prior_variance(&model->hyper.kernel, q->points + i * dims)))
-            return IK_FAIL(IK_ERR_VALUE,
-                           "row %" PRId64 " of X is so large that the kernel overflows", i);
     return IK_OK;
 }
 
@@ -135,7 +86,7 @@ static ik_status solve_exactly(const ik_gp_query *q, bool covariance, double *ou
                                   system, q->points, q->count, out));
 }
 
-static ik_status predict_deviation(ik_gp_query *q, bool exact) {
+static ik_status predict_deviation(ik_gp_query *q) {
     ik_gp_model *model = q->model;
     double *variance;
     IK_TRY(IK_NEW(&q->pool, variance, q->count));
@@ -143,11 +94,10 @@ static ik_status predict_deviation(ik_gp_query *q, bool exact) {
     bound.out = ik_gp_row_major(variance, q->count, 1);
     bound.noise = model->shuffled_noise;
     bound.neighbour_count = (int)ik_min(BOUND_NEIGHBOURS, model->data.rows);
-    IK_TRY(exact ? solve_exactly(q, false, variance)
-                 : ik_gp_team_run(&model->team, IK_GP_CONDITION, &bound));
+    IK_TRY(q->exact ? solve_exactly(q, false, variance)
+                    : ik_gp_team_run(&model->team, IK_GP_CONDITION, &bound));
     for (int64_t i = 0; i < q->count; i++)
-        variance[i] =
-            model->target_scale * sqrt((variance[i] < 0 ? 0 : variance[i]) + ik_gp_added_noise(q));
+        variance[i] = model->target_scale * sqrt((variance[i] < 0 ? 0 : variance[i]) + q->noise[i]);
     return ik_tensor_write(q->request->deviation, q->request->stream, IK_FLOAT64, variance);
 }
 
@@ -160,26 +110,15 @@ static ik_status predict_jointly(ik_gp_query *q, const double *mean) {
         for (int64_t j = 0; j < i; j++)
             matrix[i * m + j] = matrix[j * m + i] =
                 scale * (matrix[i * m + j] + matrix[j * m + i]) / 2;
-        matrix[i * m + i] = scale * (fmax(matrix[i * m + i], 0) + ik_gp_added_noise(q));
+        matrix[i * m + i] = scale * (fmax(matrix[i * m + i], 0) + q->noise[i]);
     }
     if (q->request->covariance)
         IK_TRY(ik_tensor_write(q->request->covariance, q->request->stream, IK_FLOAT64, matrix));
     return q->request->samples ? ik_gp_draw_samples(q, mean, matrix) : IK_OK;
 }
 
-static ik_status predict(ik_gp_query *q, const ik_tensor *x) {
-    ik_gp_prediction *request = q->request;
-    bool exact = false;
-    IK_TRY(choose_variance(q->model, request, &exact));
-    IK_TRY(read_points(q, x));
-    request->variance_used = !request->deviation && !request->covariance && !request->samples &&
-                                     !request->deviation_gradient
-                                 ? "none"
-                             : exact ? "exact"
-                                     : "bound";
-    request->converged = 1;
-    if (q->count == 0)
-        return IK_OK;
+ik_status ik_gp_answer(ik_gp_query *q) {
+    const ik_gp_prediction *request = q->request;
     double *mean = NULL;
     if (request->mean || request->samples)
         IK_TRY(compute_mean(q, &mean));
@@ -188,8 +127,41 @@ static ik_status predict(ik_gp_query *q, const ik_tensor *x) {
     if (request->mean_gradient || request->deviation_gradient)
         IK_TRY(ik_gp_predict_gradients(q));
     if (request->deviation)
-        IK_TRY(predict_deviation(q, exact));
+        IK_TRY(predict_deviation(q));
     return request->covariance || request->samples ? predict_jointly(q, mean) : IK_OK;
+}
+
+static ik_status find_unseen(const ik_gp_query *q, bool *any) {
+    const ik_gp_prediction *request = q->request;
+    for (int64_t i = 0; i < q->count; i++) {
+        int64_t column = ik_gp_unseen_column(q->model, q->points + i * q->model->data.dims);
+        if (request->unseen)
+            request->unseen[i] = column;
+        *any = *any || column >= 0;
+        if (column >= 0 && (request->covariance || request->samples))
+            return IK_FAIL(IK_ERR_VALUE,
+                           "row %" PRId64 " of X has a category of '%.100s' that was not seen in "
+                           "the fit, so it has a mean and a deviation but no covariance or samples",
+                           i, q->model->schema->entries[column].column.name);
+    }
+    return IK_OK;
+}
+
+static ik_status predict(ik_gp_query *q, const ik_tensor *x) {
+    ik_gp_prediction *request = q->request;
+    bool unseen = false;
+    IK_TRY(choose_variance(q->model, request, &q->exact));
+    IK_TRY(ik_gp_read_query(q, x));
+    IK_TRY(find_unseen(q, &unseen));
+    request->variance_used = !request->deviation && !request->covariance && !request->samples &&
+                                     !request->deviation_gradient
+                                 ? "none"
+                             : q->exact ? "exact"
+                                        : "bound";
+    request->converged = 1;
+    if (q->count == 0)
+        return IK_OK;
+    return unseen ? ik_gp_answer_unseen(q) : ik_gp_answer(q);
 }
 
 ik_status ik_gp_predict(ik_gp_model *model, const ik_tensor *x, ik_gp_prediction *prediction) {

@@ -16,8 +16,11 @@ static ik_gp_job by_input(const ik_gp_query *query, double *out) {
 static ik_status write_in_own_units(const ik_gp_query *query, double *gradient,
                                     const ik_tensor *out) {
     const ik_gp_model *model = query->model;
-    for (int64_t i = 0; i < query->count * model->data.dims; i++)
-        gradient[i] *= model->target_scale / model->input_scale[i % model->data.dims];
+    for (int64_t i = 0, kept = 0; i < query->count * model->data.dims; i++) {
+        int64_t k = i % model->data.dims;
+        if (ik_gp_query_has_input(query, k))
+            gradient[kept++] = gradient[i] * (model->target_scale / model->input_scale[k]);
+    }
     return ik_tensor_write(out, query->request->stream, IK_FLOAT64, gradient);
 }
 
@@ -52,7 +55,7 @@ static ik_status differentiate_batch(const ik_gp_query *batch, double *weights, 
         for (int64_t k = 0; k < dims; k++)
             row[k] *= -2;
         double prior = ik_gp_expression_diagonal(job.expression, batch->points + i * dims, row);
-        double variance = fmax(prior - explained[i], 0) + ik_gp_added_noise(batch);
+        double variance = fmax(prior - explained[i], 0) + batch->noise[i];
         for (int64_t k = 0; k < dims; k++) /* a deviation of 0 is a minimum */
             row[k] = variance > 0 ? row[k] / (2 * sqrt(variance)) : 0;
     }
@@ -67,6 +70,7 @@ static ik_status differentiate_deviation(ik_gp_query *query, double *gradient) {
     IK_TRY(IK_NEW(&query->pool, cross, size));
     for (int64_t first = 0; first < query->count; first += IK_GP_BATCH) {
         ik_gp_query batch = {query->model, query->request, .points = query->points + first * dims,
+                             .noise = query->noise + first,
                              .count = ik_min(IK_GP_BATCH, query->count - first)};
         IK_TRY(differentiate_batch(&batch, weights, cross, gradient + first * dims));
     }

@@ -119,8 +119,11 @@ static ik_status encode(const ik_schema_entry *entry, const ik_notation *notatio
     double *inputs = row + column->first_input;
     ik_span text = ik_trim(cell);
     int64_t category = column->categories ? find_category(entry, text) : -1;
-    bool missing = category < 0 && ik_is_missing(text);
-    if (missing || category >= 0) {
+    bool any_value = column->categories && notation->allow_unseen;
+    /* Among categories, None is a value. */
+    bool missing = category < 0 && ik_is_missing(text) &&
+                   !(any_value && ik_compare_folded(text, ik_trim("none"), IK_FOLD_CASE) == 0);
+    if (missing || category >= 0 || any_value) {
         for (int64_t k = 0; k < column->input_count; k++)
             inputs[k] = missing ? NAN : (double)(k == category);
         return IK_OK;

@@ -182,6 +182,56 @@ static void each_failed_allocation_is_reported_and_leaks_nothing(void **state) {
     }
 }
 
+/* On a GPU's tensors, with a category that only the last row has. */
+static ik_status validate_with_a_rare_category(const ik_schema *schema, double *on_gpu, int *cancel,
+                                               int64_t unseen[FEW]) {
+    ik_device gpu = checking_gpu(2);
+    ik_tensor x = ik_matrix(on_gpu, gpu, IK_FLOAT64, 9, 3), columns[3];
+    for (int k = 0; k < 3; k++)
+        columns[k] = ik_vector(on_gpu + 27 + 9 * k, gpu, IK_FLOAT64, 9);
+    ik_gp_options options = {sizeof options, .cancel = cancel, .fixed = 1, .schema = schema};
+    ik_gp_validation validation = {sizeof validation, 2, .mean = &columns[1],
+                                   .deviation = &columns[2], .unseen = unseen};
+    ik_gp_scores scores = {.size = sizeof scores};
+    IK_TRY(ik_gp_cross_validate(&options, &x, columns, NULL, &validation));
+    IK_TRY(ik_gp_score(columns, columns + 1, columns + 2, &scores));
+    assert_true(scores.rows == 9 && isfinite(scores.nll));
+    return IK_OK;
+}
+
+static void cross_validation_keeps_to_its_device_and_leaks_nothing(void **state) {
+    (void)state;
+    double table[54] = {0};
+    int64_t unseen[FEW];
+    for (int i = 0; i < 9; i++) {
+        table[3 * i + (i < 8 ? i % 2 : 2)] = 1;
+        table[27 + i] = targets[i];
+    }
+    ik_schema *schema = NULL;
+    assert_ok(ik_schema_new(&schema));
+    assert_ok(ik_schema_add(schema, &(ik_column){sizeof(ik_column), "c", IK_CELL_CATEGORY,
+                                                 .categories = (const char *[]){"a", "b", "z"},
+                                                 .category_count = 3}));
+    double *on_gpu = checking_upload(2, table, sizeof table);
+    int before = checking_live_resources();
+    checking_reset();
+    assert_ok(validate_with_a_rare_category(schema, on_gpu, NULL, unseen));
+    assert_int_equal(unseen[8], 0);
+    assert_false(checking_was_entered(0));
+    for (int nth = checking_allocations(); nth > 0; nth--) {
+        checking_fail_allocation(nth);
+        assert_int_equal(validate_with_a_rare_category(schema, on_gpu, NULL, unseen),
+                         IK_ERR_MEMORY);
+        assert_int_equal(checking_live_resources(), before);
+    }
+    assert_fails(validate_with_a_rare_category(schema, on_gpu, &(int){1}, unseen),
+                 IK_ERR_INTERRUPTED, "interrupted");
+    assert_int_equal(checking_live_resources(), before);
+    assert_int_equal(checking_violations(), 0);
+    checking_release(on_gpu);
+    ik_schema_free(schema);
+}
+
 static void *fit_on_own_gpu(void *slot) {
     double *means = slot;
     ik_gp_options options = {sizeof options, &(ik_device){IK_DEVICE_CUDA, (int)means[0]}, 1,
@@ -248,6 +298,7 @@ int main(void) {
         cmocka_unit_test(shared_rows_give_one_devices_likelihood),
         cmocka_unit_test(cg_notices_when_float32_lies),
         cmocka_unit_test(each_failed_allocation_is_reported_and_leaks_nothing),
+        cmocka_unit_test(cross_validation_keeps_to_its_device_and_leaks_nothing),
         cmocka_unit_test(threads_fit_on_different_devices_at_once),
         cmocka_unit_test(a_cancelled_fit_leaks_nothing),
         cmocka_unit_test(every_changed_or_missing_byte_is_noticed),

@@ -31,7 +31,7 @@ volatile sig_atomic_t stop_signal;
 static void require_sound(const examples *set, const ik_schema *schema) {
     if (set->rows < 1 || set->inputs != ik_schema_inputs(schema))
         abort();
-    for (int64_t i = 0; i < set->rows * (set->inputs + 2); i++)
+    for (int64_t i = 0; i < set->rows * example_width(set); i++)
         if (!isfinite(set->values[i]))
             abort();
 }
@@ -51,6 +51,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     flags.table.header = size % 7 == 0 ? "yes" : size % 7 == 1 ? "no" : NULL;
     flags.table.skip = size % 11 ? NULL : "1";
     flags.holdout = size % 10 ? NULL : "0.5";
+    flags.ordered_by = size % 4 ? NULL : "a";
+    flags.inputs = size % 13 ? NULL : "a";
     dataset loaded = {0};
     int status = dataset_load(&loaded, &flags, 0);
     if (status == EXIT_OK)

@@ -131,7 +131,7 @@ def test_a_frame_fits_as_its_encoding_by_pandas(frame, tmp_path):
     ],
 )
 def test_a_frames_bad_cells_are_named(frame, change, message):
-    model = GPRegressor(optimize=False).fit(frame, frame["size"])
+    model = GPRegressor(optimize=False, unknown="error").fit(frame, frame["size"])
     with pytest.raises(ik.InputError, match=message):
         model.predict(frame.assign(**change))
 

@@ -51,6 +51,13 @@ def test_ranks_write_one_model_like_one_process(tmp_path, ranks, rows):
 
 
 @needs_mpi
+def test_ranks_share_a_cross_validation(tmp_path):
+    fit = *FIT, write_table(tmp_path, *wavy(50, 2)), "--cv=3", "--loo"
+    shared, alone = (json.loads(run(*words).stdout) for words in ((*MPIRUN, "-n", 2, *fit), fit))
+    assert shared["cv"] == pytest.approx(alone["cv"], rel=1e-2)
+
+
+@needs_mpi
 @pytest.mark.parametrize(
     ("second_ranks", "message"),
     [

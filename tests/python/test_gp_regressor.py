@@ -26,7 +26,7 @@ def test_predictions_agree_with_scikit_learn(backend, kernel):
     assert model.variance_used_ == "exact"
     assert relative_error(mean, expected_mean) < 1e-10
     assert relative_error(deviation**2, np.diag(covariance)) < 1e-10
-    latent = model.predict(points, return_cov=True)[1]
+    latent = model.predict(points, return_cov=True, include_noise=False)[1]
     assert relative_error(latent, covariance - 0.05 * np.eye(67)) < 1e-10
     assert model.score(points, actual) == pytest.approx(oracle.score(points, actual))
     bound = model.predict(points, return_std=True, include_noise=True, variance="bound")[1]
@@ -42,7 +42,7 @@ def test_normalising_and_known_noise(device):
     assert model.log_marginal_likelihood_value_ == pytest.approx(
         oracle.log_marginal_likelihood_value_
     )
-    found = model.predict(x[:20], return_std=True, include_noise=True)
+    found = model.predict(x[:20], return_std=True, noise_variance=0)
     assert relative_error(found, oracle.predict(z[:20], return_std=True)) < 1e-8
 
 
@@ -55,7 +55,7 @@ def test_the_bound_conditions_on_the_nearest_500_rows(backend):
     for point, found in zip(points[::6], bound[::6], strict=True):
         near = np.argsort((((x - point) / scales) ** 2).sum(1))[:500]
         oracle = reference_model(x[near], y[near], "matern52", scales, 1.3, 0.05)
-        assert found**2 + 0.05 == pytest.approx(oracle.predict([point], return_std=True)[1][0] ** 2)
+        assert found**2 == pytest.approx(oracle.predict([point], return_std=True)[1][0] ** 2)
 
 
 @pytest.mark.parametrize("variance", ["auto", "bound"])
@@ -71,10 +71,10 @@ def test_a_point_alone_and_among_others(device, variance):
 def test_cg_predictions_past_the_size_of_a_factor(device, lengthscale):
     (x, y), (points, _) = wavy(10_050, 3), wavy(18, 3, seed=1)
     model = GPRegressor("matern32", lengthscale, solver="cg", devices=[device], **FIXED).fit(x, y)
-    mean, bound = model.predict(points, return_std=True)
+    mean, bound = model.predict(points, return_std=True, include_noise=False)
     assert (model.solver_, model.variance_used_, model.converged_) == ("cg", "bound", True)
-    deviation = model.predict(points, return_std=True, variance="exact")[1]
-    covariance = model.predict(points[:3], return_cov=True)[1]
+    deviation = model.predict(points, return_std=True, include_noise=False, variance="exact")[1]
+    covariance = model.predict(points[:3], return_cov=True, include_noise=False)[1]
 
     kernel = reference_kernel("matern32", lengthscale, 1.3)
     matrix = torch.from_numpy(kernel(x, x))

@@ -284,7 +284,7 @@ def test_categories(tmp_path):
     assert names([3, 1, 3], "--categorical", "x") == ["1", "3"]
     assert names(["Red", "red", "red.", " red ", "blue"]) == ["blue", "red"]
     assert "'Red' is taken as 'red'" in fit(tmp_path, column(["Red", "red", "red", "blue"]))[1]
-    done = run_cli("gp", "predict", tmp_path / "m", "-", input="x\nRED\ngreen\n")
+    done = run_cli("gp", "predict", tmp_path / "m", "-", "--unknown=error", input="x\nRED\ngreen\n")
     assert_refused(
         done, "row 2 (line 3), column 1 ('x'): 'green' was not seen in the fit, which had 'blue'"
     )

@@ -1,10 +1,12 @@
 """Exact Gaussian-process regression, on NumPy arrays or on torch tensors of any device."""
 
+from ._checks import CrossValidation
 from ._functions import LogMarginalLikelihood, log_marginal_likelihood
 from ._product import kernel_matmul, kernel_matmul_backward
 from ._regressor import GPRegressor, LeaveOneOut, load
 
 __all__ = [
+    "CrossValidation",
     "GPRegressor",
     "LeaveOneOut",
     "LogMarginalLikelihood",

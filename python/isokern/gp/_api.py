@@ -113,6 +113,7 @@ class Summary(Sized):
         ("mean_known_noise", c_double),
         ("fitted_count", c_int64),
         ("leave_one_out_flatters", c_int32),
+        ("input_used", POINTER(c_int32)),
     )
 
 
@@ -131,6 +132,32 @@ class Prediction(Sized):
         ("deviation_gradient", TENSOR),
         ("samples", TENSOR),
         ("seed", c_uint64),
+        ("noise_variance", TENSOR),
+        ("unseen", c_void_p),
+    )
+
+
+class Validation(Sized):
+    _fields_ = (
+        ("folds", c_int64),
+        ("fold_limit", c_int64),
+        ("ordered", c_int32),
+        ("keys", TENSOR),
+        ("mean", TENSOR),
+        ("deviation", TENSOR),
+        ("unseen", c_void_p),
+        ("variance_used", c_char_p),
+        ("converged", c_int32),
+    )
+
+
+class Scores(Sized):
+    _fields_ = (
+        ("stream", c_void_p),
+        ("rows", c_int64),
+        ("rmse", c_double),
+        ("nll", c_double),
+        ("coverage95", c_double),
     )
 
 
@@ -147,6 +174,9 @@ free = declare("ik_gp_free", _MODEL, result=None)
 describe = declare("ik_gp_describe", _MODEL, POINTER(Summary))
 predict = declare("ik_gp_predict", _MODEL, TENSOR, POINTER(Prediction))
 leave_one_out = declare("ik_gp_leave_one_out", _MODEL, POINTER(Prediction), TENSOR)
+cross_validate = declare("ik_gp_cross_validate", _OPTIONS, *[TENSOR] * 3, POINTER(Validation))
+score = declare("ik_gp_score", *[TENSOR] * 3, POINTER(Scores))
+interval_width = declare("ik_gp_interval_width", c_double, _DOUBLES)
 save = declare("ik_gp_save", _MODEL, c_char_p)
 save_memory = declare("ik_gp_save_memory", _MODEL, c_void_p, c_size_t, POINTER(c_size_t))
 load = declare("ik_gp_load", _OPTIONS, c_char_p, _NEW_MODEL)

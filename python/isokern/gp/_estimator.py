@@ -82,19 +82,19 @@ def _dense_reals(name: str, value: Any) -> Any:
         raise InputTypeError(str(error)) from None
 
 
-def as_inputs(estimator: Regressor, X: Any, expected: int | None = None) -> Any:
-    """A matrix of reals; once fitted, with `expected` columns."""
+def as_inputs(estimator: Regressor, X: Any, widths: tuple[int, ...] = ()) -> Any:
+    """A matrix of reals; once fitted, with one of the `widths`, of which the first is usual."""
     given = _dense_reals("X", X)
     x = _api.as_points("X", given)
     if x.ndim == 2 and x.shape[1] == 0:
         raise InputError(
             f"X has 0 feature(s) (shape={tuple(x.shape)}) while a minimum of 1 is required."
         )
-    if x.ndim == 2 and expected not in (None, x.shape[1]):
+    if x.ndim == 2 and widths and x.shape[1] not in widths:
         cure = ". Reshape your data: one row is X.reshape(1, -1)" if given.ndim == 1 else ""
         raise InputError(
             f"X has {x.shape[1]} features, but {type(estimator).__name__} is expecting "
-            f"{expected} features as input{cure}"
+            f"{widths[0]} features as input{cure}"
         )
     return x
 

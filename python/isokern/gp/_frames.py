@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import datetime
 import numbers
 import weakref
 from collections.abc import Sequence
@@ -12,16 +13,17 @@ from typing import Any
 import numpy as np
 
 from .._native import Sized, check, declare
+from .._tensors import is_torch
 from ..errors import InputError
 
-_NUMBER, _DATE, _TIME, _CATEGORY = range(4)
+NUMBER, DATE, TIME = range(3)
 _INFER_KIND, _INFER_CATEGORY = 0, 2
 _AMBIGUOUS = -2
 _TEXTS = POINTER(c_char_p)
 
 
 class _Notation(Sized):
-    _fields_ = (("decimal_mark", c_int32), ("date_order", c_int32))
+    _fields_ = (("decimal_mark", c_int32), ("date_order", c_int32), ("allow_unseen", c_int32))
 
 
 class _Column(Sized):
@@ -77,13 +79,73 @@ def _series(frame: Any, place: int) -> Any:
     return frame.iloc[:, place] if hasattr(frame, "iloc") else frame[list(frame.columns)[place]]
 
 
+def frame_columns(frame: Any) -> list[Any]:
+    return [_series(frame, place) for place in range(len(frame.columns))]
+
+
+def _places(names: list[str], given: list[str]) -> list[int]:
+    """Where each name is among those given, or a negative number."""
+    places = (c_int64 * len(names))(*range(len(names)))
+    if given != names:
+        wanted, header = ([name.encode() for name in side] for side in (names, given))
+        check(_match(_texts(wanted), len(wanted), _texts(header), len(header), places))
+    for name, place in zip(names, places, strict=True):
+        if place == _AMBIGUOUS:
+            raise InputError(f"X has more than one column {name!r}")
+    return list(places)
+
+
+def find_column(table: Any, name: str) -> Any:
+    """None if the table has no such column, or no names."""
+    given = column_names(table)
+    place = _places([name], given)[0] if given else -1
+    return _series(table, place) if place >= 0 else None
+
+
+def temporal_columns(table: Any) -> list[np.ndarray] | None:
+    """The columns of a vector or matrix of datetimes or timedeltas. None for anything else."""
+    if is_torch(table) or hasattr(table, "filled"):  # a masked array would lose its mask
+        return None
+    try:
+        values = np.asarray(table)
+    except (TypeError, ValueError):
+        return None
+    dated = values.dtype.kind == "O" and isinstance(next(values.flat, None), datetime.date)
+    if values.ndim not in (1, 2) or not (dated or values.dtype.kind in "mM"):
+        return None
+    return list(np.atleast_2d(values.T))
+
+
+def _count_units(values: np.ndarray) -> np.ndarray:
+    """Days since 1970, or hours. By way of seconds, so that every unit gives the same bits."""
+    kind = values.dtype.kind
+    if np.datetime_data(values.dtype)[0] in ("fs", "as"):  # whose ratio to a second overflows
+        values = values.astype(f"{kind}8[ns]")
+    whole = values.astype(f"{kind}8[s]")
+    seconds = whole.astype(np.int64).astype(np.float64)
+    if np.datetime_data(values.dtype)[0] not in ("Y", "M"):
+        seconds += (values - whole) / np.timedelta64(1, "s")
+    return np.where(np.isnat(values), np.nan, seconds / (86400 if kind == "M" else 3600))
+
+
+def as_numbers(name: str, column: Any) -> np.ndarray:
+    """One column of numbers, dates or times, which may be text."""
+    values = np.asarray(column)
+    if values.ndim != 1:
+        raise InputError(f"{name} must be one column, but has shape {values.shape}")
+    schema = Schema.infer([values], [name])
+    if schema.columns()[0].category_count:
+        raise InputError(f"{name} must hold numbers, dates or times")
+    return schema.encode({0: values})[:, 0]
+
+
 def _is_categorical(series: Any) -> bool:
     return str(getattr(series, "dtype", "")).lower().startswith(("categor", "enum"))
 
 
 def _kind_of(values: np.ndarray) -> int | None:
     """The kind that the dtype settles; None where the cells must be read as text."""
-    return {**dict.fromkeys("biuf", _NUMBER), "M": _DATE, "m": _TIME}.get(values.dtype.kind)
+    return {**dict.fromkeys("biuf", NUMBER), "M": DATE, "m": TIME}.get(values.dtype.kind)
 
 
 class Schema:
@@ -97,12 +159,11 @@ class Schema:
         return cls(_model_schema(model.handle), model)
 
     @classmethod
-    def infer(cls, frame: Any, names: list[str]) -> Schema:
+    def infer(cls, columns: Sequence[Any], names: list[str]) -> Schema:
         schema = cls(c_void_p())
         check(_new(schema.handle))
         weakref.finalize(schema, _free, schema.handle).atexit = False
-        for place, name in enumerate(names):
-            series = _series(frame, place)
+        for series, name in zip(columns, names, strict=True):
             values = np.asarray(series)
             categorical, kind = _is_categorical(series), _kind_of(values)
             if kind is not None and not categorical:
@@ -114,73 +175,76 @@ class Schema:
             check(_infer(schema.handle, name.encode(), texts, len(cells), notation, how))
         return schema
 
-    def _columns(self) -> list[_Column]:
+    def columns(self) -> list[_Column]:
         columns = [_Column() for _ in range(_count_columns(self.handle))]
         for index, column in enumerate(columns):
             check(_column(self.handle, index, column))
         return columns
 
     def names(self) -> list[str]:
-        return [column.name.decode() for column in self._columns()]
+        return [column.name.decode() for column in self.columns()]
 
-    def encode_by_name(self, frame: Any, given: list[str]) -> np.ndarray:
-        names = self.names()
-        places = (c_int64 * len(names))(*range(len(names)))
-        if given != names:
-            wanted, header = ([name.encode() for name in side] for side in (names, given))
-            check(_match(_texts(wanted), len(wanted), _texts(header), len(header), places))
+    def cells_by_name(self, frame: Any, used: list[int]) -> dict[int, np.ndarray]:
+        """The frame's columns for those of ours that are used."""
+        every = self.names()
+        names = [every[index] for index in used]
+        places = _places(names, list(frame.columns))
         for name, place in zip(names, places, strict=True):
             if place < 0:
-                count = "more than one" if place == _AMBIGUOUS else "no"
-                raise InputError(f"X has {count} column {name!r}, which the model was fitted on")
-        return self._encode([np.asarray(_series(frame, place)) for place in places])
+                raise InputError(f"X has no column {name!r}, which the model was fitted on")
+        return {i: np.asarray(_series(frame, at)) for i, at in zip(used, places, strict=True)}
 
-    def encode_raw_rows(self, rows: Any) -> Any:
-        """Encodes lists of raw cells, in the columns' order. Numeric arrays are inputs already."""
+    def cells_by_place(self, rows: Any, used: list[int]) -> dict[int, np.ndarray]:
+        """The same for raw cells of all columns, or of the used ones. Numbers that are inputs
+        already give none."""
+        columns = self.columns()
+        if all(column.kind == NUMBER and not column.unit for column in columns):
+            return {}
+        given = temporal_columns(rows)
         textual = isinstance(rows, np.ndarray) and rows.dtype.kind in "OU"
-        if not textual and not isinstance(rows, list | tuple):
-            return rows
-        columns = self._columns()
-        if all(column.kind == _NUMBER and not column.unit for column in columns):
-            return rows
-        cells = np.array(rows, dtype=object)
-        numeric = all(isinstance(cell, numbers.Real) for cell in cells.flat)
-        if cells.shape[1:] != (len(columns),) or (
-            numeric and len(columns) == _count_inputs(self.handle)
-        ):
-            return rows
-        return self._encode(list(cells.T))
+        if given is None and (textual or isinstance(rows, list | tuple)):
+            cells = np.array(rows, dtype=object)
+            given = list(np.atleast_2d(cells.T)) if cells.ndim in (1, 2) else None
+            widths = _count_inputs(self.handle), sum(columns[i].input_count for i in used)
+            numeric = all(isinstance(cell, numbers.Real) for cell in cells.flat)
+            if numeric and len(given or ()) in widths:
+                return {}
+        if given is not None and len(given) == len(columns):
+            return {index: given[index] for index in used}
+        return dict(zip(used, given, strict=True)) if given and len(given) == len(used) else {}
 
-    def _encode(self, sources: list[np.ndarray]) -> np.ndarray:
-        x = np.empty((len(sources[0]), _count_inputs(self.handle)))
-        for index, (column, values) in enumerate(zip(self._columns(), sources, strict=True)):
+    def encode(self, cells: dict[int, np.ndarray], allow_unseen: bool = False) -> np.ndarray:
+        """The inputs of a column that `cells` lacks are 0."""
+        columns = self.columns()
+        x = np.zeros((len(next(iter(cells.values()))), _count_inputs(self.handle)))
+        for index, values in cells.items():
+            column, kind = columns[index], _kind_of(values)
             inputs = slice(column.first_input, column.first_input + column.input_count)
-            if _kind_of(values) != column.kind:
-                x[:, inputs] = self._encode_text(index, column, values, inputs)
-            elif column.kind == _NUMBER:
-                x[:, column.first_input] = values
-            elif column.kind == _DATE:
-                x[:, column.first_input] = (values - np.datetime64(0, "s")) / np.timedelta64(1, "D")
+            if kind == column.kind:
+                x[:, column.first_input] = values if kind == NUMBER else _count_units(values)
+            elif kind in (DATE, TIME) and not column.category_count:
+                raise InputError(f"X has {values.dtype} in {_label(column)}, unlike the fit")
             else:
-                x[:, column.first_input] = values / np.timedelta64(1, "h")
+                x[:, inputs] = self._encode_text(index, column, values, inputs, allow_unseen)
             for row in np.flatnonzero(np.isnan(x[:, column.first_input]))[:1]:
                 raise InputError(f"X has NaN or a missing cell in row {row}, {_label(column)}")
         return x
 
     def _encode_text(
-        self, index: int, column: _Column, values: np.ndarray, inputs: slice
+        self, index: int, column: _Column, values: np.ndarray, inputs: slice, allow_unseen: bool
     ) -> np.ndarray:
         """Reads each distinct cell once."""
         distinct: dict[bytes, int] = {}
         codes = [distinct.setdefault(_cell(value), len(distinct)) for value in values.tolist()]
         notation = _notation(list(distinct))
+        notation.allow_unseen = allow_unseen
         encoded = np.empty((len(distinct), column.input_count))
         row = (ctypes.c_double * inputs.stop)()
         for cell, code in distinct.items():
             try:
                 check(_encode_cell(self.handle, index, notation, cell, row))
             except InputError as error:
-                cure = "; convert the column to datetimes" if column.kind == _DATE else ""
+                cure = "; convert the column to datetimes" if column.kind == DATE else ""
                 place = f"X, row {codes.index(code)}, {_label(column)}"
                 raise InputError(f"{place}: {error}{cure}") from None
             encoded[code] = row[inputs]

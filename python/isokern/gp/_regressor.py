@@ -15,12 +15,21 @@ import numpy as np
 from .._native import call_interruptibly, check
 from .._ranks import SharedCall
 from .._tensors import current_stream, pack
-from ..errors import ConvergenceWarning, InputError
+from ..errors import ConvergenceWarning, InputError, PredictionWarning
 from . import _api
-from ._estimator import Regressor, as_inputs, as_target, not_fitted
-from ._frames import Schema, column_names
-
-_HALF_WIDTH_95 = 1.959963984540054
+from ._checks import CrossValidation, order_keys, scores
+from ._estimator import Regressor, as_target, not_fitted
+from ._frames import Schema
+from ._rows import (
+    Rows,
+    allows_unseen,
+    known_noise,
+    new_rows,
+    noise_name,
+    remembered_noise,
+    report_unseen,
+    training_rows,
+)
 
 
 class _Model:
@@ -76,8 +85,12 @@ class GPRegressor(Regressor):
     `log_marginal_likelihood_value_`, `log_marginal_likelihood_stderr_`, `solver_`, `devices_`,
     `converged_` and `n_features_in_`.
     A data frame may hold dates and categories; it also sets `feature_names_in_`. `input_names_`
-    names the inputs that the columns became, one per length scale.
+    names the inputs that the columns became, one per length scale. A category that the fit did not
+    see gets the average over the known ones and a wider deviation, or with `unknown="error"` is
+    refused.
     """
+
+    unknown = "average"  # for pickles that lack it
 
     def __init__(
         self,
@@ -96,6 +109,7 @@ class GPRegressor(Regressor):
         restarts: int | None = None,
         priors: bool | str = "auto",
         process_group: Any = None,
+        unknown: str = "average",
     ) -> None:
         self.kernel = kernel
         self.lengthscale = lengthscale
@@ -112,12 +126,15 @@ class GPRegressor(Regressor):
         self.restarts = restarts
         self.priors = priors
         self.process_group = process_group
+        self.unknown = unknown
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "process_group": None}
 
-    def _fit_options(self, devices: Any, x: Any) -> _api.Options:
-        options = _api.device_options(devices, x)
+    def _fit_options(self, call: SharedCall, rows: Rows) -> _api.Options:
+        allows_unseen(self.unknown)
+        options = _api.device_options(call.devices(self.devices, rows.x), rows.x)
+        options.schema = rows.schema.handle if rows.schema else None
         _api.set_kernel(options, self.kernel, self.lengthscale, self.outputscale, self.noise)
         _api.set_solver(options, self.solver, self.tol, self.random_state)
         _api.set_search(options, self.bounds, self.fixed, self.restarts, self.priors)
@@ -131,26 +148,23 @@ class GPRegressor(Regressor):
         noise_variance: Any = None,
         checkpoint: str | os.PathLike[str] | None = None,
     ) -> GPRegressor:
-        """`noise_variance` is known variance per row, in y's units, added to `noise`.
+        """`noise_variance` is known variance per row, in y's units, added to `noise`. If it is a
+        Series, predictions look for a column of its name.
 
         The file `checkpoint` follows the fit and goes when that ends. If it is there at the start,
         the fit carries on from it.
         """
         with SharedCall(self.process_group) as call:
-            schema = None
-            if names := column_names(X):
-                schema = Schema.infer(X, names)
-                X = schema.encode_by_name(X, names)
-            x, target = as_inputs(self, X), as_target(y)
-            known = _known_noise(noise_variance, x)
-            options = self._fit_options(call.devices(self.devices, x), x)
-            options.schema = schema.handle if schema else None
+            rows, target = training_rows(self, X), as_target(y)
+            known = known_noise(noise_variance, rows.x)
+            options = self._fit_options(call, rows)
+            options.noise_name = noise_name(noise_variance, X, y)
             if isinstance(getattr(y, "name", None), str):
                 options.target_name = y.name.encode()
             if checkpoint is not None:
                 options.checkpoint, options.resume = _encode_path(checkpoint), True
             model = _Model(self.devices)
-            arguments = pack(x), pack(target), pack(known), model.handle
+            arguments = pack(rows.x), pack(target), pack(known), model.handle
         call.run(_api.fit, options, *arguments)
         if checkpoint is not None and self.optimize:
             with contextlib.suppress(FileNotFoundError):
@@ -186,66 +200,105 @@ class GPRegressor(Regressor):
             raise not_fitted(self)
         return self._model
 
-    def _query(self, X: Any) -> Any:
-        """New rows as the model's inputs. A frame's columns are found by name and encoded."""
-        model = self._fitted()
-        schema, names = Schema.of_model(model), column_names(X)
-        if names and hasattr(self, "feature_names_in_"):
-            X = schema.encode_by_name(X, names)
-        else:
-            X = schema.encode_raw_rows(X)
-        return as_inputs(self, X, model.summary().inputs)
-
     def predict(
         self,
         X: Any,
         return_std: bool = False,
         return_cov: bool = False,
-        include_noise: bool = False,
+        include_noise: bool = True,
         variance: str = "auto",
+        noise_variance: Any = None,
     ) -> Any:
         """The mean, and then the deviation or the covariance if asked: float64, of X's kind.
+
+        Those are of a new measurement; with `include_noise=False`, of the function itself. The
+        noise includes the rows' known `noise_variance`, by default X's column for that.
 
         `variance` is "exact", "bound" (an upper bound from the nearest training rows) or "auto":
         exact up to 10,000 training rows. `variance_used_` says which was used.
         """
         if return_std and return_cov:
             raise InputError("ask for return_std or return_cov, not both")
-        x = self._query(X)
-        shapes = {"mean": x.shape[:1]}
-        if return_std or return_cov:
-            shapes["covariance" if return_cov else "deviation"] = x.shape[:1] * (
-                1 + bool(return_cov)
-            )
-        return self._ask(x, shapes, include_noise, variance=_api.as_name("variance", variance))
+        names = ["mean", *["deviation"] * bool(return_std), *["covariance"] * bool(return_cov)]
+        noisy = include_noise and len(names) > 1
+        kind = _api.as_name("variance", variance)
+        return self._ask(X, names, noisy, noise_variance, variance=kind)
+
+    def predict_interval(
+        self,
+        X: Any,
+        level: float = 0.95,
+        include_noise: bool = True,
+        variance: str = "auto",
+        noise_variance: Any = None,
+    ) -> tuple[Any, Any]:
+        """(lower, upper), which hold a new measurement with the probability `level`."""
+        width, kind = ctypes.c_double(), _api.as_name("variance", variance)
+        check(_api.interval_width(_api.as_number("level", level), width))
+        mean, std = self._ask(
+            X, ["mean", "deviation"], include_noise, noise_variance, variance=kind
+        )
+        return mean - width.value * std, mean + width.value * std
 
     def predict_gradient(
-        self, X: Any, return_std: bool = False, include_noise: bool = False
+        self,
+        X: Any,
+        return_std: bool = False,
+        include_noise: bool = True,
+        noise_variance: Any = None,
     ) -> Any:
         """The mean's gradient by each row's inputs, and then the exact deviation's if asked."""
-        x = self._query(X)
-        names = ("mean_gradient", "deviation_gradient")[: 1 + bool(return_std)]
-        return self._ask(x, dict.fromkeys(names, x.shape), include_noise)
+        names = ["mean_gradient", *["deviation_gradient"] * bool(return_std)]
+        return self._ask(X, names, include_noise and len(names) > 1, noise_variance)
 
     def sample_y(
-        self, X: Any, n_samples: int = 1, random_state: int | None = 0, include_noise: bool = False
+        self,
+        X: Any,
+        n_samples: int = 1,
+        random_state: int | None = 0,
+        include_noise: bool = False,
+        noise_variance: Any = None,
     ) -> Any:
         """Joint draws from the posterior, as [rows, n_samples]. A seed of None draws afresh."""
-        x = self._query(X)
         seed = int.from_bytes(os.urandom(8), "little") if random_state is None else random_state
-        shape = *x.shape[:1], _api.as_count("n_samples", n_samples, 31)
-        return self._ask(x, {"samples": shape}, include_noise, seed=_api.as_seed(seed))
+        draws = _api.as_count("n_samples", n_samples, 31)
+        return self._ask(
+            X, ["samples"], include_noise, noise_variance, draws, seed=_api.as_seed(seed)
+        )
 
-    def _ask(self, x: Any, shapes: dict[str, Any], include_noise: bool, **settings: Any) -> Any:
-        """The results that `shapes` names: one alone, or else a tuple."""
-        results = tuple(_api.empty_like(x, shape, "float64") for shape in shapes.values())
+    def _ask(
+        self,
+        X: Any,
+        names: list[str],
+        noisy: bool,
+        noise_variance: Any,
+        draws: int = 0,
+        **settings: Any,
+    ) -> Any:
+        """The results of these names: one alone, or else a tuple."""
+        model, allowed = self._fitted(), allows_unseen(self.unknown)
+        rows = new_rows(self, model, X, allowed)
+        x, count = rows.x, rows.x.shape[:1]
+        if noisy and noise_variance is None:
+            noise_variance = remembered_noise(model.summary(), X, stacklevel=3)
+        shapes = {
+            "mean": count,
+            "deviation": count,
+            "covariance": count * 2,
+            "samples": (*count, draws),
+        }
+        results = tuple(_api.empty_like(x, shapes.get(name, x.shape), "float64") for name in names)
+        known, unseen = known_noise(noise_variance, x), np.empty(count, np.int64)
         request = _api.Prediction(
-            include_noise=bool(include_noise),
+            include_noise=bool(noisy),
             stream=current_stream(x),
-            **dict(zip(shapes, map(pack, results), strict=True)),
+            noise_variance=pack(known),
+            unseen=unseen.ctypes.data,
+            **dict(zip(names, map(pack, results), strict=True)),
             **settings,
         )
-        call_interruptibly(request, _api.predict, self._fitted().handle, pack(x), request)
+        call_interruptibly(request, _api.predict, model.handle, pack(x), request)
+        report_unseen(rows, unseen, allowed, stacklevel=3)
         if request.variance_used != b"none":
             self.variance_used_: str = request.variance_used.decode()
         if not request.converged:
@@ -256,17 +309,47 @@ class GPRegressor(Regressor):
     def leave_one_out(self) -> LeaveOneOut:
         """Score the fitted hyperparameters on the training rows. It takes one Cholesky factor."""
         model = self._fitted()
-        mean, std, actual = np.empty((3, model.summary().rows))
+        summary = model.summary()
+        mean, std, actual = np.empty((3, summary.rows))
         request = _api.Prediction(include_noise=True, mean=pack(mean), deviation=pack(std))
         call_interruptibly(request, _api.leave_one_out, model.handle, request, pack(actual))
-        z = (actual - mean) / std
-        return LeaveOneOut(
-            mean,
-            std,
-            rmse=float(np.sqrt(np.mean((actual - mean) ** 2))),
-            nll=float(np.mean((z**2 + np.log(2 * np.pi)) / 2 + np.log(std))),
-            coverage95=float(np.mean(np.abs(z) <= _HALF_WIDTH_95)),
-        )
+        if summary.leave_one_out_flatters:
+            message = (
+                f"these scores flatter the model, whose {summary.fitted_count} hyperparameters "
+                f"were tuned on the same {summary.rows} rows: cross_validate refits them"
+            )
+            warnings.warn(message, PredictionWarning, stacklevel=2)
+        return LeaveOneOut(mean, std, **scores(actual, mean, std))
+
+    def cross_validate(
+        self, X: Any, y: Any, folds: int = 5, ordered: Any = False, noise_variance: Any = None
+    ) -> CrossValidation:
+        """Predict each fold from a new fit of the other rows. This estimator does not change.
+
+        `random_state` deals the folds. With `ordered`, each is predicted from earlier rows alone:
+        earlier in X, or by date if that is X's one column. `ordered` may also be the name of a
+        column of X, or a number or a date for each row, to order by.
+        """
+        with SharedCall(self.process_group) as call:
+            rows, target = training_rows(self, X), as_target(y)
+            known, keys = known_noise(noise_variance, rows.x), order_keys(ordered, X, rows)
+            options, count = self._fit_options(call, rows), rows.x.shape[:1]
+            mean, std = (_api.empty_like(rows.x, count, "float64") for _ in range(2))
+            unseen = np.empty(count, np.int64)
+            request = _api.Validation(
+                folds=_api.as_count("folds", folds, 63),
+                ordered=keys is not None or bool(ordered),
+                keys=pack(keys),
+                mean=pack(mean),
+                deviation=pack(std),
+                unseen=unseen.ctypes.data,
+            )
+            arguments = pack(rows.x), pack(target), pack(known), request
+        call.run(_api.cross_validate, options, *arguments)
+        report_unseen(rows, unseen, allows_unseen(self.unknown), stacklevel=2)
+        if not request.converged:
+            warnings.warn("the fit of a fold did not converge", ConvergenceWarning, stacklevel=2)
+        return CrossValidation(mean, std, **scores(target, mean, std))
 
     def score(self, X: Any, y: Any) -> float:
         """The coefficient of determination, R squared, as scikit-learn defines it."""
@@ -282,16 +365,6 @@ class GPRegressor(Regressor):
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model file that `load` and the command line read."""
         check(_api.save(self._fitted().handle, _encode_path(path)))
-
-
-def _known_noise(noise_variance: Any, x: Any) -> Any:
-    if noise_variance is None:
-        return None
-    known = _api.as_column("noise_variance", noise_variance)
-    if known.ndim == 0:
-        known = _api.empty_like(x, x.shape[:1], "float64")
-        known[...] = _api.as_number("noise_variance", noise_variance)
-    return known
 
 
 def _encode_path(path: str | os.PathLike[str]) -> bytes:
