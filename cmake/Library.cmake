@@ -3,7 +3,7 @@
 #   src/<part>/cpu/*.c        once per instruction set
 #   src/<part>/cpu/real/*.c   once per instruction set and precision
 #   src/<part>/cuda/*         with CUDA; absent.c stands in for them without it
-file(GLOB host_sources CONFIGURE_DEPENDS src/*/*.c)
+file(GLOB host_sources CONFIGURE_DEPENDS src/*/*.c src/gp/fit/*.c)
 file(GLOB isa_sources CONFIGURE_DEPENDS src/*/cpu/*.c)
 file(GLOB real_sources CONFIGURE_DEPENDS src/*/cpu/real/*.c)
 file(GLOB gpu_sources CONFIGURE_DEPENDS src/*/cuda/*.c src/*/cuda/*.cu)

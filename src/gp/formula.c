@@ -81,15 +81,44 @@ static ik_status read_number(reader *in, double *number) {
     return IK_OK;
 }
 
-static ik_status read_numbers(reader *in, ik_gp_written *written) {
+/* A number, which if it is `timed` may end in a unit of time. */
+static ik_status read_value(reader *in, bool timed, ik_gp_written *written) {
+    static const struct {
+        const char *name;
+        double days;
+    } units[] = {{"h", 1.0 / 24}, {"d", 1}, {"w", 7}, {"mo", 365.25 / 12}, {"y", 365.25}};
+    double *value = &written->values[written->count];
+    IK_TRY(read_number(in, value));
+    token unit = timed ? read_word(in) : (token){0};
+    written->in_days[written->count++] = unit.length;
+    for (size_t i = 0; unit.length && i < sizeof units / sizeof *units; i++)
+        if (is(unit, units[i].name)) {
+            *value *= units[i].days;
+            return IK_OK;
+        }
+    in->at -= unit.length;
+    return unit.length ? expected(in, "a unit of time (h, d, w, mo or y), ',' or ')'") : IK_OK;
+}
+
+static ik_status read_numbers(reader *in, bool timed, ik_gp_written *written) {
     bool list = take(in, '[');
     size_t room = list ? strcspn(in->at, "]") / 2 + 1 : 1;
     written->count = 0;
     IK_TRY(IK_NEW(in->pool, written->values, (int64_t)room + 1));
+    IK_TRY(IK_NEW(in->pool, written->in_days, (int64_t)room + 1));
     do
-        IK_TRY(read_number(in, &written->values[written->count++]));
+        IK_TRY(read_value(in, timed, written));
     while (list && take(in, ','));
     return !list || take(in, ']') ? IK_OK : expected(in, "',' or ']'");
+}
+
+static ik_status read_truth(reader *in, bool *truth) {
+    token word = read_word(in);
+    *truth = is(word, "true") || is(word, "True");
+    if (*truth || is(word, "false") || is(word, "False"))
+        return IK_OK;
+    in->at = word.text;
+    return expected(in, "true or false");
 }
 
 typedef enum match { EXACTLY, AS_CATEGORY, IN_ANY_CASE, BY_POSITION, MATCHES } match;
@@ -144,7 +173,7 @@ static ik_status read_setting(reader *in, ik_gp_written_factor *factor, double *
     static const char *const own_keys[IK_GP_KINDS] = {
         [IK_GP_RQ] = "alpha", [IK_GP_PERIODIC] = "period", [IK_GP_LINEAR] = "sigma_0"};
     const char *own = own_keys[factor->kind];
-    bool scaled = factor->kind != IK_GP_LINEAR;
+    bool scaled = factor->kind != IK_GP_LINEAR, periodic = factor->kind == IK_GP_PERIODIC;
     token key = read_word(in);
     if (!key.length || !take(in, '=')) {
         in->at = key.text;
@@ -155,13 +184,15 @@ static ik_status read_setting(reader *in, ik_gp_written_factor *factor, double *
     if (is(key, "outputscale"))
         return read_number(in, outputscale);
     if (scaled && is(key, "lengthscale"))
-        return read_numbers(in, &factor->lengthscale);
+        return read_numbers(in, !periodic, &factor->lengthscale);
+    if (scaled && is(key, "isotropic"))
+        return read_truth(in, &factor->isotropic);
     if (own && is(key, own))
-        return read_numbers(in, &factor->second);
+        return read_numbers(in, periodic, &factor->second);
     return IK_FAIL(IK_ERR_ARGUMENT,
                    "%s has no setting '%.*s': it takes %s%s%soutputscale and columns",
                    ik_gp_kind_name(factor->kind), key.length, key.text, own ? own : "",
-                   own ? ", " : "", scaled ? "lengthscale, " : "");
+                   own ? ", " : "", scaled ? "lengthscale, isotropic, " : "");
 }
 
 static ik_status read_factor(reader *in, ik_gp_terms_written *terms) {

@@ -63,13 +63,58 @@ static ik_status lay_out(ik_pool *pool, const ik_gp_formula *formula, int64_t di
     return IK_NEW(pool, hyper->lengthscale, dims);
 }
 
-static void set_shape_value(ik_gp_hyper *hyper, int64_t index, ik_gp_parameter parameter,
-                            ik_gp_written written, int64_t axis, const ik_gp_inputs *inputs) {
-    double unit =
-        parameter.in_column_units && inputs->scales ? inputs->scales[parameter.column] : 1;
+/* What a day is in a column's own units. */
+static ik_status day_length(const ik_gp_inputs *inputs, int64_t input, double *length) {
+    ik_column column = {.size = sizeof column, .name = "the input"};
+    for (int64_t i = 0; inputs->schema && column.first_input + column.input_count <= input; i++)
+        IK_TRY(ik_schema_column(inputs->schema, i, &column));
+    *length = column.kind == IK_CELL_TIME ? 24 : 1;
+    if (column.kind == IK_CELL_DATE || column.kind == IK_CELL_TIME)
+        return IK_OK;
+    return IK_FAIL(IK_ERR_ARGUMENT,
+                   "the kernel gives a unit of time to '%.100s', which holds no dates or times: "
+                   "write a bare number, or name the date as in periodic(period=1y, column=date)",
+                   column.name);
+}
+
+static ik_status set_shape_value(ik_gp_hyper *hyper, int64_t index, ik_gp_parameter parameter,
+                                 ik_gp_written written, int64_t axis, const ik_gp_inputs *inputs) {
+    int64_t place = written.count == 1 ? 0 : axis;
+    double day = 1;
     parameter.given = parameter.written = written.count > 0;
     hyper->parameters[index] = parameter;
-    hyper->values[index] = written.count ? written.values[written.count == 1 ? 0 : axis] / unit : 1;
+    hyper->values[index] = 1;
+    if (!written.count)
+        return IK_OK;
+    if (written.in_days[place])
+        IK_TRY(day_length(inputs, parameter.column, &day));
+    hyper->values[index] =
+        written.values[place] * day /
+        (parameter.in_column_units && inputs->scales ? inputs->scales[parameter.column] : 1);
+    return IK_OK;
+}
+
+/* One written length is a different share of each column's deviation, so those are averaged. */
+static ik_status make_isotropic(int f, const ik_gp_written_factor *written,
+                                const ik_gp_options *options, ik_gp_hyper *hyper) {
+    const ik_gp_factor *factor = &hyper->expression->factors[f];
+    double *lengths = hyper->values + factor->first_parameter, mean = 0;
+    bool one_each =
+        written->lengthscale.count ? written->lengthscale.count > 1 : !!options->lengthscale;
+    for (int k = 0; k < factor->axes; k++) {
+        if (one_each && lengths[k] != *lengths)
+            return IK_FAIL(IK_ERR_ARGUMENT,
+                           "an isotropic %s has one length scale, but several are given",
+                           ik_gp_kind_name(factor->kind));
+        IK_TRY(ik_gp_check_value(IK_GP_LENGTHSCALE, lengths[k]));
+        mean += log(lengths[k] / *lengths) / factor->axes;
+    }
+    double shared = *lengths * exp(mean);
+    for (int k = 0; k < factor->axes; k++) {
+        lengths[k] = shared;
+        hyper->parameters[factor->first_parameter + k].isotropic = true;
+    }
+    return IK_OK;
 }
 
 static ik_status build_factor(int f, const ik_gp_written_factor *written,
@@ -92,23 +137,24 @@ static ik_status build_factor(int f, const ik_gp_written_factor *written,
         int64_t index = factor->first_parameter + k;
         ik_gp_axes(hyper->expression, f)[k] = (ik_gp_axis){.column = column};
         if (k < second_count(factor))
-            set_shape_value(
+            IK_TRY(set_shape_value(
                 hyper, index + lengthscale_count(factor),
                 (ik_gp_parameter){second, f, periodic ? column : -1, .in_column_units = periodic},
-                written->second, k, inputs);
+                written->second, k, inputs));
         if (k >= lengthscale_count(factor))
             continue;
-        set_shape_value(
+        IK_TRY(set_shape_value(
             hyper, index,
             (ik_gp_parameter){IK_GP_LENGTHSCALE, f, column, .in_column_units = !periodic},
-            written->lengthscale, k, inputs);
+            written->lengthscale, k, inputs));
         if (options->lengthscale && !written->lengthscale.count) {
             hyper->values[index] =
                 options->lengthscale[options->lengthscale_count == 1 ? 0 : column];
             hyper->parameters[index].given = true;
         }
     }
-    return IK_OK;
+    return written->isotropic && factor->axes > 1 ? make_isotropic(f, written, options, hyper)
+                                                  : IK_OK;
 }
 
 static bool is_plain(const ik_gp_expression *expression, int64_t dims) {
@@ -198,6 +244,12 @@ void ik_gp_hyper_update(ik_gp_hyper *hyper) {
     hyper->noise = hyper->values[hyper->count - 1];
 }
 
+bool ik_gp_repeats_previous(const ik_gp_hyper *hyper, int64_t index) {
+    const ik_gp_parameter *parameter = &hyper->parameters[index];
+    return parameter->isotropic &&
+           index > hyper->expression->factors[parameter->owner].first_parameter;
+}
+
 /* ---- Names ---- */
 
 double ik_gp_shown_unit(const ik_gp_parameter *parameter, const ik_gp_inputs *inputs) {
@@ -246,7 +298,7 @@ bool ik_gp_label_matches(const ik_gp_label *label, const char *pattern) {
     return rest && !*rest;
 }
 
-static int print_label(const ik_gp_label *label, char *text, size_t capacity) {
+int ik_gp_print_label(const ik_gp_label *label, char *text, size_t capacity) {
     return snprintf(text, capacity, "%s%s%s%s%s%s", label->owner, *label->owner ? "." : "",
                     label->role, label->column ? "[" : "", label->column ? label->column : "",
                     label->column ? "]" : "");
@@ -258,7 +310,7 @@ ik_status ik_gp_list_hyper(ik_pool *pool, const ik_gp_hyper *hyper, const ik_gp_
     int64_t bytes = 0;
     for (int64_t i = 0; i < hyper->count; i++) {
         ik_gp_label_of(hyper, i, inputs, &label);
-        bytes += print_label(&label, NULL, 0) + 1;
+        bytes += ik_gp_print_label(&label, NULL, 0) + 1;
     }
     char *text;
     IK_TRY(IK_NEW(pool, text, bytes));
@@ -267,7 +319,7 @@ ik_status ik_gp_list_hyper(ik_pool *pool, const ik_gp_hyper *hyper, const ik_gp_
         ik_gp_label_of(hyper, i, inputs, &label);
         (*list)[i] = (ik_gp_hyperparameter){
             text + used, hyper->values[i] * ik_gp_shown_unit(&hyper->parameters[i], inputs)};
-        used += print_label(&label, text + used, (size_t)(bytes - used)) + 1;
+        used += ik_gp_print_label(&label, text + used, (size_t)(bytes - used)) + 1;
     }
     return IK_OK;
 }

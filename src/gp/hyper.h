@@ -21,8 +21,9 @@ typedef struct ik_gp_parameter {
     int owner;      /* its factor, or for an outputscale its term */
     int64_t column; /* or -1 */
     bool in_column_units;
-    bool written; /* in the expression */
-    bool given;   /* there or in the options */
+    bool isotropic; /* a length scale that equals its factor's others */
+    bool written;   /* in the expression */
+    bool given;     /* there or in the options */
 } ik_gp_parameter;
 
 typedef struct ik_gp_hyper {
@@ -43,18 +44,21 @@ typedef struct ik_gp_inputs {
     const char *const *names;
     const double *scales; /* one fitted unit, in each input's own */
     double target_scale;
+    const ik_schema *schema; /* optional: says which inputs are dates or times */
 } ik_gp_inputs;
 
 /* Values as written: none, one for every axis, or one each. */
 typedef struct ik_gp_written {
     int64_t count;
     double *values;
+    bool *in_days; /* per value: it had a unit of time */
 } ik_gp_written;
 
 typedef struct ik_gp_written_factor {
     ik_gp_kind kind;
     int64_t column_count, *columns;    /* NULL for all inputs */
     ik_gp_written lengthscale, second; /* the period, alpha or sigma_0 */
+    bool isotropic;
 } ik_gp_written_factor;
 
 typedef struct ik_gp_terms_written {
@@ -85,6 +89,9 @@ ik_status ik_gp_read_hyper(ik_pool *pool, const ik_gp_options *options, const ik
 /* Call it after changing the values. */
 void ik_gp_hyper_update(ik_gp_hyper *hyper);
 
+/* Whether this is an isotropic length scale that is not its factor's first. */
+bool ik_gp_repeats_previous(const ik_gp_hyper *hyper, int64_t index);
+
 /* Refuses a value whose squares or products would overflow. */
 ik_status ik_gp_check_value(ik_gp_role role, double value);
 
@@ -101,6 +108,9 @@ typedef struct ik_gp_label {
 void ik_gp_label_of(const ik_gp_hyper *hyper, int64_t index, const ik_gp_inputs *inputs,
                     ik_gp_label *label);
 bool ik_gp_label_matches(const ik_gp_label *label, const char *pattern);
+
+/* As snprintf. */
+int ik_gp_print_label(const ik_gp_label *label, char *text, size_t capacity);
 
 /* Every hyperparameter's full name and shown value. */
 ik_status ik_gp_list_hyper(ik_pool *pool, const ik_gp_hyper *hyper, const ik_gp_inputs *inputs,

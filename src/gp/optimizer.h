@@ -3,7 +3,7 @@
 #define IK_GP_OPTIMIZER_H
 
 #include "gp/likelihood.h"
-#include "gp/space.h"
+#include "gp/fit/space.h"
 
 typedef struct ik_gp_optimum {
     ik_gp_evaluation evaluation; /* the caller supplies `alpha` */

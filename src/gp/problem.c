@@ -50,15 +50,20 @@ ik_status ik_gp_read_data(ik_pool *pool, const ik_tensor *x, const ik_tensor *y,
     return IK_OK;
 }
 
-static ik_status shuffle(ik_pool *pool, const ik_gp_problem *problem, int64_t width,
-                         double **rows) {
-    double *shuffled;
-    IK_TRY(IK_NEW(pool, shuffled, problem->data.rows * width));
-    for (int64_t i = 0; i < problem->data.rows; i++)
-        memcpy(shuffled + i * width, *rows + problem->original_row[i] * width,
-               (size_t)width * sizeof(double));
-    *rows = shuffled;
+static ik_status gather(ik_pool *pool, const int64_t *rows, int64_t count, int64_t width,
+                        double **values) {
+    const double *all = *values;
+    IK_TRY(IK_NEW(pool, *values, count * width));
+    for (int64_t i = 0; i < count; i++)
+        memcpy(*values + i * width, all + rows[i] * width, (size_t)width * sizeof *all);
     return IK_OK;
+}
+
+ik_status ik_gp_gather_data(ik_pool *pool, const int64_t *rows, int64_t count, ik_gp_data *data) {
+    data->rows = count;
+    IK_TRY(gather(pool, rows, count, data->dims, &data->x));
+    IK_TRY(gather(pool, rows, count, 1, &data->y));
+    return data->known_noise ? gather(pool, rows, count, 1, &data->known_noise) : IK_OK;
 }
 
 ik_status ik_gp_problem_load(ik_pool *pool, const ik_gp_data *data, ik_gp_problem *problem) {
@@ -68,10 +73,7 @@ ik_status ik_gp_problem_load(ik_pool *pool, const ik_gp_data *data, ik_gp_proble
     ik_tensor order = ik_vector(problem->original_row, IK_HOST, IK_INT64, n);
     ik_random_key key = {.seed = problem->seed, .stream = shuffle_stream};
     IK_TRY(ik_random_permutation(NULL, &key, n, 0, 1, &order));
-    IK_TRY(shuffle(pool, problem, data->dims, &problem->data.x));
-    IK_TRY(shuffle(pool, problem, 1, &problem->data.y));
-    if (data->known_noise)
-        IK_TRY(shuffle(pool, problem, 1, &problem->data.known_noise));
+    IK_TRY(ik_gp_gather_data(pool, problem->original_row, n, &problem->data));
     return ik_gp_team_keep(problem->team, IK_GP_INPUTS, problem->data.x,
                            (size_t)(n * data->dims) * sizeof(double));
 }

@@ -19,6 +19,9 @@ ik_status ik_gp_read_data(ik_pool *pool, const ik_tensor *x, const ik_tensor *y,
                           const ik_tensor *noise_variance, void *stream, ik_gp_data *data,
                           ik_device *home);
 
+/* Replaces the arrays by copies of these rows. */
+ik_status ik_gp_gather_data(ik_pool *pool, const int64_t *rows, int64_t count, ik_gp_data *data);
+
 /* The rows are shuffled by the seed, so that any leading part is a fair sample: a copy with fewer
  * `rows` is a subset, and pivots and neighbours are drawn in this order. */
 typedef struct ik_gp_problem {

@@ -1,4 +1,4 @@
-#include "gp/checkpoint.h"
+#include "gp/fit/checkpoint.h"
 
 #include "core/safetensors.h"
 
@@ -71,9 +71,8 @@ ik_status ik_gp_checkpoint_read(ik_gp_checkpoint *checkpoint, bool resume) {
                           checkpoint->rows ? (size_t)checkpoint->size * sizeof(double) : 0);
 }
 
-ik_status ik_gp_checkpoint_move(ik_gp_checkpoint *checkpoint, int64_t rows, const double *at) {
+ik_status ik_gp_checkpoint_move(ik_gp_checkpoint *checkpoint, int64_t rows) {
     checkpoint->rows = rows;
-    memcpy(checkpoint->at, at, (size_t)checkpoint->size * sizeof *at);
     checkpoint->unsaved = checkpoint->path && ik_group_rank(checkpoint->group) == 0;
     return ik_gp_checkpoint_flush(checkpoint);
 }

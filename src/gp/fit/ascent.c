@@ -1,4 +1,4 @@
-#include "gp/ascent.h"
+#include "gp/fit/ascent.h"
 
 #include <math.h>
 #include <string.h>

@@ -11,7 +11,7 @@ typedef struct ik_gp_checkpoint {
     double due; /* no file is written before this time */
 
     int64_t size;
-    double *at;   /* the hyperparameters' logarithms */
+    double *at;   /* the hyperparameters' logarithms, and the optimiser's choices */
     int64_t rows; /* of the stage; 0 before the first */
     bool unsaved;
 } ik_gp_checkpoint;
@@ -23,8 +23,8 @@ void ik_gp_checkpoint_delay(ik_gp_checkpoint *checkpoint, double seconds);
  * another job's, and fills in `at` and `rows`. There need be no file. */
 ik_status ik_gp_checkpoint_read(ik_gp_checkpoint *checkpoint, bool resume);
 
-/* Takes a new place, and flushes it. */
-ik_status ik_gp_checkpoint_move(ik_gp_checkpoint *checkpoint, int64_t rows, const double *at);
+/* Takes `at` as a new place, and flushes it. */
+ik_status ik_gp_checkpoint_move(ik_gp_checkpoint *checkpoint, int64_t rows);
 
 /* Writes the place if it is new and a write is due. */
 ik_status ik_gp_checkpoint_flush(ik_gp_checkpoint *checkpoint);

@@ -1,0 +1,208 @@
+/* The search's candidate climbs on growing samples, so that few evaluations are of full size. */
+#include "gp/optimizer.h"
+
+#include "gp/fit/checkpoint.h"
+#include "gp/fit/search.h"
+
+#include <math.h>
+#include <string.h>
+
+enum { GROWTH = 4, CELL_ROWS = 512, FEWEST_CELLS = 16 };
+
+/* Up to here a factor takes 32 MB, and its exact gradients cross flat stretches where sampled ones
+ * would stall. So CG, even when asked for, only makes the last solve. */
+enum { SMALL_ROWS = 2000 };
+
+/* What follows the logarithms in a checkpoint. */
+enum { SAVED_SPREAD, SAVED_SPARSE, SAVED_TREND, SAVED_CELLS, SAVED_CHOICES };
+
+/* A gain that no longer matters on a part of the rows, and one that does not sway a choice. */
+static const double subset_coarseness = 1, choice_coarseness = 0.05;
+
+typedef struct optimizer {
+    ik_gp_problem problem;
+    const ik_gp_options *options;
+    ik_gp_climber climber;
+    ik_gp_candidate best;
+    ik_gp_sample sample;
+    ik_gp_checkpoint checkpoint;
+    ik_gp_progress progress;
+    int64_t stage_rows; /* all rows over a power of GROWTH, whatever its sample holds */
+} optimizer;
+
+/* ---- Progress and checkpoints ---- */
+
+static void advance(optimizer *o, double share) {
+    double stage_end = (double)o->stage_rows / (double)o->problem.data.rows;
+    o->progress.fraction += fmax(stage_end - o->progress.fraction, 0) * share;
+    o->progress.rows = o->climber.sample->rows;
+    if (o->options->progress)
+        o->options->progress(o->options->user, &o->progress);
+}
+
+static void count_iteration(void *context) {
+    optimizer *o = context;
+    o->progress.iterations++;
+    advance(o, 1.0 / 400);
+    ik_gp_checkpoint_flush(&o->checkpoint); /* a failure shows at the next step */
+}
+
+static void count_evaluation(void *context) {
+    optimizer *o = context;
+    o->progress.evaluations++;
+    o->progress.iterations = 0;
+    advance(o, o->climber.scoring ? 1.0 / 40 : 1.0 / 8);
+}
+
+static void pack(optimizer *o, const ik_gp_candidate *candidate) {
+    double *choices =
+        mempcpy(o->checkpoint.at, candidate->at, (size_t)o->climber.hyper->count * sizeof(double));
+    choices[SAVED_SPREAD] = fmin(candidate->pooling.spread, IK_GP_WIDEST_SPREAD);
+    choices[SAVED_SPARSE] = candidate->pooling.sparse;
+    choices[SAVED_TREND] = candidate->keeps_trend;
+    choices[SAVED_CELLS] = candidate->from_cells;
+}
+
+static void unpack(optimizer *o) {
+    int64_t count = o->climber.hyper->count;
+    const double *choices = o->checkpoint.at + count;
+    memcpy(o->best.at, o->checkpoint.at, (size_t)count * sizeof(double));
+    o->best.pooling = (ik_gp_pooling){choices[SAVED_SPREAD], choices[SAVED_SPARSE] != 0};
+    o->best.keeps_trend = choices[SAVED_TREND] != 0;
+    o->best.from_cells = choices[SAVED_CELLS] != 0;
+}
+
+/* A wider spread that is only being tried is no place to resume from. */
+static ik_status save_place(void *context, const ik_gp_candidate *candidate) {
+    optimizer *o = context;
+    if (candidate != &o->best)
+        return IK_OK;
+    pack(o, candidate);
+    return ik_gp_checkpoint_move(&o->checkpoint, o->stage_rows);
+}
+
+/* ---- Stages ---- */
+
+static ik_status find_start(optimizer *o) {
+    ik_group *group = ik_gp_group(o->problem.team);
+    o->stage_rows = ik_min(o->problem.data.rows, IK_GP_SEARCH_ROWS);
+    if (ik_group_rank(group) == 0) {
+        IK_TRY(ik_gp_search(&o->climber, &o->problem, &o->best));
+        pack(o, &o->best);
+    }
+    IK_TRY(ik_group_agree(group, o->checkpoint.at, (size_t)o->checkpoint.size * sizeof(double)));
+    return ik_gp_checkpoint_move(&o->checkpoint, o->stage_rows);
+}
+
+static ik_status choose_sample(ik_pool *pool, optimizer *o) {
+    int64_t n = o->problem.data.rows;
+    o->sample = ik_gp_random_sample(&o->problem, o->stage_rows);
+    if (o->problem.solver == IK_GP_CG && o->stage_rows <= SMALL_ROWS)
+        o->sample.blocks->solver = IK_GP_CHOLESKY;
+    ik_gp_climber_use(&o->climber, &o->sample, false);
+    if (!o->best.from_cells || o->stage_rows == n)
+        return IK_OK;
+    int cells = (int)ik_min(ik_max(o->stage_rows / CELL_ROWS, FEWEST_CELLS), IK_GP_MOST_CELLS);
+    IK_TRY(ik_gp_climber_set(&o->climber, o->best.at));
+    return ik_gp_sample_cells(pool, &o->climber, &o->problem, cells, CELL_ROWS, &o->sample);
+}
+
+/* More rows support a wider spread. Where they are ample the choice no longer matters. */
+static ik_status run_stage(ik_pool *pool, optimizer *o, bool searched_all) {
+    const ik_gp_space *space = o->climber.space;
+    bool last = o->stage_rows == o->problem.data.rows;
+    bool adaptive = space->priors == IK_GP_ADAPTIVE_PRIORS;
+    IK_TRY(choose_sample(pool, o));
+    bool scarce = adaptive && o->sample.rows < IK_GP_AMPLE_ROWS * ik_gp_free_count(space);
+    ik_gp_climber_use(&o->climber, &o->sample, scarce);
+    if (!scarce)
+        o->best.pooling =
+            (ik_gp_pooling){.spread = last && !adaptive ? INFINITY : IK_GP_WIDEST_SPREAD};
+    if (scarce && !searched_all) {
+        IK_TRY(ik_gp_climb(&o->climber, choice_coarseness, &o->best));
+        IK_TRY(ik_gp_choose_spread(&o->climber, &o->best));
+    }
+    return scarce && !last ? IK_OK
+                           : ik_gp_climb(&o->climber, last ? 0 : subset_coarseness, &o->best);
+}
+
+static ik_status run_stages(optimizer *o) {
+    const ik_gp_space *space = o->climber.space;
+    int64_t n = o->problem.data.rows, divisor = 1;
+    bool warm = ik_gp_space_is_given(space) && !space->restarts;
+    bool searched = !warm && !o->checkpoint.rows;
+    if (searched)
+        IK_TRY(find_start(o));
+    if (o->checkpoint.rows)
+        unpack(o);
+    o->climber.stepped = save_place;
+    int64_t fewest = ik_max(2 * IK_GP_SEARCH_ROWS, o->checkpoint.rows);
+    while (!warm && n / (divisor * GROWTH) >= fewest && !(o->best.from_cells && divisor > 1))
+        divisor *= GROWTH;
+    for (; divisor; divisor /= GROWTH) {
+        ik_pool pool = {0};
+        o->stage_rows = n / divisor;
+        IK_TRY(ik_pool_release(&pool, run_stage(&pool, o, searched && n <= IK_GP_SEARCH_ROWS)));
+    }
+    return IK_OK;
+}
+
+/* Hyperparameters fit the training rows better than new ones, as a regression's coefficients do.
+ * Akaike's final prediction error says by how much to raise the variances for that. Says whether it
+ * raised any. */
+static bool raise_variances(optimizer *o) {
+    const ik_gp_hyper *hyper = o->climber.hyper;
+    const ik_gp_range *ranges = o->climber.space->ranges;
+    int64_t first = hyper->count - 1 - hyper->expression->term_count;
+    double share =
+        fmin(o->best.fitted / (double)o->problem.data.rows - 1.0 / IK_GP_AMPLE_ROWS, 0.5);
+    for (int64_t i = first; i < hyper->count; i++)
+        share = ranges[i].held ? 0 : share;
+    for (int64_t i = first; share > 0 && i < hyper->count; i++)
+        if (!ik_gp_is_at_lower(&ranges[i], o->best.at[i]))
+            o->best.at[i] = fmin(o->best.at[i] + log((1 + share) / (1 - share)), ranges[i].upper);
+    return share > 0;
+}
+
+static ik_status optimize(optimizer *o, ik_gp_optimum *optimum) {
+    ik_gp_climber *climber = &o->climber;
+    const ik_gp_range *ranges = climber->space->ranges;
+    int64_t count = climber->hyper->count;
+    IK_TRY(ik_gp_climber_open(climber, &o->problem));
+    IK_TRY(IK_NEW(&climber->pool, o->checkpoint.at, o->checkpoint.size));
+    IK_TRY(IK_NEW(&climber->pool, o->best.at, count));
+    for (int64_t i = 0; i < count; i++)
+        o->best.at[i] = ranges[i].start;
+    IK_TRY(ik_gp_checkpoint_read(&o->checkpoint, o->options->resume));
+    IK_TRY(run_stages(o));
+
+    bool stale = raise_variances(o) || o->sample.blocks->solver != o->problem.solver;
+    optimum->converged = o->best.converged;
+    optimum->noise_at_floor = !ranges[count - 1].held && !ranges[count - 1].lower_given &&
+                              ik_gp_is_at_lower(&ranges[count - 1], o->best.at[count - 1]);
+    IK_TRY(ik_gp_climber_set(climber, o->best.at));
+    if (stale)
+        return ik_gp_evaluate(&o->problem, climber->hyper, IK_GP_NO_TRACES, &optimum->evaluation);
+    double *alpha = memcpy(optimum->evaluation.alpha, climber->best.evaluation.alpha,
+                           (size_t)o->problem.data.rows * sizeof *alpha);
+    optimum->evaluation = climber->best.evaluation;
+    optimum->evaluation.alpha = alpha;
+    optimum->evaluation.gradient = optimum->evaluation.information = NULL;
+    return IK_OK;
+}
+
+ik_status ik_gp_optimize(const ik_gp_problem *problem, const ik_gp_options *options,
+                         const ik_gp_space *space, ik_gp_hyper *hyper, ik_gp_optimum *optimum) {
+    optimizer o = {*problem,
+                   options,
+                   {.space = space, .hyper = hyper, .evaluated = count_evaluation, .context = &o},
+                   {.pooling.spread = IK_GP_NARROWEST_SPREAD},
+                   .checkpoint = {options->checkpoint, ik_gp_group(problem->team),
+                                  .size = hyper->count + SAVED_CHOICES},
+                   .progress = {.size = sizeof o.progress}};
+    o.checkpoint.fingerprint = options->checkpoint ? ik_gp_fingerprint(problem, hyper) : 0;
+    ik_gp_checkpoint_delay(&o.checkpoint, options->checkpoint_delay);
+    o.problem.heartbeat = count_iteration;
+    o.problem.heartbeat_context = &o;
+    return ik_pool_release(&o.climber.pool, optimize(&o, optimum));
+}

@@ -1,0 +1,136 @@
+#include "gp/fit/residuals.h"
+
+#include "core/threads.h"
+#include "gp/fit/sample.h"
+#include "gp/likelihood.h"
+
+#include <math.h>
+
+enum { MOST_ROWS = 1 << 18, FEWEST_RUNS = 4 };
+
+/* In standard errors. A false alarm costs only a climb. */
+static const double least_significance = 4;
+
+static ik_status find_residuals(ik_pool *pool, const ik_gp_problem *trained,
+                                const ik_gp_hyper *hyper, const ik_gp_data *tested,
+                                double **residuals) {
+    ik_gp_evaluation fit = {0};
+    IK_TRY(IK_NEW(pool, fit.alpha, trained->data.rows));
+    IK_TRY(IK_NEW(pool, *residuals, tested->rows));
+    IK_TRY(ik_gp_evaluate(trained, hyper, IK_GP_NO_TRACES, &fit));
+    ik_gp_job job = ik_gp_job_between(&hyper->kernel, tested->x, tested->rows, trained->data.x,
+                                      trained->data.rows);
+    job.v = ik_gp_row_major(fit.alpha, trained->data.rows, 1);
+    job.out = ik_gp_row_major(*residuals, tested->rows, 1);
+    IK_TRY(ik_gp_team_run(trained->team, IK_GP_PRODUCT, &job));
+    for (int64_t i = 0; i < tested->rows; i++)
+        (*residuals)[i] = tested->y[i] - (*residuals)[i];
+    return IK_OK;
+}
+
+/* ---- Scales that the fit misses ---- */
+
+typedef struct scan {
+    ik_gp_data data;
+    double *residuals, square; /* about their mean, and their mean square */
+    int64_t *order;
+    double *sums, *widths; /* of each run */
+    double significance;
+} scan;
+
+/* Doubles the runs of sorted rows. With independent residuals, their sums' squares would add up to
+ * the residuals' own. */
+static void scan_input(scan *s, const ik_gp_hyper *hyper, int64_t index,
+                       ik_gp_missed_scale *missed) {
+    int64_t n = s->data.rows, column = hyper->parameters[index].column;
+    const double *x = s->data.x + column;
+    ik_gp_order_rows(&s->data, column, s->order);
+    for (int64_t i = 0; i < n; i++)
+        s->sums[i] = s->residuals[s->order[i]];
+    for (int64_t length = 2, runs = n / 2; runs >= FEWEST_RUNS; length *= 2, runs /= 2) {
+        double squares = 0, rows = (double)(runs * length);
+        int64_t wide = 0;
+        for (int64_t r = 0; r < runs; r++) {
+            s->sums[r] = s->sums[2 * r] + s->sums[2 * r + 1];
+            squares += s->sums[r] * s->sums[r];
+            s->widths[wide] = x[s->order[ik_min((r + 1) * length, n - 1)] * s->data.dims] -
+                              x[s->order[r * length] * s->data.dims];
+            wide += s->widths[wide] > 0;
+        }
+        double significance = (squares / s->square - rows) / sqrt(2 * rows * (double)(length - 1));
+        if (!(significance > s->significance) || !wide)
+            continue;
+        double lengthscale = 2 * ik_gp_median(s->widths, wide);
+        if (3 * lengthscale > hyper->lengthscale[column])
+            return;
+        s->significance = significance;
+        *missed = (ik_gp_missed_scale){index, log(lengthscale)};
+    }
+}
+
+/* Of the factors that could take a scale along a column, the last, which is meant to be finest. */
+static int64_t adjustable_length(const ik_gp_space *space, int64_t column) {
+    const ik_gp_hyper *hyper = space->hyper;
+    uint32_t slow = ik_gp_modulators(hyper->expression);
+    for (int64_t i = hyper->count - 1; i >= 0; i--)
+        if (hyper->parameters[i].column == column && ik_gp_is_sought_length(space, i) &&
+            !hyper->parameters[i].isotropic && !(slow >> hyper->parameters[i].owner & 1))
+            return i;
+    return -1;
+}
+
+static ik_status find_missed_scale(ik_pool *pool, const ik_gp_space *space,
+                                   const ik_gp_problem *trained, scan *s,
+                                   ik_gp_missed_scale *missed) {
+    int64_t n = s->data.rows = ik_min(s->data.rows, MOST_ROWS);
+    double mean = 0;
+    IK_TRY(find_residuals(pool, trained, space->hyper, &s->data, &s->residuals));
+    IK_TRY(IK_NEW(pool, s->order, n));
+    IK_TRY(IK_NEW(pool, s->sums, n));
+    IK_TRY(IK_NEW(pool, s->widths, n));
+    for (int64_t i = 0; i < n; i++)
+        mean += s->residuals[i] / (double)n;
+    for (int64_t i = 0; i < n; i++) {
+        s->residuals[i] -= mean;
+        s->square += s->residuals[i] * s->residuals[i] / (double)n;
+    }
+    for (int64_t column = 0; column < s->data.dims; column++) {
+        int64_t index = adjustable_length(space, column);
+        IK_TRY(ik_check_cancel(trained->team->host->queue.cancel));
+        if (index >= 0)
+            scan_input(s, space->hyper, index, missed);
+    }
+    return IK_OK;
+}
+
+ik_status ik_gp_find_missed_scale(const ik_gp_space *space, const ik_gp_problem *trained,
+                                  const ik_gp_data *all, ik_gp_missed_scale *missed) {
+    ik_pool pool = {0};
+    scan s = {*all, .significance = least_significance};
+    missed->index = -1;
+    return ik_pool_release(&pool, find_missed_scale(&pool, space, trained, &s, missed));
+}
+
+/* ---- Forecasts ---- */
+
+static ik_status forecast_error(ik_pool *pool, const ik_gp_problem *problem,
+                                const ik_gp_hyper *hyper, int64_t column, double *error) {
+    int64_t *order, n = problem->data.rows, later = n / 5;
+    ik_gp_problem past, future;
+    double *residuals, squares = 0;
+    IK_TRY(IK_NEW(pool, order, n));
+    ik_gp_order_rows(&problem->data, column, order);
+    IK_TRY(ik_gp_pick_rows(pool, problem, order, n - later, &past));
+    IK_TRY(ik_gp_pick_rows(pool, problem, order + n - later, later, &future));
+    IK_TRY(find_residuals(pool, &past, hyper, &future.data, &residuals));
+    for (int64_t i = 0; i < later; i++)
+        squares += residuals[i] * residuals[i] / (double)later;
+    *error = sqrt(squares);
+    return IK_OK;
+}
+
+ik_status ik_gp_forecast_error(const ik_gp_problem *problem, const ik_gp_hyper *hyper,
+                               int64_t column, double *error) {
+    ik_pool pool = {0};
+    return ik_pool_release(&pool, forecast_error(&pool, problem, hyper, column, error));
+}
