@@ -28,7 +28,7 @@ typedef struct search_flags {
      &(flags).fix, 0}, \
     {"--restarts", "N", "more, random starts (default: 0, or 4 for an expression)", \
      &(flags).restarts, 0}, \
-    {"--priors", "P", "weak priors: auto (on below 200 rows), on or off", &(flags).priors, 0}, \
+    {"--priors", "P", "auto (adapted to the data), on (log-normal) or off", &(flags).priors, 0}, \
     {"--tol", "T", "the relative residual of cg (default: 0.001)", &(flags).tol, 0}
 /* clang-format on */
 

@@ -55,6 +55,9 @@ typedef struct ik_gp_job {
     int64_t first_row;
     int32_t *neighbours; /* optional [m, neighbour_count], padded with -1 */
     double *weights;     /* with neighbours: their weights in the conditional mean */
+    /* Optional, row-major: the covariances of x1's values, and of x2's noisy ones, with independent
+     * sums of unit variance that are observed too. */
+    ik_gp_view summaries1, summaries2;
 } ik_gp_job;
 
 /* k(x, x) at a row of the job's x1 or x2. */

@@ -5,6 +5,9 @@
 
 enum { MOST_ITERATIONS = 1000, MOST_RESTARTS = 8 };
 
+/* The largest low-rank preconditioner. */
+enum { RANK = 1024, MANY_ROWS = 65536, MANY_ROWS_RANK = 1536 };
+
 /* A float32 run aims no further than this below where it starts; its recurrence would go on
  * falling, but the true residual would not. */
 static const double float32_reach = 1e-4;
@@ -18,7 +21,7 @@ static const double quadrature_drift = 0.02;
 static ik_status build_preconditioner(ik_gp_system *system, ik_gp_preconditioner *best,
                                       ik_gp_preconditioner *rival) {
     ik_gp_pivots pivots;
-    IK_TRY(ik_gp_choose_pivots(system, &pivots));
+    IK_TRY(ik_gp_choose_pivots(system, system->rows > MANY_ROWS ? MANY_ROWS_RANK : RANK, &pivots));
     if (2 * pivots.mean_residual <= system->mean_noise)
         return ik_gp_build_low_rank(system, &pivots, best);
     IK_TRY(ik_gp_build_sparse_inverse(system, best));

@@ -1,6 +1,6 @@
 /* From tensors to a fitted model. */
+#include "gp/fit/optimizer.h"
 #include "gp/model.h"
-#include "gp/optimizer.h"
 #include "schema/schema.h"
 
 #include <float.h>
@@ -81,6 +81,15 @@ static ik_status keep_names(ik_gp_model *model, const ik_gp_options *options) {
                                  &model->target_name);
 }
 
+static ik_status warn_of_bounds(ik_gp_model *model, const ik_gp_space *space) {
+    ik_gp_inputs inputs = ik_gp_inputs_of(model);
+    char text[512];
+    for (int64_t i = 0; i < model->hyper.count; i++)
+        if (ik_gp_describe_bound(space, &inputs, i, text, sizeof text))
+            IK_TRY(ik_gp_model_warn(model, text));
+    return IK_OK;
+}
+
 static ik_status solve(ik_pool *scratch, ik_gp_model *model, const ik_gp_options *options,
                        const double *spreads, ik_gp_space *space) {
     ik_gp_problem problem = {&model->team, .seed = options->seed, .solver = model->solver_asked,
@@ -98,15 +107,14 @@ static ik_status solve(ik_pool *scratch, ik_gp_model *model, const ik_gp_options
                           : ik_gp_optimize(&problem, options, space, &model->hyper, &optimum));
     for (int64_t i = 0; i < model->data.rows; i++)
         model->alpha[problem.original_row[i]] = found->alpha[i];
-    for (int64_t i = 0; !options->fixed && i < model->hyper.count; i++)
-        model->fitted_count += !space->ranges[i].held;
+    model->fitted_count = options->fixed ? 0 : ik_gp_free_count(space);
     model->solver_used = found->solver;
     model->log_marginal_likelihood = found->value;
     model->standard_error = found->standard_error;
     model->warned[IK_GP_SOLVE_FELL_SHORT] = found->accuracy.fell_short;
     model->warned[IK_GP_OPTIMIZER_STOPPED] = !optimum.converged;
     model->warned[IK_GP_NOISE_AT_FLOOR] = optimum.noise_at_floor && !model->data.known_noise;
-    return IK_OK;
+    return options->fixed ? IK_OK : warn_of_bounds(model, space);
 }
 
 static ik_status fit(ik_pool *scratch, ik_gp_model *model, ik_group *group,

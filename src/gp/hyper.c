@@ -65,7 +65,10 @@ static ik_status lay_out(ik_pool *pool, const ik_gp_formula *formula, int64_t di
 
 /* What a day is in a column's own units. */
 static ik_status day_length(const ik_gp_inputs *inputs, int64_t input, double *length) {
-    ik_column column = {.size = sizeof column, .name = "the input"};
+    char numbered[24];
+    snprintf(numbered, sizeof numbered, "x%" PRId64, input);
+    ik_column column = {.size = sizeof column,
+                        .name = inputs->names ? inputs->names[input] : numbered};
     for (int64_t i = 0; inputs->schema && column.first_input + column.input_count <= input; i++)
         IK_TRY(ik_schema_column(inputs->schema, i, &column));
     *length = column.kind == IK_CELL_TIME ? 24 : 1;

@@ -31,6 +31,7 @@ void ik_gp_free(ik_gp_model *model) {
         return;
     ik_gp_system_close(&model->system, IK_OK);
     ik_gp_team_close(&model->team, IK_OK);
+    ik_pool_release(&model->summaries.pool, IK_OK);
     ik_schema_free(model->schema);
     ik_pool pool = model->pool; /* which holds the model itself */
     ik_pool_release(&pool, IK_OK);

@@ -2,7 +2,7 @@
 #ifndef IK_GP_MODEL_H
 #define IK_GP_MODEL_H
 
-#include "gp/system.h"
+#include "gp/variance_bound.h"
 
 #include <pthread.h>
 
@@ -49,6 +49,7 @@ struct ik_gp_model {
     pthread_mutex_t lock; /* guards the team and all below */
     ik_gp_problem problem;
     double *shuffled_alpha, *shuffled_noise;
+    ik_gp_summaries summaries;
     ik_gp_system system; /* kept from the last exact variance; no method if there is none */
 };
 
@@ -63,7 +64,7 @@ ik_status ik_gp_model_warn(ik_gp_model *model, const char *text);
 
 static inline ik_gp_inputs ik_gp_inputs_of(const ik_gp_model *model) {
     return (ik_gp_inputs){model->data.dims, model->input_names, model->input_scale,
-                          model->target_scale};
+                          model->target_scale, model->schema};
 }
 
 static inline double ik_gp_scaled_input(const ik_gp_model *model, int64_t input, double value) {

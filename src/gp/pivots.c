@@ -10,13 +10,7 @@
 #include <math.h>
 #include <string.h>
 
-enum {
-    CANDIDATES = 512,
-    ROUND_PIVOTS = 128,
-    MANY_ROWS = 65536,
-    RANK = 1024,
-    MANY_ROWS_RANK = 1536
-};
+enum { CANDIDATES = 512, ROUND_PIVOTS = 128 };
 
 typedef struct round_state {
     const double *candidates;
@@ -108,10 +102,10 @@ static ik_status take_from_first_rank(const ik_gp_system *system, ik_gp_pivots *
     return ik_group_agree(group, &pivots->mean_log_diagonal, sizeof(double));
 }
 
-ik_status ik_gp_choose_pivots(ik_gp_system *system, ik_gp_pivots *pivots) {
+ik_status ik_gp_choose_pivots(ik_gp_system *system, int64_t most, ik_gp_pivots *pivots) {
     ik_pool *pool = &system->scratch;
     int64_t n = system->rows, count = ik_min(n, CANDIDATES);
-    int64_t limit = ik_min(n, n > MANY_ROWS ? MANY_ROWS_RANK : RANK), stride = limit + 8;
+    int64_t limit = ik_min(n, most), stride = limit + 8;
     *pivots = (ik_gp_pivots){.factor = {.stride = stride}};
     round_state round = {.known = {NULL, 0, count, stride},
                          .residual = ik_dense_packed(NULL, count, count),

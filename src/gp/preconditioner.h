@@ -49,8 +49,8 @@ typedef struct ik_gp_pivots {
     double mean_log_diagonal; /* of that residual plus the noise */
 } ik_gp_pivots;
 
-/* Adds pivots until they explain enough or reach the limit. Uses the system's scratch pool. */
-ik_status ik_gp_choose_pivots(ik_gp_system *system, ik_gp_pivots *pivots);
+/* Adds pivots until they explain enough or there are `most`. Uses the system's scratch pool. */
+ik_status ik_gp_choose_pivots(ik_gp_system *system, int64_t most, ik_gp_pivots *pivots);
 
 /* `built` starts as zeros, and its pool is released even after a failure. */
 ik_status ik_gp_build_low_rank(ik_gp_system *system, const ik_gp_pivots *pivots,

@@ -10,7 +10,6 @@ enum {
     /* `auto` looks at the training rows alone: not at the query, the device or what is cached, so
      * that a point's variance is the same wherever and however it is asked for. */
     EXACT_VARIANCE_ROWS = 10000,
-    BOUND_NEIGHBOURS = 500,
     /* Factoring costs as much as solving by CG for one point per this many training rows. */
     ROWS_PER_SOLVED_POINT = 200
 };
@@ -90,12 +89,11 @@ static ik_status predict_deviation(ik_gp_query *q) {
     ik_gp_model *model = q->model;
     double *variance;
     IK_TRY(IK_NEW(&q->pool, variance, q->count));
-    ik_gp_job bound = ik_gp_query_job(q);
-    bound.out = ik_gp_row_major(variance, q->count, 1);
-    bound.noise = model->shuffled_noise;
-    bound.neighbour_count = (int)ik_min(BOUND_NEIGHBOURS, model->data.rows);
+    /* Beside the noise, what far rows take off a variance is too little to pay for. */
+    ik_gp_summaries *summaries = q->request->include_noise ? NULL : &model->summaries;
     IK_TRY(q->exact ? solve_exactly(q, false, variance)
-                    : ik_gp_team_run(&model->team, IK_GP_CONDITION, &bound));
+                    : ik_gp_bound_variances(&model->problem, &model->hyper, summaries, q->points,
+                                            q->count, variance));
     for (int64_t i = 0; i < q->count; i++)
         variance[i] = model->target_scale * sqrt((variance[i] < 0 ? 0 : variance[i]) + q->noise[i]);
     return ik_tensor_write(q->request->deviation, q->request->stream, IK_FLOAT64, variance);

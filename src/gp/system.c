@@ -9,10 +9,9 @@ ik_status ik_gp_row_noise(ik_pool *pool, const ik_gp_data *data, double fitted, 
     return IK_OK;
 }
 
-ik_status ik_gp_system_open(ik_gp_system *system, const ik_gp_problem *problem,
-                            const ik_gp_hyper *hyper, ik_gp_solver solver) {
-    *system = (ik_gp_system){.method = solver == IK_GP_CG ? &ik_gp_iterative : &ik_gp_cholesky,
-                             .problem = problem,
+ik_status ik_gp_system_describe(ik_gp_system *system, const ik_gp_problem *problem,
+                                const ik_gp_hyper *hyper) {
+    *system = (ik_gp_system){.problem = problem,
                              .team = problem->team,
                              .rows = problem->data.rows,
                              .x = problem->data.x,
@@ -28,6 +27,13 @@ ik_status ik_gp_system_open(ik_gp_system *system, const ik_gp_problem *problem,
                 ik_gp_prior_variance(&hyper->kernel, system->x + i * system->kernel.dims) /
                 (double)system->rows;
     }
+    return IK_OK;
+}
+
+ik_status ik_gp_system_open(ik_gp_system *system, const ik_gp_problem *problem,
+                            const ik_gp_hyper *hyper, ik_gp_solver solver) {
+    IK_TRY(ik_gp_system_describe(system, problem, hyper));
+    system->method = solver == IK_GP_CG ? &ik_gp_iterative : &ik_gp_cholesky;
     return ik_pool_release(&system->scratch, system->method->prepare(system));
 }
 

@@ -66,6 +66,10 @@ struct ik_gp_system {
     struct ik_gp_cg *cg;
 };
 
+/* Fills in the rows, the kernel and the noise, with no method. Close it as below. */
+ik_status ik_gp_system_describe(ik_gp_system *system, const ik_gp_problem *problem,
+                                const ik_gp_hyper *hyper);
+
 /* Close the system even if opening fails. `solver` is not auto. Closing returns `status`. */
 ik_status ik_gp_system_open(ik_gp_system *system, const ik_gp_problem *problem,
                             const ik_gp_hyper *hyper, ik_gp_solver solver);

@@ -71,7 +71,8 @@ ik_status ik_gp_team_close(ik_gp_team *team, ik_status status) {
     for (int i = 0; team->workers && i < team->count; i++) {
         ik_gp_worker *worker = &team->workers[i];
         ik_gpu_visit visit;
-        release_buffer(&worker->residents[IK_GP_INPUTS]);
+        for (int which = 0; which < IK_GP_RESIDENTS; which++)
+            release_buffer(&worker->residents[which]);
         ik_dense_close(&worker->dense);
         if (worker->queue.stream && ik_queue_enter(&worker->queue, &visit) == IK_OK) {
             ik_gpu.destroy_stream(worker->queue.stream);
@@ -158,7 +159,8 @@ ik_status ik_gp_collect(ik_gp_worker *worker) {
 
 static ik_status mirror_job(ik_gp_worker *worker, ik_gp_step step, ik_gp_job *job) {
     size_t size = ik_dtype_size(job->dtype);
-    ik_gp_view *views[] = {&job->x1, &job->x2, &job->lengthscale, &job->v, &job->u, &job->out};
+    ik_gp_view *views[] = {&job->x1, &job->x2,         &job->lengthscale, &job->v,
+                           &job->u,  &job->summaries1, &job->summaries2,  &job->out};
     for (size_t i = 0; i < sizeof views / sizeof(ik_gp_view *) - (step == IK_GP_FILL); i++)
         IK_TRY(mirror(worker, views[i] == &job->out ? IK_GP_OUT : IK_GP_IN, &views[i]->data,
                       (size_t)(views[i]->rows * views[i]->columns) * size));
@@ -203,8 +205,10 @@ ik_status ik_gp_team_share(ik_gp_team *team, ik_gp_load_kind load, int64_t rows,
 
 /* The part of a job that belongs to some rows of x1. */
 static ik_gp_job rows_of(ik_gp_job job, int64_t first, int64_t count) {
-    ik_gp_view *by_row[] = {&job.x1, &job.out, &job.u};
-    for (int i = 0; i < (job.u.data ? 3 : 2); i++) {
+    ik_gp_view *by_row[] = {&job.x1, &job.out, &job.u, &job.summaries1};
+    for (size_t i = 0; i < sizeof by_row / sizeof(ik_gp_view *); i++) {
+        if (!by_row[i]->data)
+            continue;
         by_row[i]->data = (char *)by_row[i]->data +
                           (size_t)(first * by_row[i]->columns) * ik_dtype_size(job.dtype);
         by_row[i]->rows = count;

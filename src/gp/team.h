@@ -16,7 +16,13 @@
 typedef enum ik_gp_step { IK_GP_PRODUCT, IK_GP_FILL, IK_GP_DERIVATIVE, IK_GP_CONDITION } ik_gp_step;
 
 /* Arrays that stay on every device, so that only vectors travel. */
-typedef enum ik_gp_resident { IK_GP_INPUTS, IK_GP_INPUTS_F32, IK_GP_RESIDENTS } ik_gp_resident;
+typedef enum ik_gp_resident {
+    IK_GP_INPUTS,
+    IK_GP_INPUTS_F32,
+    IK_GP_SUMMARY_WEIGHTS,
+    IK_GP_SUMMARY_COVARIANCES,
+    IK_GP_RESIDENTS
+} ik_gp_resident;
 
 enum { IK_GP_MAX_DEVICES = 1024, IK_GP_SLOTS = 12 };
 

@@ -1,6 +1,7 @@
 /* The Gaussian process's host code on fake GPUs: devices, failing allocations and damaged files. */
 #include "checking/checking.h"
 #include "gp/cg.h"
+#include "gp/model.h"
 
 #include <math.h>
 #include <pthread.h>
@@ -146,6 +147,33 @@ static ik_status predict_all(ik_gp_model *model, double *means) {
     prediction.variance = "exact";
     prediction.covariance = &covariance;
     return ik_gp_predict(model, &x, &prediction);
+}
+
+static ik_status bound_smooth_rows(const ik_device *devices, int count, double *deviations) {
+    ik_gp_options options = {sizeof options, devices, count, .kernel = "rbf(lengthscale=3)",
+                             .fixed = 1};
+    ik_tensor x = x_of(ROWS / 2), y = y_of(ROWS / 2), points = x_of(FEW);
+    ik_tensor deviation = ik_vector(deviations, IK_HOST, IK_FLOAT64, FEW);
+    ik_gp_prediction prediction = {sizeof prediction, "bound", .deviation = &deviation};
+    ik_gp_model *model = NULL;
+    IK_TRY(ik_gp_fit(&options, &x, &y, NULL, &model));
+    ik_status status = ik_gp_predict(model, &points, &prediction);
+    assert_true(status != IK_OK || model->summaries.count > 0);
+    ik_gp_free(model);
+    return status;
+}
+
+static void the_bounds_summaries_keep_to_their_devices_and_leak_nothing(void **state) {
+    (void)state;
+    double alone[FEW], shared[FEW];
+    int before = checking_live_resources();
+    checking_reset();
+    assert_ok(bound_smooth_rows(&IK_HOST, 1, alone));
+    assert_ok(bound_smooth_rows(three_devices, 3, shared));
+    for (int i = 0; i < FEW; i++)
+        assert_near(shared[i], alone[i], 1e-7);
+    assert_int_equal(checking_violations(), 0);
+    assert_int_equal(checking_live_resources(), before);
 }
 
 static ik_status fit_save_load_predict(const ik_gp_options *options, int64_t rows, double *means) {
@@ -297,6 +325,7 @@ int main(void) {
         cmocka_unit_test(the_product_keeps_the_device_contract),
         cmocka_unit_test(shared_rows_give_one_devices_likelihood),
         cmocka_unit_test(cg_notices_when_float32_lies),
+        cmocka_unit_test(the_bounds_summaries_keep_to_their_devices_and_leak_nothing),
         cmocka_unit_test(each_failed_allocation_is_reported_and_leaks_nothing),
         cmocka_unit_test(cross_validation_keeps_to_its_device_and_leaks_nothing),
         cmocka_unit_test(threads_fit_on_different_devices_at_once),

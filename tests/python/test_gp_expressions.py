@@ -60,9 +60,12 @@ def test_predictions_survive_the_model_file(backend, text, tmp_path):
     mean, covariance = posterior(CASES[text], x, y, points)
     assert model.kernel == text
     for variance in ("exact", "bound"):
-        found = model.predict(points, return_std=True, variance=variance)
+        found = model.predict(points, return_std=True, include_noise=False, variance=variance)
         assert relative_error(found, [mean, np.sqrt(np.diag(covariance))]) < 1e-8
-    assert relative_error(model.predict(points, return_cov=True)[1], covariance) < 1e-8
+    assert (
+        relative_error(model.predict(points, return_cov=True, include_noise=False)[1], covariance)
+        < 1e-8
+    )
 
 
 def test_the_bound_finds_rows_a_period_away(device):

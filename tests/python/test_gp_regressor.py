@@ -46,18 +46,6 @@ def test_normalising_and_known_noise(device):
     assert relative_error(found, oracle.predict(z[:20], return_std=True)) < 1e-8
 
 
-def test_the_bound_conditions_on_the_nearest_500_rows(backend):
-    (x, y), (points, _) = wavy(1500, 3), wavy(19, 3, seed=1)
-    scales = np.array([0.8, 2.0, 1.3])
-    model = GPRegressor("matern52", scales, devices=[backend], **FIXED).fit(x, y)
-    bound = model.predict(points, return_std=True, variance="bound")[1]
-    assert (bound >= model.predict(points, return_std=True, variance="exact")[1]).all()
-    for point, found in zip(points[::6], bound[::6], strict=True):
-        near = np.argsort((((x - point) / scales) ** 2).sum(1))[:500]
-        oracle = reference_model(x[near], y[near], "matern52", scales, 1.3, 0.05)
-        assert found**2 == pytest.approx(oracle.predict([point], return_std=True)[1][0] ** 2)
-
-
 @pytest.mark.parametrize("variance", ["auto", "bound"])
 def test_a_point_alone_and_among_others(device, variance):
     (x, y), (points, _) = wavy(200, 2), wavy(5001, 2, seed=1)

@@ -1,5 +1,7 @@
 """Bounds, fixed values, restarts and priors."""
 
+import warnings
+
 import numpy as np
 import pytest
 from sklearn.gaussian_process import GaussianProcessRegressor
@@ -15,6 +17,7 @@ def fit(x, y, kernel="rbf", **options):
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+@pytest.mark.filterwarnings("ignore:.* ended on its")
 def test_bounds_and_fixed_values_give_scikit_learns_optimum():
     x, y = wavy(120, 2)
     kernel = ConstantKernel(2, "fixed") * RBF([1, 1], [(0.1, 0.5), (0.1, 9)]) + WhiteKernel(
@@ -49,15 +52,23 @@ def test_restarts_escape_a_bad_start():
     assert fit(x, y, restarts=8, **start).noise_ < 0.03
 
 
-def test_priors_are_on_below_200_rows_and_stay_out_of_the_likelihood():
-    for rows in (199, 200):
-        x, y = wavy(rows, 2)
-        default = fit(x, y, priors="auto", normalize=False)
-        assert default.noise_ == fit(x, y, priors=rows < 200, normalize=False).noise_
-        assert default.noise_ != fit(x, y, priors=rows >= 200, normalize=False).noise_
-        values = default.lengthscale_, default.outputscale_, default.noise_
-        expected = reference_model(x, y, "rbf", *values).log_marginal_likelihood_value_
-        assert default.log_marginal_likelihood_value_ == pytest.approx(expected)
+@pytest.mark.parametrize("priors", ["auto", True])
+def test_priors_move_the_fit_and_stay_out_of_the_likelihood(priors):
+    x, y = wavy(250, 2)
+    model = fit(x, y, priors=priors, normalize=False)
+    values = model.lengthscale_, model.outputscale_, model.noise_
+    expected = reference_model(x, y, "rbf", *values).log_marginal_likelihood_value_
+    assert model.log_marginal_likelihood_value_ == pytest.approx(expected)
+    assert expected < fit(x, y, normalize=False).log_marginal_likelihood_value_
+
+
+def test_a_value_on_a_given_bound_is_reported_in_its_columns_units():
+    x = np.linspace(0, 1000, 200)
+    with pytest.warns(ik.ConvergenceWarning, match="lower bound, 10 deviations, about 2900 in x0"):
+        fit(x, np.sin(x / 20), priors="auto", bounds={"lengthscale": (10, 500)})
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        fit(*wavy(50, 1), bounds={"lengthscale": (0.01, 500)})
 
 
 @pytest.mark.filterwarnings("ignore::isokern.ConvergenceWarning")

@@ -78,8 +78,9 @@ class GPRegressor(Regressor):
     units. `outputscale` and `noise` are variances. `tol` is the relative residual of CG solves.
 
     `kernel` is a name or an expression. `bounds` maps hyperparameters' names to (lower, upper), and
-    `fixed` lists names, or maps them to values. `restarts` adds random starts. Weak `priors` are on
-    below 200 rows. The ranks of a torch `process_group` share the fit; each passes all the rows.
+    `fixed` lists names, or maps them to values. `restarts` adds random starts. `priors` adapt to
+    the data; True is fixed log-normal ones, and False plain maximum likelihood. The ranks of a
+    torch `process_group` share the fit; each passes all the rows.
 
     A fit sets `hyperparameters_` (all, by name), `lengthscale_`, `outputscale_`, `noise_`,
     `log_marginal_likelihood_value_`, `log_marginal_likelihood_stderr_`, `solver_`, `devices_`,
@@ -214,8 +215,8 @@ class GPRegressor(Regressor):
         Those are of a new measurement; with `include_noise=False`, of the function itself. The
         noise includes the rows' known `noise_variance`, by default X's column for that.
 
-        `variance` is "exact", "bound" (an upper bound from the nearest training rows) or "auto":
-        exact up to 10,000 training rows. `variance_used_` says which was used.
+        `variance` is "exact", "bound" (a close upper bound, for less work) or "auto": exact up to
+        10,000 training rows. `variance_used_` says which was used.
         """
         if return_std and return_cov:
             raise InputError("ask for return_std or return_cov, not both")

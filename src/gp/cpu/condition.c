@@ -12,7 +12,7 @@ typedef struct candidate {
 typedef struct local_memory {
     candidate *heaps; /* one per lane, the farthest on top */
     lane_rows *lanes;
-    double *points, *matrix;
+    double *points, *matrix, *summaries;
     size_t bytes;
 } local_memory;
 
@@ -22,10 +22,13 @@ static local_memory lay_out(const ik_gp_job *job, char *base) {
     size_t lanes = ik_workspace_take(&end, dims * sizeof(lane_rows));
     size_t points = ik_workspace_take(&end, order * dims * sizeof(double));
     size_t matrix = ik_workspace_take(&end, order * order * sizeof(double));
+    size_t summaries =
+        ik_workspace_take(&end, order * (size_t)job->summaries1.columns * sizeof(double));
     if (!base)
         return (local_memory){.bytes = end};
-    return (local_memory){(candidate *)(base + heaps), (lane_rows *)(base + lanes),
-                          (double *)(base + points), (double *)(base + matrix), end};
+    return (local_memory){(candidate *)(base + heaps),  (lane_rows *)(base + lanes),
+                          (double *)(base + points),    (double *)(base + matrix),
+                          (double *)(base + summaries), end};
 }
 
 static bool farther(candidate a, candidate b) {
@@ -122,6 +125,26 @@ static void fill_local_matrix(const row_tile *rows, int64_t row, const candidate
     *element(matrix, count, count) *= 2;
 }
 
+/* Takes from the matrix what the summaries explain, and from *variance what they do of the point.
+ */
+static ik_status subtract_summaries(const ik_gp_job *job, int64_t row, const candidate *nearest,
+                                    int count, const local_memory *memory, ik_dense_engine *engine,
+                                    double *variance) {
+    int64_t width = job->summaries1.columns;
+    const double *own = element(job->summaries1, row, 0);
+    for (int i = 0; i <= count; i++)
+        memcpy(memory->summaries + i * width,
+               i < count ? element(job->summaries2, nearest[i].row, 0) : own,
+               (size_t)width * sizeof *own);
+    for (int64_t j = 0; j < width; j++)
+        *variance -= own[j] * own[j];
+    ik_dense gathered = ik_dense_packed(memory->summaries, width, count + 1);
+    return ik_dense_multiply(
+        engine, &(ik_dense_product){gathered, gathered,
+                                    ik_dense_packed(memory->matrix, count + 1, count + 1),
+                                    .transpose_a = true, .lower = true, .alpha = -1, .beta = 1});
+}
+
 static void condition_row(const row_tile *rows, int64_t row, candidate *nearest,
                           const local_memory *memory) {
     const ik_gp_job *job = rows->job;
@@ -130,12 +153,15 @@ static void condition_row(const row_tile *rows, int64_t row, candidate *nearest,
 
     bool positive = false;
     ik_dense_engine serial = {.queue = &(ik_queue){.threads = 1}};
-    ik_status status =
-        ik_dense_factor(&serial, ik_dense_packed(memory->matrix, order, order), &positive);
-    if (status != IK_OK || !positive)
-        count = 0; /* the prior variance is still an upper bound */
-    const double *last_row = memory->matrix + count;
     double variance = ik_gp_job_prior(job, element(job->x1, row, 0));
+    ik_status status = job->summaries1.data ? subtract_summaries(job, row, nearest, count, memory,
+                                                                 &serial, &variance)
+                                            : IK_OK;
+    if (status == IK_OK)
+        status = ik_dense_factor(&serial, ik_dense_packed(memory->matrix, order, order), &positive);
+    if (status != IK_OK || !positive)
+        count = 0; /* the variance so far is still an upper bound */
+    const double *last_row = memory->matrix + count;
     for (int i = 0; i < count; i++)
         variance -= last_row[i * order] * last_row[i * order];
     *element(job->out, row, 0) = fmax(variance, 0);

@@ -5,6 +5,8 @@
 namespace {
 
 constexpr int SEARCH_WARPS = 4, PANEL = 8, MAX_ORDER = IK_GP_MAX_NEIGHBOURS + 1;
+/* A block of the summaries' covariances in shared memory, padded against bank conflicts. */
+constexpr int SUMMARY_ROWS = 32, SUMMARY_DEPTH = 64, SUMMARY_PITCH = SUMMARY_ROWS + 2;
 constexpr int64_t FACTOR_SCRATCH_BYTES = 256 << 20, MOST_FACTORS = 2048;
 
 /* The best candidates so far, in a warp's shared memory. The capacity is a power of two. */
@@ -127,6 +129,45 @@ template <bool PLAIN> struct LocalFactor {
         }
     }
 
+    /* Leaves in the lower triangle what the summaries explain of each covariance, and returns what
+     * they do of this row's variance. */
+    __device__ double explain(const ik_gp_job &job, int64_t row, double *shared) const {
+        double(*block)[SUMMARY_PITCH] = (double(*)[SUMMARY_PITCH])shared;
+        int i = threadIdx.x, width = (int)job.summaries1.columns;
+        const double *own = i < count ? &element<double>(job.summaries2, nearest[i], 0)
+                                      : &element<double>(job.summaries1, row, 0);
+        for (int first = 0; first < count; first += SUMMARY_ROWS) {
+            double sums[SUMMARY_ROWS] = {};
+            bool active = i >= first && i <= count;
+            for (int start = 0; start < width; start += SUMMARY_DEPTH) {
+                int depth = min(SUMMARY_DEPTH, width - start);
+                for (int index = i; index < SUMMARY_ROWS * SUMMARY_DEPTH; index += blockDim.x) {
+                    int q = index / SUMMARY_DEPTH, p = index % SUMMARY_DEPTH;
+                    if (p < depth)
+                        block[p][q] = element<double>(
+                            job.summaries2, nearest[min(first + q, count - 1)], start + p);
+                }
+                __syncthreads();
+#pragma unroll 4
+                for (int p = 0; p < (active ? depth : 0); p++) {
+                    double value = own[start + p];
+#pragma unroll
+                    for (int q = 0; q < SUMMARY_ROWS; q++)
+                        sums[q] = fma(value, block[p][q], sums[q]);
+                }
+                __syncthreads();
+            }
+#pragma unroll
+            for (int q = 0; q < SUMMARY_ROWS; q++)
+                if (active)
+                    at(i, first + q) = sums[q];
+        }
+        double squares = 0;
+        for (int p = 0; i == count && p < width; p++)
+            squares = fma(own[p], own[p], squares);
+        return squares;
+    }
+
     /* Left-looking, PANEL columns at a time. Returns the sum of squares of this thread's row. */
     __device__ double factor(const ik_gp_job &job, const double *scales, const double *own,
                              double *shared) const {
@@ -142,6 +183,9 @@ template <bool PLAIN> struct LocalFactor {
             bool active = i >= first && i <= count;
             if (active) {
                 kernel_row(job, scales, own, first, a);
+#pragma unroll
+                for (int q = 0; q < PANEL; q++)
+                    a[q] -= job.summaries1.data ? at(i, first + q) : 0;
 #pragma unroll 4
                 for (int p = 0; p < first; p++) {
                     double l = at(i, p);
@@ -187,7 +231,7 @@ template <bool PLAIN> struct LocalFactor {
 template <bool PLAIN>
 __global__ void __launch_bounds__(MAX_ORDER)
     condition_on(ik_gp_job job, const double *scales, const int32_t *neighbours, double *scratch) {
-    extern __shared__ double shared[];
+    extern __shared__ __align__(16) double shared[];
     int i = threadIdx.x, size = job.neighbour_count;
     for (int64_t row = blockIdx.x; row < job.x1.rows; row += gridDim.x) {
         const int32_t *nearest = neighbours + row * size;
@@ -195,13 +239,15 @@ __global__ void __launch_bounds__(MAX_ORDER)
                                     nearest, __syncthreads_count(i < size && nearest[i] >= 0)};
         const double *own = i < local.count ? &element<double>(job.x2, nearest[i], 0)
                                             : &element<double>(job.x1, row, 0);
+        double explained = job.summaries1.data ? local.explain(job, row, shared) : 0;
         double squares = local.factor(job, scales, own, shared);
-        /* After a breakdown the prior variance is still an upper bound. */
+        /* After a breakdown the variance so far is still an upper bound. */
         bool broken = __syncthreads_or(!isfinite(squares));
         if (i == local.count)
-            element<double>(job.out, row, 0) = fmax(
-                (PLAIN ? job.outputscale : ik_gp_job_prior(&job, own)) - (broken ? 0 : squares),
-                0.0);
+            element<double>(job.out, row, 0) =
+                fmax((PLAIN ? job.outputscale : ik_gp_job_prior(&job, own)) - explained -
+                         (broken ? 0 : squares),
+                     0.0);
         if (job.weights) {
             double weight = local.weight(shared);
             if (i < size)
@@ -226,6 +272,8 @@ ik_status ik_gp_condition_cuda(const ik_queue *queue, const ik_gp_job *job, size
     int capacity = 4 * BLOCK;
     while (capacity < 2 * job->neighbour_count)
         capacity *= 2;
+    int64_t shared_doubles =
+        ik_max((PANEL + order) * PANEL, job->summaries1.data ? SUMMARY_DEPTH * SUMMARY_PITCH : 0);
     IK_TRY(pack_pairs(queue, job, pairs));
     IK_TRY(ik_cuda_launch(queue, "finding the nearest rows",
                           job->expression ? find_nearest<false> : find_nearest<true>,
@@ -234,6 +282,6 @@ ik_status ik_gp_condition_cuda(const ik_queue *queue, const ik_gp_job *job, size
                           capacity, neighbours));
     return ik_cuda_launch(queue, "conditioning on the nearest rows",
                           job->expression ? condition_on<false> : condition_on<true>, factors,
-                          order, (PANEL + order) * PANEL * sizeof(double), *job, pairs.frame.scales,
+                          order, shared_doubles * sizeof(double), *job, pairs.frame.scales,
                           neighbours, scratch);
 }

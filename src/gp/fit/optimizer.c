@@ -1,5 +1,5 @@
 /* The search's candidate climbs on growing samples, so that few evaluations are of full size. */
-#include "gp/optimizer.h"
+#include "gp/fit/optimizer.h"
 
 #include "gp/fit/checkpoint.h"
 #include "gp/fit/search.h"

@@ -1,9 +1,9 @@
 /* Maximising the likelihood over the hyperparameters. */
-#ifndef IK_GP_OPTIMIZER_H
-#define IK_GP_OPTIMIZER_H
+#ifndef IK_GP_FIT_OPTIMIZER_H
+#define IK_GP_FIT_OPTIMIZER_H
 
-#include "gp/likelihood.h"
 #include "gp/fit/space.h"
+#include "gp/likelihood.h"
 
 typedef struct ik_gp_optimum {
     ik_gp_evaluation evaluation; /* the caller supplies `alpha` */
