@@ -77,6 +77,17 @@ def test_a_ripple_near_the_rows_spacing_is_found_on_a_trend(device, rows, solver
     assert rmse(model.predict(t[rows:]), truth[rows:]) < 0.15  # the trend alone leaves 0.71
 
 
+@pytest.mark.parametrize(
+    "detail", [lambda x: np.sin(400 * x[:, 3]), lambda x: np.sin(40 * x[:, 1:3]).prod(1)]
+)
+def test_detail_along_one_input_or_on_a_map_is_found_among_other_inputs(detail):
+    rng = np.random.default_rng(0)
+    x = rng.random((1500, 5))
+    truth = detail(x) + 2 * x[:, 0]
+    model = GPRegressor().fit(x[:1000], truth[:1000] + 0.1 * rng.normal(size=1000))
+    assert rmse(model.predict(x[1000:]), truth[1000:]) < 0.6 * detail(x).std()
+
+
 def test_readings_in_bursts_are_not_a_constant():
     rng = np.random.default_rng(0)
     t = rng.choice(1e6 * rng.random(8), 400) + 30 * rng.random(400)

@@ -5,8 +5,12 @@
 #include "gp/likelihood.h"
 
 #include <math.h>
+#include <string.h>
 
 enum { MOST_ROWS = 1 << 18, FEWEST_RUNS = 4 };
+
+/* Pairs of inputs are scanned on grids of quantiles, which a byte numbers. */
+enum { MOST_PAIRED_INPUTS = 32, MOST_PAIRED_ROWS = 1 << 16, QUANTILES = 256 };
 
 /* In standard errors. A false alarm costs only a climb. */
 static const double least_significance = 4;
@@ -30,12 +34,25 @@ static ik_status find_residuals(ik_pool *pool, const ik_gp_problem *trained,
 
 /* ---- Scales that the fit misses ---- */
 
+typedef struct paired_input {
+    int64_t index;
+    uint8_t *quantile; /* of each row */
+    double edges[QUANTILES + 1];
+} paired_input;
+
+typedef struct bin {
+    double sum, count;
+} bin;
+
 typedef struct scan {
     ik_gp_data data;
     double *residuals, square; /* about their mean, and their mean square */
     int64_t *order;
     double *sums, *widths; /* of each run */
     double significance;
+    paired_input *paired;
+    int paired_count;
+    bin *grid;
 } scan;
 
 /* Doubles the runs of sorted rows. With independent residuals, their sums' squares would add up to
@@ -64,7 +81,73 @@ static void scan_input(scan *s, const ik_gp_hyper *hyper, int64_t index,
         if (3 * lengthscale > hyper->lengthscale[column])
             return;
         s->significance = significance;
-        *missed = (ik_gp_missed_scale){index, log(lengthscale)};
+        *missed = (ik_gp_missed_scale){1, {index}, {log(lengthscale)}};
+    }
+}
+
+/* Keeps what the pairs need of the input that was just scanned. */
+static ik_status keep_quantiles(ik_pool *pool, scan *s, int64_t index, int64_t column) {
+    paired_input *input = &s->paired[s->paired_count++];
+    int64_t n = s->data.rows;
+    input->index = index;
+    IK_TRY(IK_NEW(pool, input->quantile, n));
+    for (int64_t i = 0; i < n; i++)
+        input->quantile[s->order[i]] = (uint8_t)(i * QUANTILES / n);
+    for (int q = 0; q <= QUANTILES; q++)
+        input->edges[q] =
+            s->data.x[s->order[ik_min(q * n / QUANTILES, n - 1)] * s->data.dims + column];
+    return IK_OK;
+}
+
+/* Adds the input to `missed` if its bins on a grid of this side are well below its length scale. */
+static void add_if_short(const paired_input *input, int side, const ik_gp_hyper *hyper,
+                         ik_gp_missed_scale *missed) {
+    double widths[QUANTILES];
+    int wide = 0, step = QUANTILES / side;
+    for (int q = 0; q < QUANTILES; q += step) {
+        widths[wide] = input->edges[q + step] - input->edges[q];
+        wide += widths[wide] > 0;
+    }
+    double lengthscale = wide ? 2 * ik_gp_median(widths, wide) : INFINITY;
+    if (3 * lengthscale > hyper->lengthscale[hyper->parameters[input->index].column])
+        return;
+    missed->indices[missed->count] = input->index;
+    missed->lengthscales[missed->count++] = log(lengthscale);
+}
+
+/* As scan_input, with squares for runs: a map's detail may show along neither of its axes. */
+static void scan_pair(scan *s, const ik_gp_hyper *hyper, const paired_input *a,
+                      const paired_input *b, ik_gp_missed_scale *missed) {
+    int64_t n = ik_min(s->data.rows, MOST_PAIRED_ROWS);
+    int side = QUANTILES, shift = 0;
+    double own_squares = 0;
+    for (; side * side > n; side /= 2)
+        shift++;
+    memset(s->grid, 0, (size_t)(side * side) * sizeof *s->grid);
+    for (int64_t i = 0; i < n; i++) {
+        bin *home = &s->grid[(a->quantile[i] >> shift) * side + (b->quantile[i] >> shift)];
+        *home = (bin){home->sum + s->residuals[i], home->count + 1};
+        own_squares += s->residuals[i] * s->residuals[i];
+    }
+    for (; side >= FEWEST_RUNS; side /= 2) {
+        double squares = 0, pairs = 0;
+        for (int i = 0; i < side * side; i++) {
+            bin fine = s->grid[i], *coarse = &s->grid[i / side / 2 * (side / 2) + i % side / 2];
+            squares += fine.sum * fine.sum;
+            pairs += fine.count * (fine.count - 1);
+            s->grid[i] = (bin){0};
+            *coarse = (bin){coarse->sum + fine.sum, coarse->count + fine.count};
+        }
+        double significance = (squares - own_squares) / (s->square * sqrt(2 * pairs));
+        if (!(significance > s->significance) || pairs == 0)
+            continue;
+        ik_gp_missed_scale found = {0};
+        add_if_short(a, side, hyper, &found);
+        add_if_short(b, side, hyper, &found);
+        if (found.count < 2)
+            return;
+        s->significance = significance;
+        *missed = found;
     }
 }
 
@@ -94,12 +177,20 @@ static ik_status find_missed_scale(ik_pool *pool, const ik_gp_space *space,
         s->residuals[i] -= mean;
         s->square += s->residuals[i] * s->residuals[i] / (double)n;
     }
+    bool pairs = s->data.dims <= MOST_PAIRED_INPUTS;
+    IK_TRY(IK_NEW(pool, s->paired, pairs ? s->data.dims : 0));
+    IK_TRY(IK_NEW(pool, s->grid, pairs ? ik_min(n, MOST_PAIRED_ROWS) : 0));
     for (int64_t column = 0; column < s->data.dims; column++) {
         int64_t index = adjustable_length(space, column);
         IK_TRY(ik_check_cancel(trained->team->host->queue.cancel));
         if (index >= 0)
             scan_input(s, space->hyper, index, missed);
+        if (index >= 0 && pairs)
+            IK_TRY(keep_quantiles(pool, s, index, column));
     }
+    for (int a = 0; a < s->paired_count; a++)
+        for (int b = 0; b < a; b++)
+            scan_pair(s, space->hyper, &s->paired[a], &s->paired[b], missed);
     return IK_OK;
 }
 
@@ -107,7 +198,7 @@ ik_status ik_gp_find_missed_scale(const ik_gp_space *space, const ik_gp_problem 
                                   const ik_gp_data *all, ik_gp_missed_scale *missed) {
     ik_pool pool = {0};
     scan s = {*all, .significance = least_significance};
-    missed->index = -1;
+    missed->count = 0;
     return ik_pool_release(&pool, find_missed_scale(&pool, space, trained, &s, missed));
 }
 

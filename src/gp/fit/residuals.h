@@ -5,11 +5,12 @@
 #include "gp/fit/space.h"
 
 typedef struct ik_gp_missed_scale {
-    int64_t index;      /* of a length scale, or -1 for none */
-    double lengthscale; /* its logarithm */
+    int count;              /* of inputs; 0 where nothing is missed */
+    int64_t indices[2];     /* of their length scales */
+    double lengthscales[2]; /* logarithms */
 } ik_gp_missed_scale;
 
-/* Looks along each input for runs of like residuals, over a distance well below that input's length
+/* Looks along each input, and each pair, for like residuals over a distance well below the length
  * scale. That finds one input among many, where a climb has no gradient to follow. The fit is on
  * `trained`, and the residuals are those of `all`. */
 ik_status ik_gp_find_missed_scale(const ik_gp_space *space, const ik_gp_problem *trained,

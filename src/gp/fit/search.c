@@ -222,7 +222,10 @@ static bool adopt_rival(search *s, double incumbent_score) {
 }
 
 static ik_status climb_cells(search *s) {
+    /* Cells that ignored a short scale of the best would part the rows that it rests on. */
     ik_gp_start_at(&s->starts, 0, s->trial.at);
+    for (int64_t i = 0; i < s->space->hyper->count; i++)
+        s->trial.at[i] = fmin(s->trial.at[i], s->best->at[i]);
     IK_TRY(use_cells(s));
     double incumbent_score = s->rival.score;
     ik_gp_starts starts = ik_gp_measure_starts(s->space, &s->cells);
@@ -236,10 +239,11 @@ static ik_status climb_cells(search *s) {
     return IK_OK;
 }
 
-/* The best, with one input at a scale that it misses, and some of its noise taken as signal. */
+/* The best, with an input or two at a scale that it misses, and some of its noise taken as signal.
+ */
 static void start_at_missed_scale(search *s, ik_gp_missed_scale missed) {
     const ik_gp_hyper *hyper = s->space->hyper;
-    int f = hyper->parameters[missed.index].owner;
+    int f = hyper->parameters[missed.indices[0]].owner;
     double *at = s->trial.at, noise = s->best->at[hyper->count - 1], mean = 0;
     const ik_gp_range *ranges = s->space->ranges;
     ik_gp_candidate_copy(s->climber, s->best, &s->trial);
@@ -256,7 +260,8 @@ static void start_at_missed_scale(search *s, ik_gp_missed_scale missed) {
         if (hyper->parameters[i].role == IK_GP_OUTPUTSCALE &&
             hyper->expression->terms[hyper->parameters[i].owner] >> f & 1)
             at[i] = fmax(fmin(at[i], ranges[i].unit), noise);
-    at[missed.index] = missed.lengthscale;
+    for (int k = 0; k < missed.count; k++)
+        at[missed.indices[k]] = missed.lengthscales[k];
     at[hyper->count - 1] = noise - log(4);
 }
 
@@ -266,7 +271,7 @@ static ik_status climb_missed_scale(search *s, bool *found) {
     IK_TRY(ik_gp_climber_set(s->climber, s->best->at));
     ik_status status =
         ik_gp_find_missed_scale(s->space, s->subset.blocks, &s->problem.data, &missed);
-    if (status != IK_OK || missed.index < 0)
+    if (status != IK_OK || missed.count == 0)
         return status == IK_ERR_NUMERIC ? IK_OK : status;
     start_at_missed_scale(s, missed);
     if (s->subset.rows == s->problem.data.rows) {
