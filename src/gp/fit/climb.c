@@ -23,7 +23,7 @@ ik_status ik_gp_climber_open(ik_gp_climber *c, const ik_gp_problem *problem) {
     double **vectors[] = {&c->lower,          &c->upper,           &c->step,
                           &c->fall,           &c->best.at,         &c->trial.at,
                           &c->best.variables, &c->trial.variables, &c->best.gradient,
-                          &c->trial.gradient};
+                          &c->trial.gradient, &c->overshoot};
     ik_gp_evaluation *evaluations[] = {&c->best.evaluation, &c->trial.evaluation, &c->block};
     for (size_t i = 0; i < sizeof vectors / sizeof *vectors; i++)
         IK_TRY(IK_NEW(&c->pool, *vectors[i], size));
@@ -221,6 +221,15 @@ static double gain_worth_a_step(const ik_gp_climber *c) {
                   : fmax(1e-3, 1e-4 * size);
 }
 
+/* The information understates the curvature along a length scale that barely matters, which would
+ * swing from side to side. */
+static void note_overshoots(ik_gp_climber *c) {
+    for (int64_t v = 0; v < c->variables.count; v++) {
+        bool crossed = c->best.gradient[v] * c->trial.gradient[v] < 0 && fabs(c->step[v]) > 0.5;
+        c->overshoot[v] = crossed ? c->fall[v] / c->step[v] : c->overshoot[v] / 2;
+    }
+}
+
 static ik_status try_step(ik_gp_climber *c, const ik_gp_candidate *candidate, double promised,
                           double *ratio) {
     for (int64_t v = 0; v < c->variables.count; v++)
@@ -239,6 +248,7 @@ static ik_status try_step(ik_gp_climber *c, const ik_gp_candidate *candidate, do
     IK_TRY(agree(c, ratio, 1));
     for (int64_t v = 0; v < c->variables.count; v++)
         c->fall[v] = c->best.gradient[v] - c->trial.gradient[v];
+    note_overshoots(c);
     if (*ratio > 0) {
         accept_trial(c);
         c->reusable = refresh || c->scoring;
@@ -247,11 +257,16 @@ static ik_status try_step(ik_gp_climber *c, const ik_gp_candidate *candidate, do
         reset_curvature(c);
     else
         ik_ascent_learn(&c->model, c->step, c->fall);
+    for (int64_t v = 0; v < c->variables.count; v++) {
+        double *diagonal = &c->model.curvature[v * (c->variables.count + 1)];
+        *diagonal = fmax(*diagonal, c->overshoot[v]);
+    }
     return IK_OK;
 }
 
 static ik_status ascend(ik_gp_climber *c, double coarseness, ik_gp_candidate *candidate) {
     double radius = 1;
+    memset(c->overshoot, 0, vector_bytes(c));
     for (int count = 0; count < MOST_EVALUATIONS; count++) {
         double promised = 0, ratio = 0, length = 0;
         memcpy(candidate->at, c->best.at, vector_bytes(c));

@@ -49,6 +49,7 @@ typedef struct ik_gp_climber {
     ik_gp_evaluation block;
     ik_gp_variables variables;
     double *lower, *upper, *step, *fall;
+    double *overshoot; /* per variable: the curvature that its last long step too far has shown */
     ik_ascent model;
 } ik_gp_climber;
 

@@ -7,7 +7,7 @@
 #include <math.h>
 #include <string.h>
 
-enum { GROWTH = 4, CELL_ROWS = 512, FEWEST_CELLS = 16 };
+enum { GROWTH = 4, CELLS = 16, CELL_ROWS = 512, WIDEST_CELL_ROWS = 2048 };
 
 /* Up to here a factor takes 32 MB, and its exact gradients cross flat stretches where sampled ones
  * would stall. So CG, even when asked for, only makes the last solve. */
@@ -18,6 +18,9 @@ enum { SAVED_SPREAD, SAVED_SPARSE, SAVED_TREND, SAVED_CELLS, SAVED_CHOICES };
 
 /* A gain that no longer matters on a part of the rows, and one that does not sway a choice. */
 static const double subset_coarseness = 1, choice_coarseness = 0.05;
+
+/* For each row: about what the optimum of cells that ignore each other loses on all rows. */
+static const double cell_coarseness = 0.002;
 
 typedef struct optimizer {
     ik_gp_problem problem;
@@ -102,9 +105,12 @@ static ik_status choose_sample(ik_pool *pool, optimizer *o) {
     ik_gp_climber_use(&o->climber, &o->sample, false);
     if (!o->best.from_cells || o->stage_rows == n)
         return IK_OK;
-    int cells = (int)ik_min(ik_max(o->stage_rows / CELL_ROWS, FEWEST_CELLS), IK_GP_MOST_CELLS);
     IK_TRY(ik_gp_climber_set(&o->climber, o->best.at));
-    return ik_gp_sample_cells(pool, &o->climber, &o->problem, cells, CELL_ROWS, &o->sample);
+    if (o->stage_rows < n / GROWTH)
+        return ik_gp_sample_cells(pool, &o->climber, &o->problem, CELLS, CELL_ROWS, &o->sample);
+    /* The last cells cover as many rows as they can, so that few steps are left at full size. */
+    int64_t rows = ik_min(ik_max(ik_ceil_div(n, 2 * CELLS), CELL_ROWS), WIDEST_CELL_ROWS);
+    return ik_gp_sample_cells(pool, &o->climber, &o->problem, IK_GP_MOST_CELLS, rows, &o->sample);
 }
 
 /* More rows support a wider spread. Where they are ample the choice no longer matters. */
@@ -122,8 +128,10 @@ static ik_status run_stage(ik_pool *pool, optimizer *o, bool searched_all) {
         IK_TRY(ik_gp_climb(&o->climber, choice_coarseness, &o->best));
         IK_TRY(ik_gp_choose_spread(&o->climber, &o->best));
     }
-    return scarce && !last ? IK_OK
-                           : ik_gp_climb(&o->climber, last ? 0 : subset_coarseness, &o->best);
+    double coarseness = o->sample.count > 1 ? cell_coarseness * (double)o->sample.rows : 0;
+    if (last)
+        return ik_gp_climb(&o->climber, 0, &o->best);
+    return scarce ? IK_OK : ik_gp_climb(&o->climber, fmax(coarseness, subset_coarseness), &o->best);
 }
 
 static ik_status run_stages(optimizer *o) {
@@ -137,7 +145,7 @@ static ik_status run_stages(optimizer *o) {
         unpack(o);
     o->climber.stepped = save_place;
     int64_t fewest = ik_max(2 * IK_GP_SEARCH_ROWS, o->checkpoint.rows);
-    while (!warm && n / (divisor * GROWTH) >= fewest && !(o->best.from_cells && divisor > 1))
+    while (!warm && n / (divisor * GROWTH) >= fewest && !(o->best.from_cells && divisor > GROWTH))
         divisor *= GROWTH;
     for (; divisor; divisor /= GROWTH) {
         ik_pool pool = {0};

@@ -50,6 +50,7 @@ typedef struct scan {
     int64_t *order;
     double *sums, *widths; /* of each run */
     double significance;
+    bool long_only;
     paired_input *paired;
     int paired_count;
     bin *grid;
@@ -182,10 +183,12 @@ static ik_status find_missed_scale(ik_pool *pool, const ik_gp_space *space,
     IK_TRY(IK_NEW(pool, s->grid, pairs ? ik_min(n, MOST_PAIRED_ROWS) : 0));
     for (int64_t column = 0; column < s->data.dims; column++) {
         int64_t index = adjustable_length(space, column);
+        if (index < 0 ||
+            (s->long_only && log(space->hyper->lengthscale[column]) < space->ranges[index].unit))
+            continue;
         IK_TRY(ik_check_cancel(trained->team->host->queue.cancel));
-        if (index >= 0)
-            scan_input(s, space->hyper, index, missed);
-        if (index >= 0 && pairs)
+        scan_input(s, space->hyper, index, missed);
+        if (pairs)
             IK_TRY(keep_quantiles(pool, s, index, column));
     }
     for (int a = 0; a < s->paired_count; a++)
@@ -195,9 +198,10 @@ static ik_status find_missed_scale(ik_pool *pool, const ik_gp_space *space,
 }
 
 ik_status ik_gp_find_missed_scale(const ik_gp_space *space, const ik_gp_problem *trained,
-                                  const ik_gp_data *all, ik_gp_missed_scale *missed) {
+                                  const ik_gp_data *all, bool long_only,
+                                  ik_gp_missed_scale *missed) {
     ik_pool pool = {0};
-    scan s = {*all, .significance = least_significance};
+    scan s = {*all, .significance = least_significance, .long_only = long_only};
     missed->count = 0;
     return ik_pool_release(&pool, find_missed_scale(&pool, space, trained, &s, missed));
 }

@@ -269,8 +269,9 @@ static ik_status climb_missed_scale(search *s, bool *found) {
     ik_gp_missed_scale missed;
     *found = false;
     IK_TRY(ik_gp_climber_set(s->climber, s->best->at));
-    ik_status status =
-        ik_gp_find_missed_scale(s->space, s->subset.blocks, &s->problem.data, &missed);
+    /* The subset cannot judge an input that cells have made short. */
+    ik_status status = ik_gp_find_missed_scale(s->space, s->subset.blocks, &s->problem.data,
+                                               s->best->from_cells, &missed);
     if (status != IK_OK || missed.count == 0)
         return status == IK_ERR_NUMERIC ? IK_OK : status;
     start_at_missed_scale(s, missed);
