@@ -124,6 +124,24 @@ def decomposed(inputs, a, b):
     qml.evolve(qml.X(0) @ qml.Y(2), b)
 
 
+def exponentials(inputs, a, b):
+    qml.AngleEmbedding(inputs, range(3), "Y")
+    qml.exp(qml.X(0) + qml.Z(0), 1j * b)
+    qml.exp(qml.Z(0) @ qml.X(1), 1j * a[0, 0])
+    qml.exp(1j * a[0, 1] * qml.Y(2))
+    qml.exp(1j * qml.X(1) + 0.5j * qml.Z(1), a[0, 2])
+    qml.exp(qml.Hermitian(HERMITIAN, 2), -0.3j)
+    qml.exp(qml.Y(0) @ qml.Z(2), 1j * inputs[..., 0])
+    qml.evolve(a[1, 0] * qml.Z(0) + a[1, 1] * qml.X(1), 0.5)
+
+
+def other_templates(inputs, a, b):
+    qml.adjoint(qml.StronglyEntanglingLayers(inputs.reshape(-1, 1, 1, 3), [1]))
+    qml.SimplifiedTwoDesign(a[0], a[:, 1:][None], range(3))
+    qml.BasicEntanglerLayers(a, range(3), lambda angle, wires: qml.RY(2 * angle, wires))
+    qml.BasicEntanglerLayers(np.array([[0.1, 0.2, 0.3]]), range(3), qml.RY)
+
+
 def padded_amplitudes(inputs, a, b):
     qml.AmplitudeEmbedding(inputs, [2, 0], pad_with=0.3)
     qml.BasisState(np.array([1]), [1])
@@ -136,7 +154,16 @@ def measured_midway(inputs, a, b):
 
 
 @pytest.mark.parametrize(
-    "gates", [functions_of_both, batch_style, decomposed, padded_amplitudes, measured_midway]
+    "gates",
+    [
+        functions_of_both,
+        batch_style,
+        decomposed,
+        exponentials,
+        other_templates,
+        padded_amplitudes,
+        measured_midway,
+    ],
 )
 def test_angles_and_templates(device, gates):
     @on(3)
@@ -262,6 +289,14 @@ def test_what_cannot_be_honoured_is_refused_by_name():
         qml.BitFlip(0.1, 0)
         return plain(inputs)
 
+    def on_tensors(inputs):
+        qml.Hadamard(torch.arange(2)[1])
+        return plain(inputs)
+
+    def growing(inputs):
+        qml.exp(qml.X(0), inputs[0] + 1)
+        return plain(inputs)
+
     def late(inputs):
         measurement = plain(inputs)
         qml.Hadamard(0)
@@ -273,6 +308,8 @@ def test_what_cannot_be_honoured_is_refused_by_name():
         (qml.noise.insert(on(1)(plain), qml.BitFlip, 0.1), "insert"),
         (on(1)(noisy), "BitFlip"),
         (on([3])(plain), "wire 0"),
+        (on(2)(on_tensors), "is a tensor"),
+        (on(1)(growing), "not unitary"),
         (on(1)(late), "prior to measurements"),
         (on(1)(lambda inputs: qml.sample()), "needs shots"),
         (on(50)(lambda inputs: qml.probs()), "50 qubits are too many"),
@@ -291,9 +328,11 @@ def test_copies_give_the_same_outputs():
     )
 
 
-def test_pennylane_draws_the_layer():
+def test_pennylanes_tools_know_the_layer():
     layer, row = TorchLayer(moons_node(), {"weights": (6, 2)}), torch.rand(2)
     assert qml.draw(layer)(row) == qml.draw(layer.qnode)(row, layer.weights)
+    assert qml.specs(layer)(row).resources == qml.specs(layer.qnode)(row, layer.weights).resources
+    assert str(layer) == str(qml.qnn.TorchLayer(layer.qnode, {"weights": (6, 2)}))
 
 
 def test_later_calls_agree_with_the_first_for_any_weight_layout(device):
@@ -307,8 +346,9 @@ def test_later_calls_agree_with_the_first_for_any_weight_layout(device):
     assert torch.equal(transformed, torch.autograd.grad(layer(inputs).sum(), layer.weights)[0])
 
 
-def test_replicas_trace_and_run_in_threads(device):
-    layer = TorchLayer(moons_node(), {"weights": (6, 2)}).to(device)
+@pytest.mark.parametrize("static", [False, True])
+def test_replicas_run_in_threads(device, static):
+    layer = TorchLayer(moons_node(), {"weights": (6, 2)}, static=static).to(device)
     support.replicas_in_threads(layer, torch.rand(64, 2, device=device))
 
 
@@ -333,6 +373,5 @@ def test_compile_and_torch_func(gates):
     layer, inputs = TorchLayer(qnode, {"a": (2, 3), "b": 1}), torch.rand(4, 3)
     per_row = torch.vmap(torch.func.grad(lambda row: layer(row)[0]))(inputs)
     assert torch.allclose(per_row, torch.func.jacrev(lambda x: layer(x)[:, 0].sum())(inputs))
-    layer.retrace()
     compiled = torch.compile(layer, backend="aot_eager")
     assert_close(with_gradients(compiled, inputs), with_gradients(layer, inputs), 1e-6)

@@ -5,6 +5,7 @@ Every angle becomes an input or a weight, so tapes that differ only in angles sh
 
 from __future__ import annotations
 
+import math
 import sys
 from typing import Any
 
@@ -12,12 +13,13 @@ import autograd.numpy as anp
 import numpy as np
 import pennylane as qml
 from autograd.extend import Box, defvjp_argnums, primitive
-from autograd.tracer import getval
 
 from .._quantum import INPUT, WEIGHT, Plan, RawAngle
 from .._tensors import is_torch
 from ..errors import InputError
-from ._lowering import Program, lower
+from ._decompositions import real_angle
+from ._lowering import lower
+from ._program import Block, Program
 
 
 class _Values:
@@ -28,21 +30,27 @@ class _Values:
         self.blocks: list[Any] = []
         self.width = 0
 
-    def is_constant(self, value: Any) -> bool:
-        return not (isinstance(value, Box) or (is_torch(value) and value.requires_grad))
-
     def _add_block(self, block: Any, width: int) -> int:
         self.blocks.append(qml.math.reshape(block, (-1, width)))
         self.width += width
         return self.width - width
 
-    def angle(self, value: Any, element: int | None = None) -> RawAngle:
-        if element is not None:
-            value = value[element]
+    def angle(self, value: Any) -> RawAngle:
+        value = real_angle(value)
         if qml.math.ndim(value):
             return INPUT, self._add_block(value, 1), 1.0
         self.weights.append(value)
         return WEIGHT, len(self.weights) - 1, 1.0
+
+    def angles(self, value: Any, ndim: int) -> Block:
+        value = real_angle(value)
+        shape = tuple(qml.math.shape(value)[-ndim:])
+        count = math.prod(shape)
+        if count and qml.math.ndim(value) > ndim:
+            return INPUT, shape, self._add_block(value, count)
+        flat = qml.math.reshape(value, (count,))
+        self.weights += [flat[i] for i in range(count)]
+        return WEIGHT, shape, len(self.weights) - count
 
     def amplitudes(self, value: Any) -> tuple[int, bool]:
         count, is_complex = qml.math.shape(value)[-1], "complex" in str(value.dtype)
@@ -81,7 +89,7 @@ defvjp_argnums(_backward, _no_second_derivative)
 
 def _run_in_autograd(plan: Plan, values: _Values, rows: int, dtype: str) -> Any:
     def plain(value: Any) -> Any:
-        return anp.real(value) if isinstance(value, Box) else np.asarray(np.real(value), dtype)
+        return value if isinstance(value, Box) else np.asarray(value, dtype)
 
     blocks = [plain(block) * np.ones((rows, 1), dtype) for block in values.blocks]
     inputs = anp.concatenate([np.zeros((rows, 0), dtype), *blocks], axis=1)
@@ -97,7 +105,7 @@ def _run_in_torch(plan: Plan, values: _Values, rows: int, dtype: str, device: An
 
     def placed(value: Any) -> Any:
         tensor = value if is_torch(value) else torch.tensor(np.asarray(value), device="cpu")
-        return tensor.real.to(**where)
+        return tensor.to(**where)
 
     blocks = [placed(block).expand(rows, -1) for block in values.blocks]
     inputs = torch.cat([torch.empty(rows, 0, **where), *blocks], dim=1)
@@ -119,18 +127,9 @@ def run(tape: Any, device_wires: Any, dtype: str, device: Any = None) -> tuple[P
             device = value.device
     values = _Values()
     program = lower(tape, device_wires, values)
-    for value in (*values.weights, *values.blocks):
-        if "complex" in str(getattr(value, "dtype", type(value))):
-            _refuse_complex(value)
     rows = 1 if tape.batch_size is None else tape.batch_size
     if device is None:
         columns = _run_in_autograd(program.plan, values, rows, dtype)
     else:
         columns = _run_in_torch(program.plan, values, rows, dtype, device)
     return program, columns[0] if tape.batch_size is None else columns
-
-
-def _refuse_complex(value: Any) -> None:
-    """Some decompositions give real angles in a complex type, and those may pass."""
-    if np.abs(np.imag(qml.math.toarray(getval(value)))).max(initial=0) > 1e-7:
-        raise InputError("an angle is complex, so its gate is not unitary")

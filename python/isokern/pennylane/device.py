@@ -107,11 +107,11 @@ class QubitDevice(Device):  # type: ignore[misc]
         program, columns = _direct.run(tape, self.wires, self._dtype)
         is_single = len(tape.measurements) == 1
         if not tape.shots:
-            results = program.results(columns)
+            results = program.results(columns, tape.measurements)
             return results[0] if is_single else tuple(results)
         state = np.asarray(qml.math.toarray(program.state(columns)), np.complex128)
         results = measure_with_samples(
-            [reading.on_state for reading in program.readings],
+            [one.map_wires(program.numbers) for one in tape.measurements],
             state / np.linalg.norm(state) if tape.batch_size is None else state,
             tape.shots,
             is_state_batched=tape.batch_size is not None,
