@@ -32,7 +32,13 @@ enum { IK_MVN_MAX_DIMENSION = 2048 };
 
 /* ---- Factors ---- */
 
-typedef enum ik_mvn_form { IK_MVN_COVARIANCE = 0, IK_MVN_PRECISION = 1 } ik_mvn_form;
+typedef enum ik_mvn_form {
+    IK_MVN_COVARIANCE = 0,
+    IK_MVN_PRECISION = 1,
+    /* These read one triangle alone, the same one as PyTorch, and take the other as its mirror. */
+    IK_MVN_COVARIANCE_LOWER = 2,
+    IK_MVN_PRECISION_UPPER = 3
+} ik_mvn_form;
 
 /* The Cholesky factor of each covariance, or of the inverse of each precision matrix.
  *

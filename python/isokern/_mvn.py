@@ -13,7 +13,7 @@ from ._tensors import EXEC, TENSOR
 from .errors import InputError
 
 MAX_DIMENSION = 2048
-COVARIANCE, PRECISION = 0, 1
+COVARIANCE, PRECISION, COVARIANCE_LOWER, PRECISION_UPPER = range(4)
 FORMS = {"covariance_matrix": COVARIANCE, "precision_matrix": PRECISION}
 
 

@@ -42,11 +42,12 @@ static ik_status factor_whole(const matrices *all, mvn_cholesky job) {
 }
 
 /* Large matrices go panel by panel. Any NaN reaches a later diagonal block, which reports it. */
-static ik_status factor(const matrices *all, mvn_view in, mvn_view out) {
+static ik_status factor(const matrices *all, mvn_view in, mvn_view out, bool lower_only) {
     int d = all->run->d;
     if (d <= all->run->kernels->largest_cholesky)
-        return factor_whole(all, (mvn_cholesky){.d = d, .in = in, .out = out});
-    IK_TRY(map(all, MVN_LOWER_OF_SYMMETRIC, in, out));
+        return factor_whole(all,
+                            (mvn_cholesky){.d = d, .in = in, .out = out, .lower_only = lower_only});
+    IK_TRY(map(all, lower_only ? MVN_LOWER : MVN_LOWER_OF_SYMMETRIC, in, out));
     for (int first = 0; first < d; first += MVN_PANEL) {
         int width = (int)ik_min(MVN_PANEL, d - first), next = first + width;
         mvn_view block = mvn_corner(out, first, first), panel = mvn_corner(out, next, first);
@@ -67,6 +68,10 @@ static ik_status factor(const matrices *all, mvn_view in, mvn_view out) {
     return IK_OK;
 }
 
+static bool is_precision(ik_mvn_form form) {
+    return form == IK_MVN_PRECISION || form == IK_MVN_PRECISION_UPPER;
+}
+
 static matrices matrices_of(mvn_run *run, const mvn_call *call) {
     return (matrices){run, mvn_batch_of(call->operands[0].tensor, 2)};
 }
@@ -81,11 +86,12 @@ static ik_status run_forward(mvn_run *run, const mvn_call *call) {
         return IK_OK;
     int d = run->d;
     mvn_view in = view_of(&all, call, 0), out = view_of(&all, call, 1);
-    if (call->form == IK_MVN_COVARIANCE)
-        return factor(&all, in, out);
+    bool one_triangle = call->form >= IK_MVN_COVARIANCE_LOWER;
+    if (!is_precision(call->form))
+        return factor(&all, in, out, one_triangle);
     /* If the reversed precision is C C^T, then L^-1 is C^T reversed. */
     mvn_view reversed = mvn_scratch_view(run, &all.batch, d, d);
-    IK_TRY(factor(&all, mvn_reversed(in, d), reversed));
+    IK_TRY(factor(&all, mvn_reversed(in, d), reversed, one_triangle));
     IK_TRY(map(&all, MVN_IDENTITY, (mvn_view){0}, out));
     return solve_rows(&all, mvn_reversed(mvn_transposed(reversed), d), d, mvn_transposed(out), d);
 }
@@ -99,7 +105,7 @@ static ik_status run_backward(mvn_run *run, const mvn_call *call) {
     int d = run->d;
     mvn_view tril = view_of(&all, call, 0), out = view_of(&all, call, 2);
     mvn_view work = mvn_scratch_view(run, &all.batch, d, d);
-    bool is_covariance = call->form == IK_MVN_COVARIANCE;
+    bool is_covariance = !is_precision(call->form);
     IK_TRY(multiply(&all, d,
                     (mvn_sum){.d = d,
                               .left = tril,
@@ -131,9 +137,8 @@ static ik_status run_check(mvn_run *run, const mvn_call *call) {
 
 /* Checks operands of one shape, the last of which is the output, and serves the call. */
 static ik_status check_and_serve(mvn_request request, const mvn_call *call) {
-    if (call->form != IK_MVN_COVARIANCE && call->form != IK_MVN_PRECISION)
-        return IK_FAIL(IK_ERR_ARGUMENT,
-                       "form is %d, but must be IK_MVN_COVARIANCE or IK_MVN_PRECISION", call->form);
+    if ((unsigned)call->form > IK_MVN_PRECISION_UPPER)
+        return IK_FAIL(IK_ERR_ARGUMENT, "form is %d, which is no ik_mvn_form", call->form);
     const ik_operand *operands = call->operands;
     IK_TRY(mvn_check_items(operands, 2, operands));
     mvn_batch shape = mvn_batch_of(operands[0].tensor, 0);
@@ -145,7 +150,7 @@ static ik_status check_and_serve(mvn_request request, const mvn_call *call) {
 
 static ik_status forward(mvn_request request, ik_mvn_form form, const ik_tensor *matrix,
                          const ik_tensor *scale_tril) {
-    const char *name = form == IK_MVN_PRECISION ? "precision_matrix" : "covariance_matrix";
+    const char *name = is_precision(form) ? "precision_matrix" : "covariance_matrix";
     ik_operand operands[] = {{name, matrix}, {"scale_tril", scale_tril}};
     return check_and_serve(request, &(mvn_call){run_forward, operands, 2, form});
 }

@@ -297,6 +297,30 @@ def test_rounding_asymmetry_is_averaged(backend):
         assert_close(factor, torch.linalg.cholesky(matrix))
 
 
+@pytest.mark.parametrize("form", ["covariance_matrix", "precision_matrix"])
+def test_without_validation_one_triangle_is_read_as_in_torch(backend, form):
+    for d in (2, 6, 33, 83, 130):
+        matrix, value = matrices([18], d, form) + 1e-4 * normal(18, d, d), normal(18, d)
+        ours, theirs = (
+            with_gradients(
+                density(kind, form, validate_args=False),
+                [value.to(where), value.new_zeros(d).to(where), matrix.to(where)],
+            )
+            for kind, where in (
+                (ikt.MultivariateNormal, backend),
+                (torch.distributions.MultivariateNormal, "cpu"),
+            )
+        )
+        for result, expected in zip(ours, theirs, strict=True):
+            assert_close(result, expected)
+    ones, matrix = (
+        torch.ones(2, device=backend),
+        torch.tensor([[2, 0.5], [0.5001, 1]], device=backend),
+    )
+    out = ikt.MultivariateNormal(0 * ones, matrix, validate_args=False).log_prob(ones)
+    assert out.item() == pytest.approx(-2.6891, abs=1e-4)
+
+
 @every_form
 def test_empty_batches(device, form):
     function = density(ikt.MultivariateNormal, form)

@@ -67,7 +67,7 @@ class _Cholesky(torch.autograd.Function):
     def forward(ctx: Any, matrix: Tensor, is_precision: bool, validate: bool) -> Tensor:
         factor = _factor_once(matrix, is_precision, validate)
         ctx.save_for_backward(matrix, factor)
-        ctx.is_precision = is_precision
+        ctx.is_precision, ctx.validate = is_precision, validate
         return factor
 
     @staticmethod
@@ -76,7 +76,7 @@ class _Cholesky(torch.autograd.Function):
             return [operators.cholesky_backward(saved[1], grad, ctx.is_precision)]
 
         def formula(matrix: Tensor) -> Tensor:
-            return composite.cholesky(matrix, ctx.is_precision)
+            return composite.cholesky(matrix, ctx.is_precision, ctx.validate)
 
         return *_backward(ctx, grad, 1, kernel, formula), None, None
 

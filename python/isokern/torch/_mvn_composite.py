@@ -37,7 +37,9 @@ def half_log_det(scale_tril: Tensor) -> Tensor:
 
 
 def cholesky(matrix: Tensor, is_precision: bool, validate: bool = False) -> Tensor:
-    matrix = 0.5 * matrix + 0.5 * matrix.mT
+    skew = 0.5 * (matrix - matrix.mT)
+    # Unvalidated, the value reads one triangle. Derivatives are along symmetric changes either way.
+    matrix = matrix - (skew if validate else (skew - skew.detach()).nan_to_num())
     if is_precision:
         matrix = matrix.flip(-2, -1)
     factor, failure = torch.linalg.cholesky_ex(matrix, check_errors=validate)

@@ -43,7 +43,9 @@ def _new_matrix(matrix: Tensor, *_: Any) -> Tensor:
 def cholesky(matrix: Tensor, is_precision: bool, validate: bool) -> Tensor:
     name = "precision_matrix" if is_precision else "covariance_matrix"
     factor = _new_matrix(matrix)
-    bad_index = _run(_mvn.CHOLESKY, [matrix, factor], _mvn.FORMS[name], validate)
+    as_torch_reads = _mvn.PRECISION_UPPER if is_precision else _mvn.COVARIANCE_LOWER
+    form = _mvn.FORMS[name] if validate else as_torch_reads
+    bad_index = _run(_mvn.CHOLESKY, [matrix, factor], form, validate)
     if bad_index != NO_BAD_INDEX:
         raise _mvn.bad_matrix(name, bad_index, matrix.shape)
     return factor

@@ -45,7 +45,7 @@ template <typename T> struct matrix {
             }
         }
 #pragma unroll 1
-        for (int e = 0; differing >> e; e++) {
+        for (int e = 0; !job.lower_only && differing >> e; e++) {
             T mean = differing >> e & 1
                          ? (T)mvn_symmetric_entry(job.dtype, &job.in, in, first + e, j)
                          : 0;
