@@ -265,6 +265,17 @@ def elu_attention(q, k, v, kept=1):
     return quadratic(q, k, v, scale=1.0, normalize=True)[0]
 
 
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+@pytest.mark.parametrize(("level", "first"), [(-7, 0.869), (-9, 0.1086)])
+def test_small_features_keep_their_digits(device, dtype, level, first):
+    q = torch.full((1, 70, 1, 8), level, dtype=dtype, device=device)
+    causal, v = ikt.CausalLinearAttention(8), torch.ones_like(q)
+    out, step = causal(q, q, v), ikt.RecurrentLinearAttention(8)(q[:, 0], q[:, 0], v[:, 0])[0]
+    assert out.dtype == step.dtype == dtype
+    assert [out[0, 0, 0, 0].item(), step[0, 0, 0].item()] == pytest.approx([first] * 2, rel=1e-2)
+    assert relative_error(out, causal(q.float(), q.float(), v.float())) < 1e-2
+
+
 def test_the_modules(device):
     q, k, v = qkv(device)
     causal, recurrent = ikt.CausalLinearAttention(8), ikt.RecurrentLinearAttention(8)

@@ -166,7 +166,9 @@ class _EluFeatures(nn.Module):
         """There is nothing to draw afresh."""
 
     def forward(self, x: Tensor) -> Tensor:
-        return nn.functional.elu(x) + 1
+        # Adding 1 to exp(x) - 1 would cancel its digits. Autocast leaves exp_ in x's dtype.
+        below = x.clamp(max=0)
+        return (below.float() if x.dtype is torch.float16 else below).exp_() + x.relu()
 
     forward_queries = forward_keys = forward
 
@@ -189,6 +191,11 @@ class _FeatureAttention(nn.Module):
         mapped = self.feature_map.forward_queries(q), self.feature_map.forward_keys(k), v
         dtype = _widest(_operands(layout, ndim, False, *mapped))
         return [tensor.to(dtype) for tensor in mapped]
+
+
+def _narrowed(out: Tensor, *given: Tensor) -> Tensor:
+    """float16 cannot hold a product of small features, so they were widened."""
+    return out.half() if all(one.dtype is torch.float16 for one in given) else out
 
 
 def _without_padding(keys: Tensor, key_lengths: Any) -> Tensor:
@@ -229,7 +236,8 @@ class CausalLinearAttention(_FeatureAttention):
             # Queries past the last key see every key, and keys past the last query go unseen.
             more = (0, 0, 0, 0, 0, q.shape[1] - k.shape[1])
             k, v = nn.functional.pad(k, more), nn.functional.pad(v, more)
-        return _attend((q, k, v), 4, 1.0, None, None, False, True, self.eps)[0]
+        out = _attend((q, k, v), 4, 1.0, None, None, False, True, self.eps)[0]
+        return _narrowed(out, queries, keys, values)
 
 
 class RecurrentLinearAttention(_FeatureAttention):
@@ -246,4 +254,4 @@ class RecurrentLinearAttention(_FeatureAttention):
         if state is not None:
             state = [part.to(state_dtype(operands[0])) for part in state]
         out, pair = _attend(operands, 3, 1.0, None, state, True, True, self.eps)
-        return out, list(pair)
+        return _narrowed(out, query, key, value), list(pair)
