@@ -58,7 +58,7 @@ typedef struct qasm_symbol {
 
     int angles, qubits;
     const char *native; /* the simulator's name for it, if it has no body */
-    bool is_adjoint, is_library;
+    bool is_adjoint, is_library, is_wait;
     int nesting;
     int64_t gates, work; /* once expanded, or just past the limit */
 } qasm_symbol;

@@ -174,7 +174,7 @@ static bool check_operands(qasm_reader *reader, qasm_call *call) {
             return FAIL_AT(call->line, "'%.*s' is given one qubit twice", NAME(call->gate->name));
         qubits |= bits_of(operands[i]);
     }
-    if (reader->defining)
+    if (reader->defining || call->gate->is_wait) /* it may follow a measurement */
         return true;
     reader->used |= qubits;
     return refuse_measured(reader, qubits, call->gate->name, call->line);
@@ -214,7 +214,7 @@ static bool read_call(qasm_reader *reader) {
     if (!call.gate)
         return FAIL("unknown gate '%.*s'%s", NAME(name),
                     reader->has_library ? "" : ": the file does not include \"qelib1.inc\"");
-    if (call.gate->kind == QASM_OPAQUE)
+    if (call.gate->kind == QASM_OPAQUE && !call.gate->is_wait)
         return FAIL("the gate '%.*s' is opaque, so it cannot be simulated", NAME(name));
     int angles, qubits;
     if (!qasm_advance(reader) || !read_bracketed(reader, qasm_expression, &angles) ||
@@ -252,8 +252,10 @@ static bool read_signature_and_body(qasm_reader *reader, qasm_symbol *gate) {
     if (gate->qubits > IK_QUANTUM_MAX_QUBITS)
         return FAIL("'%.*s' has too many qubits for memory: the limit is %d", NAME(gate->name),
                     IK_QUANTUM_MAX_QUBITS);
-    if (gate->kind == QASM_OPAQUE)
+    if (gate->kind == QASM_OPAQUE) {
+        gate->count = 0;
         return qasm_expect(reader, ";");
+    }
     gate->first = reader->bodies.count;
     if (!qasm_expect(reader, "{"))
         return false;
@@ -271,6 +273,9 @@ static bool read_definition(qasm_reader *reader, qasm_symbol_kind kind) {
     reader->defining = &gate;
     bool is_read = read_signature_and_body(reader, &gate);
     reader->defining = NULL;
+    /* Qiskit declares its wait as opaque. With no noise, it is a gate with an empty body. */
+    gate.is_wait = is_read && kind == QASM_OPAQUE && gate.angles == 1 && gate.qubits == 1 &&
+                   gate.name.length == 5 && memcmp(gate.name.text, "delay", 5) == 0;
     return is_read && declare(reader, gate, line);
 }
 

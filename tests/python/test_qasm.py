@@ -23,6 +23,12 @@ def probabilities(text):
     return dense
 
 
+def test_qiskits_delay_does_nothing():
+    gates = "delay(100.0) q[0]; reset q[0]; x q[0]; wait q; measure q -> c; delay(1) q;"
+    text = "opaque delay(t) q; gate wait a { delay(2) a; } qreg q[2]; creg c[2];" + gates
+    assert probabilities(HEADER + text) == pytest.approx([0, 0, 1, 0])
+
+
 def test_the_public_circuits_give_qiskits_results():
     expected = json.loads(public_file("qasm/expected.json").read_text())
     assert len(expected) >= 15
