@@ -113,3 +113,35 @@ with gpytorch.settings.max_preconditioner_size(100):
         assert (model.eval()(x[:5] + 0.01).mean - x[:5, 0]).abs().max() < 0.05
 print(peak() - before)"""
     assert float(run_python(code)) < 300
+
+
+@pytest.mark.parametrize(("nu", "curvature"), [(None, 4), (1.5, 12), (2.5, 20 / 3)])
+def test_second_derivatives_where_points_meet(nu, curvature):
+    kernel = ikg.MaternKernel(nu) if nu else ikg.RBFKernel()
+    kernel.lengthscale = 0.5
+    for entry in (
+        lambda a, b: kernel(a, b).to_dense(),
+        lambda a, b: kernel(a, b, diag=True),
+        lambda a, b: kernel(a, b) @ torch.ones(1, 1),
+    ):
+        a, b = (torch.full((1, 1), 0.3, requires_grad=True) for _ in range(2))
+        (by_a,) = torch.autograd.grad(entry(a, b).sum(), a, create_graph=True)
+        assert torch.autograd.grad(by_a.sum(), b)[0].item() == pytest.approx(curvature, rel=1e-5)
+
+
+def test_the_hessian_of_a_posterior_mean_is_gpytorchs(device):
+    x, y = (torch.tensor(a, device=device) for a in wavy(40, 2))
+
+    def hessian(kernel):
+        model = Model(x, y, kernel).to(device, torch.float64).eval()
+        with settings.max_eager_kernel_size(0):
+            return torch.autograd.functional.hessian(lambda p: model(p).mean.sum(), x[:2] + 0.1)
+
+    assert relative_error(hessian(ikg.RBFKernel()), hessian(kernels.RBFKernel())) < 1e-8
+
+
+def test_a_matrix_made_without_gradients_has_none():
+    x = torch.rand(3, 2, requires_grad=True)
+    with torch.no_grad():
+        matrix = ikg.RBFKernel()(x)
+    assert not matrix.to_dense().requires_grad

@@ -38,16 +38,27 @@ class _Fused:
 class RBFKernel(_Fused, kernels.RBFKernel):  # type: ignore[misc]
     """GPyTorch's, with `devices` to share the rows between. By default it runs where x is."""
 
-    def __init__(self, *args: Any, devices: Any = None, **kwargs: Any) -> None:
-        super().__init__(*args, **kwargs)
+    def __init__(
+        self,
+        ard_num_dims: int | None = None,
+        batch_shape: torch.Size | None = None,
+        active_dims: Sequence[int] | None = None,
+        lengthscale_prior: Any = None,
+        lengthscale_constraint: Any = None,
+        *,
+        devices: Any = None,
+        **kwargs: Any,
+    ) -> None:
+        lengthscale = lengthscale_prior, lengthscale_constraint
+        super().__init__(ard_num_dims, batch_shape, active_dims, *lengthscale, **kwargs)
         self.devices = _device_names(devices)
 
 
 class MaternKernel(_Fused, kernels.MaternKernel):  # type: ignore[misc]
     """GPyTorch's, with `devices` to share the rows between. By default it runs where x is."""
 
-    def __init__(self, *args: Any, devices: Any = None, **kwargs: Any) -> None:
-        super().__init__(*args, **kwargs)
+    def __init__(self, nu: float | None = 2.5, *, devices: Any = None, **kwargs: Any) -> None:
+        super().__init__(nu, **kwargs)
         self.devices = _device_names(devices)
 
 
@@ -104,11 +115,11 @@ class MultiDeviceKernel(kernels.Kernel):  # type: ignore[misc]
     def base_kernel(self) -> Any:
         return self.module
 
-    def forward(self, x1: torch.Tensor, x2: torch.Tensor, diag: bool = False, **params: Any) -> Any:
+    def forward(self, x1: torch.Tensor, x2: torch.Tensor, diag: bool = False, **kwargs: Any) -> Any:
         home = x1.device if self.output_device is None else self.output_device
         x1, x2 = _active(self.module, x1), _active(self.module, x2)
-        if diag or params.get("last_dim_is_batch"):
-            return to_dense(self.module.forward(x1, x2, diag=diag, **params)).to(home)
+        if diag or kwargs.get("last_dim_is_batch"):
+            return to_dense(self.module.forward(x1, x2, diag=diag, **kwargs)).to(home)
         return _translate(self.module, x1.to(home), x2.to(home), self.devices)
 
     def num_outputs_per_input(self, x1: torch.Tensor, x2: torch.Tensor) -> Any:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -14,6 +13,7 @@ from torch import Tensor
 from ..gp import kernel_matmul, kernel_matmul_backward
 
 _broadcast: Any = torch.broadcast_shapes
+_SERIES = {1: (0, 0), 3: (-3 / 2, 0), 5: (-5 / 6, 25 / 24)}  # of each Matern kernel, in r^2
 
 
 def _members(batch: torch.Size) -> Iterator[tuple[int, ...]]:
@@ -24,13 +24,17 @@ def _with_batch(batch: Any, *matrices: Tensor) -> list[Tensor]:
     return [matrix.expand(*batch, *matrix.shape[-2:]) for matrix in matrices]
 
 
-def _at_distance(kind: str, r: Tensor) -> Tensor:
-    """For the single entries that GPyTorch reads and differentiates by autograd."""
+def _at_squared_distance(kind: str, squares: Tensor) -> Tensor:
+    """For the entries that GPyTorch reads, which autograd may differentiate to any order."""
     if kind == "rbf":
-        return torch.exp(-r.square() / 2)
+        return torch.exp(-squares / 2)
     order = int(kind[-2])
-    a = math.sqrt(order) * r
-    return torch.exp(-a) * (1 if order == 1 else 1 + a if order == 3 else 1 + a + a.square() / 3)
+    # A root has no derivative at 0, so there the kernel is the even part of its series.
+    is_zero = squares < 1e-20
+    a = (order * squares.masked_fill(is_zero, 1)).sqrt()
+    away = torch.exp(-a) * (1 if order == 1 else 1 + a if order == 3 else 1 + a + a.square() / 3)
+    linear, quadratic = _SERIES[order]
+    return torch.where(is_zero, 1 + squares * (linear + quadratic * squares), away)
 
 
 class _Product(torch.autograd.Function):
@@ -48,7 +52,6 @@ class _Product(torch.autograd.Function):
         return out
 
     @staticmethod
-    @torch.autograd.function.once_differentiable
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         (v,) = ctx.saved_tensors
         by_v = ctx.matrix.mT._matmul(grad).sum_to_size(v.shape) if ctx.needs_input_grad[1] else None
@@ -82,6 +85,8 @@ class KernelOperator(LinearOperator):  # type: ignore[misc]
     def between(
         cls, x1: Tensor, x2: Tensor, lengthscale: Tensor, kind: str, devices: Any
     ) -> KernelOperator:
+        if not torch.is_grad_enabled():  # the entries are computed later, perhaps with it on
+            x1, x2, lengthscale = x1.detach(), x2.detach(), lengthscale.detach()
         lengthscale = lengthscale.to(x1.dtype).expand(*lengthscale.shape[:-1], x1.shape[-1])
         batch = _broadcast(x1.shape[:-2], x2.shape[:-2], lengthscale.shape[:-2])
         x1, x2, lengthscale = _with_batch(batch, x1, x2, lengthscale)
@@ -108,7 +113,7 @@ class KernelOperator(LinearOperator):  # type: ignore[misc]
         return self._like(x1[..., row_index, :], x2[..., col_index, :], lengthscale)
 
     def _entries(self, differences: Tensor) -> Tensor:
-        return _at_distance(self.kind, torch.linalg.vector_norm(differences, dim=-1))
+        return _at_squared_distance(self.kind, differences.square().sum(-1))
 
     def _get_indices(self, row_index: Any, col_index: Any, *batch: Any) -> Tensor:
         differences = self.x1[(*batch, row_index)] - self.x2[(*batch, col_index)]
@@ -122,7 +127,7 @@ class KernelOperator(LinearOperator):  # type: ignore[misc]
         for k in range(self.x1.shape[-1]):
             differences = self.x1[..., k, None] - self.x2[..., None, :, k]
             squares = squares + (differences / self.lengthscale[..., k, None]).square()
-        return _at_distance(self.kind, squares.clamp_min(1e-30).sqrt())
+        return _at_squared_distance(self.kind, squares)
 
     def _matmul(self, rhs: Tensor) -> Tensor:
         columns = rhs[:, None] if rhs.ndim == 1 else rhs
@@ -135,6 +140,8 @@ class KernelOperator(LinearOperator):  # type: ignore[misc]
             left, right = left[:, None], right[:, None]
         batch = _broadcast(self.batch_shape, left.shape[:-2], right.shape[:-2])
         arguments = self.x1, self.x2, self.lengthscale
+        if torch.is_grad_enabled() and any(argument.requires_grad for argument in arguments):
+            return self._differentiable_derivative(left, right)
         x1, x2, lengthscale, u, v = _with_batch(batch, *arguments, left, right)
         by_x1, by_x2, by_lengthscale = (
             expanded.new_empty(expanded.shape) if argument.requires_grad else None
@@ -153,3 +160,13 @@ class KernelOperator(LinearOperator):  # type: ignore[misc]
             None if gradient is None else gradient.sum_to_size(argument.shape)
             for gradient, argument in zip((by_x1, by_x2, by_lengthscale), arguments, strict=True)
         )
+
+    def _differentiable_derivative(self, left: Tensor, right: Tensor) -> tuple[Tensor | None, ...]:
+        """For `create_graph=True`. Autograd stores the matrix, as it does for GPyTorch's own."""
+        arguments = [
+            one.view_as(one) for one in (self.x1, self.x2, self.lengthscale)
+        ]  # x1 may be x2
+        total = (left * (self._like(*arguments).to_dense() @ right)).sum()
+        wanted = [one for one in arguments if one.requires_grad]
+        gradients = iter(torch.autograd.grad(total, wanted, create_graph=True))
+        return tuple(next(gradients) if one.requires_grad else None for one in arguments)
