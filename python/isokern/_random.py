@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import operator
 import struct
 from collections.abc import Sequence
@@ -29,6 +30,8 @@ permutation_inverse = declare("ik_random_permutation_inverse", EXEC, _KEY, c_int
 _split_sizes = declare(
     "ik_random_split_sizes", c_int64, POINTER(c_double), c_int64, POINTER(c_int64)
 )
+
+_EPSILONS = {"float32": 2**-23, "float16": 2**-10, "bfloat16": 2**-7}
 
 
 def pack_dense(tensor: Any) -> bytes:
@@ -63,7 +66,26 @@ def closed_bounds(low: Any, high: Any) -> tuple[int, int]:
     return least, integer("high", high, least + 1, 2**63) - 1
 
 
+def _narrow_sizes(n: int, fractions: Sequence[Any]) -> list[int] | None:
+    """Fractions narrower than float64 sum to 1 only within their precision, which C cannot know."""
+    dtypes = {str(getattr(one, "dtype", "")).removeprefix("torch.") for one in fractions}
+    epsilon = max([_EPSILONS.get(dtype, 0) for dtype in dtypes], default=0)
+    if not epsilon or not all(0 <= one <= 1 for one in fractions):
+        return None
+    total = math.fsum(map(float, fractions))
+    if abs(total - 1) > epsilon:
+        return None
+    if n * epsilon < 1:  # torch multiplies in their own precision
+        floors = [math.floor(n * one) for one in fractions]
+        if (left := n - sum(floors)) >= 0:
+            each, more = divmod(left, len(floors))
+            return [floor + each + (i < more) for i, floor in enumerate(floors)]
+    return split_sizes(n, [float(one) / total for one in fractions])
+
+
 def split_sizes(n: int, fractions: Sequence[float]) -> list[int]:
+    if (narrow := _narrow_sizes(integer("n", n, 0, MAX_N), fractions)) is not None:
+        return narrow
     parts = len(fractions)
     sizes = (c_int64 * parts)()
     try:

@@ -5,6 +5,7 @@ import json
 import random
 import tracemalloc
 
+import numpy as np
 import pytest
 import torch
 import torch.utils.data
@@ -57,6 +58,20 @@ def test_part_sizes_are_torchs(n, weights):
     assert parts == [part.tolist() for part in ik.random.split(n, fractions, 1)]
 
 
+@pytest.mark.parametrize("narrow", [np.float32, np.float16, torch.tensor])
+def test_narrow_fractions(narrow):
+    assert [*map(len, ikt.random_split(range(100), narrow([0.7, 0.2, 0.1])))] == [70, 20, 10]
+    assert [*map(len, ik.random.split(100, narrow([0.7, 0.2, 0.1]), 0))] == [70, 20, 10]
+    assert sum(map(len, ik.random.split(10**5, narrow([0.6, 0.3, 0.1]), 0))) == 10**5
+    for n, first in itertools.product((7, 100, 333), (0.29, 0.57, 0.25)):
+        fractions = narrow([first, 0.5 - first, 0.5]) if first < 0.5 else narrow([first, 1 - first])
+        if sum(fractions) == 1:
+            theirs = torch.utils.data.random_split(range(n), fractions)
+            assert [*map(len, ikt.random_split(range(n), fractions))] == [*map(len, theirs)]
+    with pytest.raises(ik.InputError, match=r"sum to 0\.8"):
+        ikt.random_split(range(100), narrow([0.75, 0.125]))
+
+
 def test_twenty_fractions_of_a_twentieth():
     assert [len(part) for part in ikt.random_split(range(103), [0.05] * 20)] == [6] * 3 + [5] * 17
 
@@ -86,7 +101,7 @@ def test_bad_lengths_are_named(lengths, words):
 
 
 def test_epoch_e_is_stream_e():
-    sampler = ikt.RandomSampler(range(9000), ikt.Generator(3))
+    sampler = ikt.RandomSampler(range(9000), generator=ikt.Generator(3))
     assert isinstance(sampler, torch.utils.data.RandomSampler)
     assert len(sampler) == 9000
     assert list(sampler) == order(9000, 3, 0)
@@ -94,9 +109,16 @@ def test_epoch_e_is_stream_e():
     assert list(sampler) == order(9000, 3, 2)
 
 
+def test_a_sampler_takes_torchs_arguments():
+    assert sorted(ikt.RandomSampler(data_source=range(5))) == list(range(5))
+    drawn = list(ikt.RandomSampler(range(50), True, 3, ikt.Generator(3)))
+    assert drawn == ik.random.integers(0, 50, 3, 3).tolist()
+    assert list(ikt.RandomSampler(range(50), ikt.Generator(3))) == order(50, 3)
+
+
 def test_replacement_and_other_numbers_of_samples():
     def sample(**options):
-        return list(ikt.RandomSampler(range(50), ikt.Generator(3), **options))
+        return list(ikt.RandomSampler(range(50), generator=ikt.Generator(3), **options))
 
     assert sample(replacement=True, num_samples=5000) == ik.random.integers(0, 50, 5000, 3).tolist()
     assert sample(num_samples=7) == order(50, 3)[:7]
@@ -123,7 +145,7 @@ def test_ranks_share_one_order(n, ranks, drop_last):
 def test_ten_billion_items_need_no_memory():
     n = 10**10
     tracemalloc.start()
-    shuffled = take(ikt.RandomSampler(range(n), ikt.Generator(1)), 64)
+    shuffled = take(ikt.RandomSampler(range(n), generator=ikt.Generator(1)), 64)
     shared = take(ikt.DistributedSampler(range(n), 8, 3, seed=1), 64)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
@@ -133,11 +155,15 @@ def test_ten_billion_items_need_no_memory():
 
 
 SAMPLERS = {
-    "ours": lambda seed: ikt.RandomSampler(range(5000), ikt.Generator(seed)),
-    "torch's": lambda seed: ikt.RandomSampler(range(5000), torch.Generator().manual_seed(seed)),
-    "laps": lambda seed: ikt.RandomSampler(range(900), ikt.Generator(seed), num_samples=5000),
+    "ours": lambda seed: ikt.RandomSampler(range(5000), generator=ikt.Generator(seed)),
+    "torch's": lambda seed: ikt.RandomSampler(
+        range(5000), generator=torch.Generator().manual_seed(seed)
+    ),
+    "laps": lambda seed: ikt.RandomSampler(
+        range(900), generator=ikt.Generator(seed), num_samples=5000
+    ),
     "replacement": lambda seed: ikt.RandomSampler(
-        range(5000), ikt.Generator(seed), replacement=True
+        range(5000), generator=ikt.Generator(seed), replacement=True
     ),
     "distributed": lambda seed: ikt.DistributedSampler(range(14999), 3, 2, seed=seed),
 }
@@ -212,7 +238,7 @@ def test_a_loader_shuffles_and_resumes(workers):
 
 @pytest.mark.parametrize("kind", [ikt.DataLoader, torch.utils.data.DataLoader])
 def test_a_sampler_in_either_loader(kind):
-    sampler = ikt.RandomSampler(range(20), ikt.Generator(1))
+    sampler = ikt.RandomSampler(range(20), generator=ikt.Generator(1))
     unbatched = kind(range(20), None, sampler=sampler, **WORKERS["forked"])
     assert [list(unbatched), list(unbatched)] == [order(20, 1, 0), order(20, 1, 1)]
     batches = torch.utils.data.BatchSampler(ikt.DistributedSampler(range(20), 2, 1), 4, True)
@@ -259,10 +285,73 @@ def test_the_generator_seeds_the_workers(shuffle):
     assert len({*first, *two_epochs(2)}) == 16
 
 
-def test_a_loader_with_another_sampler_is_torchs_but_cannot_save():
-    loader = ikt.DataLoader(range(5), 2)
-    assert items(loader) == list(range(5))
-    with pytest.raises(ik.InputError, match="shuffle=True or an isokern sampler"):
-        loader.state_dict()
+class Shuffled(torch.utils.data.Sampler):
+    def __init__(self, shuffle):
+        self.shuffle = shuffle
+
+    def __len__(self):
+        return 20
+
+    def __iter__(self):
+        indices = list(range(20))
+        self.shuffle(indices)
+        return iter(indices)
+
+
+class Stream(torch.utils.data.IterableDataset):
+    def __iter__(self):
+        return iter(range(20))
+
+
+data = torch.utils.data
+OTHER_ORDERS = {
+    "in order": lambda: {},
+    "a list": lambda: {"sampler": list(range(19, -1, -1))},
+    "torch's": lambda: {"sampler": data.RandomSampler(range(20))},
+    "weighted": lambda: {
+        "sampler": data.WeightedRandomSampler([1] * 20, 20, True, ikt.Generator())
+    },
+    "distributed": lambda: {"sampler": data.DistributedSampler(range(20), 1, 0)},
+    "Python's": lambda: {"sampler": Shuffled(random.shuffle)},
+    "NumPy's": lambda: {"sampler": Shuffled(np.random.shuffle), **WORKERS["forked"]},
+    "a stream": lambda: {"dataset": Stream()},
+}
+
+
+@pytest.mark.parametrize("kind", OTHER_ORDERS)
+def test_a_loader_resumes_with_any_sampler(kind):
+    loader, resumed = (
+        ikt.DataLoader(**{"dataset": range(20), **OTHER_ORDERS[kind]()}, batch_size=3)
+        for _ in range(2)
+    )
+    assert len(items(loader)) == 20
+    if kind == "distributed":
+        loader.sampler.set_epoch(1)
+    epoch = iter(loader)
+    take(epoch, 2)
+    resumed.load_state_dict(saved(loader))
+    rest = items(epoch)
+    iter(resumed)  # trainers make iterators that they drop
+    assert (len(rest), items(resumed)) == (14, rest)
+    if kind == "weighted":
+        assert items(resumed) == items(loader)
+    resumed.load_state_dict(saved(loader))  # between epochs
+    assert len(items(resumed)) == 20
+
+
+def test_a_loader_refuses_what_does_not_fit():
+    with pytest.raises(ik.InputError, match="3 batches, and the loader 5"):
+        ikt.DataLoader(range(5)).load_state_dict(ikt.DataLoader(range(5), 2).state_dict())
     with pytest.raises(ValueError, match="mutually exclusive"):
         ikt.DataLoader(range(5), shuffle=True, sampler=[0])
+
+
+def test_trainers_can_stop_the_workers():
+    loader = ikt.DataLoader(range(9), 2, True, persistent_workers=True, **WORKERS["forked"])
+    for _ in range(2):
+        epoch = iter(loader)
+        assert epoch is loader._iterator
+        assert sorted(items(epoch)) == list(range(9))
+        loader._iterator._shutdown_workers()
+        assert not any(worker.is_alive() for worker in epoch._workers)
+        loader._iterator = None

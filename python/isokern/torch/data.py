@@ -2,19 +2,25 @@
 
 from __future__ import annotations
 
+import collections
+import functools
 import itertools
+import math
 import numbers
+import sys
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from types import FrameType
 from typing import Any, TypeVar
 
 import torch
 import torch.utils.data
-from torch.utils.data import BatchSampler, Subset
+from torch.utils.data import BatchSampler, Subset, dataloader
 
 from .. import _random
 from ..errors import InputError
 from ..random import Permutation, integers
+from ._replay import Replay, innermost
 from .generator import AnyGenerator, check_generator, next_key
 from .samplers import Progress, RandomSampler, ResumableSampler
 
@@ -22,20 +28,21 @@ Item = TypeVar("Item")
 
 
 def _part_sizes(n: int, lengths: Sequence[float]) -> list[int]:
-    lengths = lengths.tolist() if hasattr(lengths, "tolist") else list(lengths)
+    given = list(lengths)
+    lengths = [length.item() if hasattr(length, "item") else length for length in given]
     # As in torch, whole numbers that sum to 1 are fractions too.
     if all(isinstance(length, numbers.Integral) for length in lengths) and sum(lengths) != 1:
         if sum(lengths) != n:
             raise InputError(f"the lengths sum to {sum(lengths)}, but the dataset has {n} items")
         return [_random.integer("a length", length, 0, n) for length in lengths]
-    sizes = _random.split_sizes(n, lengths)
+    sizes = _random.split_sizes(n, given)
     if 0 in sizes:
         warnings.warn(f"part {sizes.index(0)} of the split is empty", stacklevel=3)
     return sizes
 
 
 def random_split(
-    dataset: Any, lengths: Sequence[float], generator: AnyGenerator = None
+    dataset: Any, lengths: Sequence[float], generator: AnyGenerator = torch.default_generator
 ) -> list[Subset[Any]]:
     """Split into parts of the given lengths or fractions: consecutive slices of a permutation.
 
@@ -50,83 +57,122 @@ def random_split(
     ]
 
 
+class _Counting:
+    """Counts the batches that one of torch's iterators delivers, whatever it has fetched."""
+
+    progress: Progress
+    step = 0  # for each batch
+    on_first_batch: Callable[[], None] | None = None
+
+    def __next__(self) -> Any:
+        if self.on_first_batch is not None:
+            self.on_first_batch()
+            self.on_first_batch = None
+        try:
+            batch = super().__next__()  # type: ignore[misc]
+        except StopIteration:
+            self.progress.finished = True
+            raise
+        self.progress.position += self.step
+        return batch
+
+
+class _InProcess(_Counting, dataloader._SingleProcessDataLoaderIter):
+    pass
+
+
+class _InWorkers(_Counting, dataloader._MultiProcessingDataLoaderIter):
+    pass
+
+
+def _lightnings_epoch_length(loader: Any, caller: FrameType) -> float | None:
+    """Lightning stops an epoch by its own count, so a loader never sees that epoch end."""
+    group: Any = caller.f_locals.get("self")
+    if not type(group).__module__.endswith("utilities.combined_loader") or not group.limits:
+        return None
+    return float(group.limits[[one is loader for one in group.flattened].index(True)])
+
+
 class DataLoader(torch.utils.data.DataLoader[Item]):
-    """torch's DataLoader, where `shuffle=True` uses our RandomSampler.
+    """torch's DataLoader, where `shuffle=True` uses our RandomSampler, and an epoch can resume.
 
     `generator` is ours or torch's, of any device. Each epoch advances it once, which gives both the
     order and the workers' seeds. Workers have the CPU as their default device.
     """
 
-    def __init__(
-        self,
-        dataset: Any,
-        batch_size: int | None = 1,
-        shuffle: bool | None = None,
-        *args: Any,
-        **kwargs: Any,
-    ) -> None:
-        super().__init__(dataset, batch_size, shuffle, *args, **kwargs)
+    # Its signature is that of the torch in use, which trainers read to rebuild a loader.
+    @functools.wraps(torch.utils.data.DataLoader.__init__, assigned=())  # type: ignore[misc]
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
         check_generator(self.generator)
-        self._shuffles = bool(shuffle) and isinstance(self.sampler, torch.utils.data.RandomSampler)
+        shuffle = args[2] if len(args) > 2 else kwargs.get("shuffle")
+        self._shuffles = bool(shuffle) and type(self.sampler) is torch.utils.data.RandomSampler
         if self._shuffles:
             # torch has checked the arguments, and now refuses a plain assignment.
-            object.__setattr__(self, "sampler", RandomSampler(dataset, self.generator))
+            dataset: Any = self.dataset
+            object.__setattr__(self, "sampler", RandomSampler(dataset, generator=self.generator))
             if isinstance(self.batch_sampler, BatchSampler):
                 self.batch_sampler.sampler = self.sampler
+        self._replay = Replay(super()._index_sampler)
+        # A loaded state, until a batch is asked for: trainers make iterators that they never use.
+        self._loaded: list[Mapping[str, Any]] = []
+        self._is_started = False
 
-    def _resumable_sampler(self) -> tuple[ResumableSampler | None, int]:
-        """Our sampler, if the indices come from one, and how many of them make a batch."""
-        source: Any = self.sampler if self.batch_sampler is None else self.batch_sampler
-        per_batch = 1
+    def _order(self) -> tuple[ResumableSampler | Replay, int]:
+        """What keeps the place in an epoch, and how far one batch moves it."""
+        source: Any = super()._index_sampler
+        self._replay.source, step = source, 1
         if type(source) is BatchSampler:
-            per_batch, source = source.batch_size, source.sampler
-        return source if isinstance(source, ResumableSampler) else None, per_batch
+            step, source = source.batch_size, source.sampler
+        return (source, step) if isinstance(source, ResumableSampler) else (self._replay, 1)
+
+    @property
+    def _index_sampler(self) -> Any:
+        return self._replay if self._order()[0] is self._replay else super()._index_sampler
+
+    def _get_iterator(self) -> Any:
+        if self.num_workers == 0:
+            return _InProcess(self)
+        self.check_worker_number_rationality()
+        return _InWorkers(self)
 
     def __iter__(self) -> Any:
-        sampler, per_batch = self._resumable_sampler()
-        progress = None if sampler is None else sampler._hand_over_progress()
-        seed, stream = progress.key if progress and self._shuffles else next_key(self.generator)
-        # torch seeds the workers from `self.generator`, which must be its own and on the default
-        # device. Forked workers inherit that default, and cannot use CUDA.
+        order, step = self._order()
+        if self._loaded and self._is_started:
+            sampler = innermost(self._replay.source)
+            epoch = getattr(sampler, "epoch", None)
+            order.load_state_dict(self._loaded[0])
+            if epoch is not None and hasattr(sampler, "set_epoch"):
+                sampler.set_epoch(epoch)
+        self._is_started = True
+        progress = order._begin_epoch()
+        seed, stream = progress.key if self._shuffles else next_key(self.generator)
+        # torch seeds the workers from `self.generator`, which must be on the default device.
+        # Forked workers inherit that default, and cannot use CUDA.
         ours = self.generator
         self.generator = torch.Generator().manual_seed(int(integers(0, 2**63, 1, seed, stream)[0]))
         try:
             with torch.device("cpu"):
-                batches = super().__iter__()
+                batches: Any = super().__iter__()
         finally:
             self.generator = ours
-        return batches if progress is None else _CountedBatches(batches, progress, per_batch)
-
-    def _sampler_for_state(self) -> ResumableSampler:
-        sampler, _ = self._resumable_sampler()
-        if sampler is None or not getattr(self, "in_order", True):
-            raise InputError(
-                "only a loader with shuffle=True or an isokern sampler, whose batches come in "
-                "order, can save and resume an epoch"
-            )
-        return sampler
+        batches.progress, batches.step, batches.on_first_batch = progress, 0, None
+        if isinstance(self.dataset, torch.utils.data.IterableDataset):  # it takes no indices
+            collections.deque(itertools.islice(batches, progress.position), 0)
+        # Batches out of order are no prefix of the epoch, so it resumes from its start.
+        batches.step = step if self.in_order or self.num_workers == 0 else 0
+        batches.on_first_batch = self._loaded.clear
+        return batches
 
     def state_dict(self) -> dict[str, Any]:
-        """The sampler's state as of the last batch delivered, whatever the workers have fetched."""
-        return self._sampler_for_state().state_dict()
+        """The place in the epoch as of the last batch delivered, whatever workers have fetched."""
+        return self._order()[0].state_dict()
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """The next iteration yields the batches that were still to come."""
-        self._sampler_for_state().load_state_dict(state)
-
-
-class _CountedBatches(Iterator[Any]):
-    def __init__(self, batches: Any, progress: Progress, per_batch: int) -> None:
-        self._batches, self._progress, self._per_batch = batches, progress, per_batch
-
-    def __len__(self) -> int:
-        return len(self._batches)
-
-    def __next__(self) -> Any:
-        try:
-            batch = next(self._batches)
-        except StopIteration:
-            self._progress.finished = True
-            raise
-        self._progress.position += self._per_batch
-        return batch
+        order, step = self._order()
+        length = _lightnings_epoch_length(self, sys._getframe(1))
+        if length is not None and math.ceil(state.get("position", 0) / step) >= length:
+            state = {**state, "position": 0, "key": None, "start": None}
+        order.load_state_dict(state)
+        self._loaded[:], self._is_started = [state], False

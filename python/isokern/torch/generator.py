@@ -34,15 +34,26 @@ def as_seed(seed: Any) -> int:
     return integer("seed", seed, -(2**63)) & MAX_UINT64
 
 
-class Generator:
+def as_state(data: bytes) -> torch.Tensor:
+    return torch.tensor(list(data), dtype=torch.uint8, device="cpu")
+
+
+class Generator(torch.Generator):
     """A seed and a count of calls: call k, from 0, uses stream k, on whichever device it draws.
 
     To draw inside a CUDA graph, first call `to(device)` or draw once on that GPU. Each replay then
     takes the next stream, and eager calls, `get_state` and `manual_seed` stay in step with it.
+
+    To torch's own functions it is a CPU generator of the same seed, so libraries that rebuild a
+    loader around it work. Their draws do not move ours.
     """
+
+    def __new__(cls, seed: int = 0) -> Generator:
+        return super().__new__(cls)
 
     def __init__(self, seed: int = 0) -> None:
         self._seed, self._stream = as_seed(seed), 0
+        super().manual_seed(self._seed)
         # Two zeros for each GPU, since a capture cannot allocate and clear them.
         self._counters: dict[int, torch.Tensor] = {}
         # The one that a graph uses. From then on the state is this plus the two numbers above,
@@ -53,27 +64,48 @@ class Generator:
         return "Generator(seed={}, stream={})".format(*self._read())
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (), self._read()
+        return type(self), (), (*self._read(), self._torchs_state())
 
-    def __setstate__(self, key: Key) -> None:
-        self._write(*key)
+    def __setstate__(self, state: Any) -> None:
+        self._restore(*state)
 
     def manual_seed(self, seed: int) -> Generator:
         """Start again, at stream 0 of this seed."""
-        return self._write(as_seed(seed), 0)
+        return self._restore(as_seed(seed), 0)
+
+    def seed(self) -> int:
+        """Start again from a seed that the system picks, and return it."""
+        return self.manual_seed(super().seed()).initial_seed()
+
+    def clone_state(self) -> Generator:
+        return Generator().set_state(self.get_state())
 
     def initial_seed(self) -> int:
         return self._read()[0]
 
     def get_state(self) -> torch.Tensor:
-        """The seed and the next stream, as 16 bytes on the CPU."""
-        return torch.tensor(list(_STATE.pack(*self._read())), dtype=torch.uint8, device="cpu")
+        """The seed and the next stream, as 16 bytes on the CPU; then torch's state, if it drew."""
+        return as_state(_STATE.pack(*self._read()) + self._torchs_state())
 
     def set_state(self, state: torch.Tensor) -> Generator:
         is_bytes = isinstance(state, torch.Tensor) and state.dtype == torch.uint8
-        if not is_bytes or state.shape != (_STATE.size,):
+        sizes = [(_STATE.size,), (_STATE.size + len(super().get_state()),)]
+        if not is_bytes or state.shape not in sizes:
             raise InputError("the state must come from an isokern Generator's get_state")
-        return self._write(*_STATE.unpack(bytes(state.tolist())))
+        data = bytes(state.tolist())
+        seed, stream = _STATE.unpack_from(data)
+        return self._restore(seed, stream, data[_STATE.size :])
+
+    def _torchs_state(self) -> bytes:
+        """Nothing, while it is as seeded."""
+        state, seeded = super().get_state(), torch.Generator().manual_seed(self.initial_seed())
+        return b"" if torch.equal(state, seeded.get_state()) else bytes(state.tolist())
+
+    def _restore(self, seed: int, stream: int, torchs_state: bytes = b"") -> Generator:
+        super().manual_seed(seed)
+        if torchs_state:
+            super().set_state(as_state(torchs_state))
+        return self._write(seed, stream)
 
     def to(self, device: Any) -> Generator:
         """Put a counter on a GPU, ready for graph capture. Draws on any device go on as before."""
@@ -135,11 +167,11 @@ class Generator:
         return seed, stream, 0
 
 
-AnyGenerator = Generator | torch.Generator | None
+AnyGenerator = torch.Generator | None  # ours among them
 
 
 def check_generator(generator: object) -> None:
-    if not (generator is None or isinstance(generator, (Generator, torch.Generator))):
+    if not (generator is None or isinstance(generator, torch.Generator)):
         raise InputError(f"generator must be an isokern or torch Generator, not {generator!r}")
 
 

@@ -12,9 +12,9 @@ from typing import Any
 import torch
 
 from .. import _random
-from ..errors import InputError
+from ..errors import DeviceError, InputError
 from ._operators import spare_page_faults
-from .generator import AnyGenerator, fill
+from .generator import AnyGenerator, Generator, fill
 
 _HALVES = (torch.float16, torch.bfloat16)
 
@@ -30,12 +30,39 @@ def _drawn(
     if torch.compiler.is_dynamo_compiling():  # a trace cannot see the C call, so break the graph
         eager: Callable[..., torch.Tensor] = torch.compiler.disable(_drawn)  # type: ignore[no-untyped-call]
         return eager(function, arguments, shape, generator, device, dtype)
-    if device is None and isinstance(generator, torch.Generator):
-        device = generator.device
+    if device is None and generator is not None and not isinstance(generator, Generator):
+        device = getattr(generator, "device", None)
     out = torch.empty(size=shape, dtype=dtype, device=device)
     spare_page_faults(out)
     fill(function, arguments, generator, out)
     return out
+
+
+def _placement(
+    out: torch.Tensor | None, layout: Any, device: Any, dtype: Any, default_dtype: Any
+) -> tuple[Any, Any]:
+    """The device and the dtype of a result."""
+    if layout is not torch.strided and layout is not None:
+        raise InputError(f"layout is {layout}, but draws are dense: use torch.strided")
+    if out is None:
+        return device, dtype or default_dtype
+    if dtype not in (None, default_dtype, out.dtype):
+        raise InputError(f"dtype is {dtype}, but out is {out.dtype}")
+    if device is not None and torch.empty(0, device=device).device != out.device:
+        raise DeviceError(f"device is {device}, but out is on {out.device}")
+    return out.device, out.dtype
+
+
+def _delivered(
+    draw: torch.Tensor, dtype: Any, out: torch.Tensor | None, requires_grad: bool, pin_memory: bool
+) -> torch.Tensor:
+    if out is not None:
+        draw = (out if out.shape == draw.shape else out.resize_(draw.shape)).copy_(draw)
+    elif draw.dtype is not dtype:
+        draw = draw.to(dtype)
+    if pin_memory and out is None:
+        draw = draw.pin_memory()
+    return draw.requires_grad_() if requires_grad else draw
 
 
 def _significand_values(dtype: torch.dtype) -> int:
@@ -43,9 +70,9 @@ def _significand_values(dtype: torch.dtype) -> int:
     return round(2 / torch.finfo(dtype).eps)
 
 
-def _integer_dtype(dtype: torch.dtype | None, least: int, most: int) -> torch.dtype:
+def _integer_dtype(dtype: torch.dtype, least: int, most: int) -> torch.dtype:
     """The dtype to draw in: `dtype` itself, or one that converts to it with no loss."""
-    if dtype is torch.int64 or dtype is None:
+    if dtype is torch.int64:
         return torch.int64
     if dtype == torch.bool:
         exact, carrier = least >= 0 and most <= 1, torch.uint8
@@ -71,12 +98,18 @@ def randperm(
     generator: AnyGenerator = None,
     device: Any = None,
     dtype: torch.dtype | None = torch.int64,
+    *,
+    out: torch.Tensor | None = None,
+    layout: torch.layout | None = torch.strided,
+    requires_grad: bool = False,
+    pin_memory: bool = False,
 ) -> torch.Tensor:
     """A shuffle of 0 ... n - 1. An integer dtype takes no memory beyond the output."""
     n = _random.integer("n", n, 0, _random.MAX_N)
+    device, dtype = _placement(out, layout, device, dtype, torch.int64)
     carrier = _integer_dtype(dtype, 0, n - 1)
-    out = _drawn(_random.permutation, (n, 0, 1), (n,), generator, device, carrier)
-    return out if carrier is dtype else out.to(dtype)
+    draw = _drawn(_random.permutation, (n, 0, 1), (n,), generator, device, carrier)
+    return _delivered(draw, dtype, out, requires_grad, pin_memory)
 
 
 def randint(
@@ -87,6 +120,10 @@ def randint(
     generator: AnyGenerator = None,
     device: Any = None,
     dtype: torch.dtype | None = torch.int64,
+    out: torch.Tensor | None = None,
+    layout: torch.layout | None = torch.strided,
+    requires_grad: bool = False,
+    pin_memory: bool = False,
 ) -> torch.Tensor:
     """Uniform on low ... high - 1: `randint(high, size)` or `randint(low, high, size)`."""
     if size is None:
@@ -96,30 +133,27 @@ def randint(
     if high is None or size is None:
         raise TypeError("randint takes (high, size) or (low, high, size)")
     least, most = _random.closed_bounds(0 if low is None else low, high)
+    device, dtype = _placement(out, layout, device, dtype, torch.int64)
     carrier = _integer_dtype(dtype, least, most)
     shape = _random.shape_of(size)
-    out = _drawn(_random.integers, (least, most, 0), shape, generator, device, carrier)
-    return out if carrier is dtype else out.to(dtype)
+    draw = _drawn(_random.integers, (least, most, 0), shape, generator, device, carrier)
+    return _delivered(draw, dtype, out, requires_grad, pin_memory)
 
 
 def _reals(
-    function: Any,
-    shape: tuple[int, ...],
-    generator: AnyGenerator,
-    device: Any,
-    dtype: torch.dtype | None,
-    requires_grad: bool,
+    function: Any, shape: tuple[int, ...], generator: AnyGenerator, device: Any, dtype: torch.dtype
 ) -> torch.Tensor:
-    dtype = dtype or torch.get_default_dtype()
-    out = _drawn(
+    """Halves are left in float32, for the caller to round."""
+    if dtype.is_complex:
+        pairs = _reals(function, (*shape, 2), generator, device, dtype.to_real())
+        return torch.view_as_complex(pairs if function is _random.uniform else pairs * 0.5**0.5)
+    draw = _drawn(
         function, (0,), shape, generator, device, torch.float32 if dtype in _HALVES else dtype
     )
-    if dtype in _HALVES:
-        if function is _random.uniform:  # rounding to nearest could reach 1
-            steps = _significand_values(dtype)
-            out.mul_(steps).floor_().div_(steps)
-        out = out.to(dtype)
-    return out.requires_grad_() if requires_grad else out
+    if dtype in _HALVES and function is _random.uniform:  # rounding to nearest could reach 1
+        steps = _significand_values(dtype)
+        draw.mul_(steps).floor_().div_(steps)
+    return draw
 
 
 def rand(
@@ -128,10 +162,15 @@ def rand(
     generator: AnyGenerator = None,
     device: Any = None,
     dtype: torch.dtype | None = None,
+    out: torch.Tensor | None = None,
+    layout: torch.layout | None = torch.strided,
     requires_grad: bool = False,
+    pin_memory: bool = False,
 ) -> torch.Tensor:
     """Uniform on [0, 1). float16 and bfloat16 keep the leading bits of the float32 draw."""
-    return _reals(_random.uniform, _shape(lengths, size), generator, device, dtype, requires_grad)
+    device, dtype = _placement(out, layout, device, dtype, torch.get_default_dtype())
+    draw = _reals(_random.uniform, _shape(lengths, size), generator, device, dtype)
+    return _delivered(draw, dtype, out, requires_grad, pin_memory)
 
 
 def randn(
@@ -140,7 +179,12 @@ def randn(
     generator: AnyGenerator = None,
     device: Any = None,
     dtype: torch.dtype | None = None,
+    out: torch.Tensor | None = None,
+    layout: torch.layout | None = torch.strided,
     requires_grad: bool = False,
+    pin_memory: bool = False,
 ) -> torch.Tensor:
     """Standard normal. float16 and bfloat16 round the float32 draw."""
-    return _reals(_random.normal, _shape(lengths, size), generator, device, dtype, requires_grad)
+    device, dtype = _placement(out, layout, device, dtype, torch.get_default_dtype())
+    draw = _reals(_random.normal, _shape(lengths, size), generator, device, dtype)
+    return _delivered(draw, dtype, out, requires_grad, pin_memory)

@@ -13,7 +13,7 @@ import torch.utils.data
 from .._random import MAX_N, integer
 from ..errors import InputError
 from ..random import Permutation, integers
-from .generator import AnyGenerator, Key, as_seed, check_generator, next_key
+from .generator import AnyGenerator, Key, as_seed, as_state, check_generator, next_key
 
 _CHUNK = 4096
 
@@ -25,6 +25,17 @@ class Progress:
     key: Key
     position: int
     finished: bool = False
+
+
+def saved_generator(generator: AnyGenerator) -> str | None:
+    return None if generator is None else bytes(generator.get_state().tolist()).hex()
+
+
+def restore_generator(generator: Any, saved: str) -> None:
+    try:
+        generator.set_state(as_state(bytes.fromhex(saved)))
+    except (AttributeError, InputError, RuntimeError):
+        raise InputError("the state was saved with another kind of generator than this") from None
 
 
 class ResumableSampler(torch.utils.data.Sampler[int]):
@@ -54,7 +65,7 @@ class ResumableSampler(torch.utils.data.Sampler[int]):
             self._progress = self._upcoming = Progress(self._new_key(), 0)
         return self._upcoming
 
-    def _hand_over_progress(self) -> Progress:
+    def _begin_epoch(self) -> Progress:
         """For a loader that fetches ahead, and so counts what is delivered by itself."""
         self._progress = replace(self._settle_epoch())
         return self._progress
@@ -101,20 +112,22 @@ class ResumableSampler(torch.utils.data.Sampler[int]):
 class RandomSampler(ResumableSampler, torch.utils.data.RandomSampler):
     """Each epoch is the generator's next permutation of the dataset.
 
-    `replacement` and `num_samples` mean what they do in torch. With no generator, torch's default
+    The arguments are torch's, and the generator may also come second. With none, torch's default
     one for the CPU is used, and its state is not part of `state_dict`.
     """
 
     def __init__(
         self,
-        dataset: Sized,
-        generator: AnyGenerator = None,
-        *,
-        replacement: bool = False,
+        data_source: Sized,
+        replacement: bool | torch.Generator = False,
         num_samples: int | None = None,
+        generator: AnyGenerator = None,
     ) -> None:
+        if generator is None and isinstance(replacement, torch.Generator):
+            generator, replacement = replacement, False
         check_generator(generator)
-        torch.utils.data.RandomSampler.__init__(self, dataset, replacement, num_samples, generator)
+        arguments: Any = data_source, replacement, num_samples, generator
+        torch.utils.data.RandomSampler.__init__(self, *arguments)
 
     def __len__(self) -> int:
         return self.num_samples
@@ -142,15 +155,11 @@ class RandomSampler(ResumableSampler, torch.utils.data.RandomSampler):
         }
 
     def state_dict(self) -> dict[str, Any]:
-        saved = self.generator and bytes(self.generator.get_state().tolist()).hex()
-        return {**super().state_dict(), "generator": saved}
+        return {**super().state_dict(), "generator": saved_generator(self.generator)}
 
     def _restore(self, state: Mapping[str, Any], position: int) -> int:
         if state["generator"] is not None:
-            saved = list(bytes.fromhex(state["generator"]))
-            if self.generator is None or len(saved) != len(self.generator.get_state()):
-                raise InputError("the state was saved with another kind of generator than this")
-            self.generator.set_state(torch.tensor(saved, dtype=torch.uint8, device="cpu"))
+            restore_generator(self.generator, state["generator"])
         return position
 
 
