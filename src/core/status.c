@@ -19,9 +19,12 @@ void ik_set_error(const char *format, ...) {
     vsnprintf(text, sizeof text, format, arguments);
     va_end(arguments);
     /* Quoted user text must not break the message into lines or steer a terminal. */
-    for (char *c = text; *c; c++)
-        if ((unsigned char)*c < ' ')
+    for (unsigned char *c = (unsigned char *)text; *c; c++) {
+        if (*c < ' ' || *c == 0x7f)
             *c = ' ';
+        else if (*c == 0xc2 && c[1] >= 0x80 && c[1] < 0xa0) /* U+0080 to U+009F */
+            c[0] = c[1] = ' ';
+    }
     memcpy(message, text, strlen(text) + 1);
 }
 
