@@ -30,7 +30,7 @@ include(cmake/Cuda.cmake)
 include(cmake/Library.cmake)
 
 file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.c)
-add_executable(isokern_cli ${cli_sources} src/core/atomic_file.c)
+add_executable(isokern_cli ${cli_sources} src/io/atomic_file.c)
 target_include_directories(isokern_cli PRIVATE src)
 set_target_properties(isokern_cli PROPERTIES OUTPUT_NAME isokern)
 target_link_libraries(isokern_cli PRIVATE isokern jansson m)

@@ -3,7 +3,7 @@
 #define CLI_OUTPUT_H
 
 #include "command.h"
-#include "core/atomic_file.h"
+#include "io/atomic_file.h"
 
 /* All zeros is closed. */
 typedef struct output {

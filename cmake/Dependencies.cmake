@@ -1,14 +1,25 @@
 find_package(Threads REQUIRED)
 find_package(OpenMP REQUIRED COMPONENTS C)
 
-find_path(JANSSON_INCLUDE_DIR jansson.h)
-find_library(JANSSON_LIBRARY jansson)
-if(NOT JANSSON_INCLUDE_DIR OR NOT JANSSON_LIBRARY)
-  message(FATAL_ERROR "isokern needs Jansson. On Debian or Ubuntu: apt-get install libjansson-dev")
-endif()
-add_library(jansson INTERFACE)
-target_include_directories(jansson SYSTEM INTERFACE ${JANSSON_INCLUDE_DIR})
-target_link_libraries(jansson INTERFACE ${JANSSON_LIBRARY})
+# Makes a target called `name`. Further arguments are file names to try first.
+function(isokern_require name header package)
+  find_path(${name}_INCLUDE_DIR ${header})
+  find_library(${name}_LIBRARY NAMES ${ARGN} ${name})
+  if(NOT ${name}_INCLUDE_DIR OR NOT ${name}_LIBRARY)
+    message(FATAL_ERROR "isokern needs ${name}. On Debian or Ubuntu: apt-get install ${package}")
+  endif()
+  add_library(${name} INTERFACE)
+  target_include_directories(${name} SYSTEM INTERFACE ${${name}_INCLUDE_DIR})
+  target_link_libraries(${name} INTERFACE ${${name}_LIBRARY})
+  set(ISOKERN_LIBRARIES ${ISOKERN_LIBRARIES} ${${name}_LIBRARY} PARENT_SCOPE)
+endfunction()
+
+isokern_require(jansson jansson.h libjansson-dev)
+# These are linked in and hidden, so that a wheel's copy never stands in for Python's own.
+isokern_require(minizip minizip/unzip.h libminizip-dev libminizip.a)
+isokern_require(z zlib.h zlib1g-dev libz.a)
+isokern_require(expat expat.h libexpat1-dev libexpat.a)
+isokern_require(utf8proc utf8proc.h libutf8proc-dev libutf8proc.a)
 
 # OpenBLAS is loaded on first use, from beside the library (src/core/blas.c).
 find_package(Python COMPONENTS Interpreter QUIET)

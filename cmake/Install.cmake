@@ -10,14 +10,19 @@ if(SKBUILD)
   install(FILES cli/completion/isokern DESTINATION ${SKBUILD_DATA_DIR}/share/${completion_folder})
 
   # Under their own names, so that a process with torch has one OpenMP and one pool of threads.
-  foreach(library IN LISTS JANSSON_LIBRARY OpenMP_C_LIBRARIES)
+  foreach(library IN LISTS ISOKERN_LIBRARIES OpenMP_C_LIBRARIES)
     file(REAL_PATH ${library} real_file)
-    if(real_file MATCHES "lib(jansson|gomp|omp)\\.so\\.[0-9]+")
-      install(FILES ${real_file} DESTINATION ${native} RENAME ${CMAKE_MATCH_0})
-      file(GLOB notices /usr/share/doc/lib${CMAKE_MATCH_1}[0-9]/copyright
-                        /usr/share/licenses/${CMAKE_MATCH_1}/* /usr/share/licenses/lib${CMAKE_MATCH_1}/*)
-      install(FILES ${notices} DESTINATION ${native}/licenses/${CMAKE_MATCH_1})
+    if(NOT real_file MATCHES "lib(jansson|minizip|z|expat|utf8proc|gomp|omp)\\.(a$|so\\.[0-9]+)")
+      continue()
     endif()
+    set(name ${CMAKE_MATCH_1})
+    if(NOT CMAKE_MATCH_2 STREQUAL "a")
+      install(FILES ${real_file} DESTINATION ${native} RENAME ${CMAKE_MATCH_0})
+    endif()
+    file(GLOB notices /usr/share/doc/lib${name}[0-9]/copyright /usr/share/doc/${name}lib1g/copyright
+                      /usr/share/licenses/${name}/* /usr/share/licenses/lib${name}/*
+                      /usr/share/licenses/${name}lib/*)
+    install(FILES ${notices} DESTINATION ${native}/licenses/${name})
   endforeach()
   file(GLOB notices ${openblas_folder}/../../scipy_openblas32-*.dist-info/licenses/*
                     ${openblas_folder}/../../scipy_openblas32-*.dist-info/LICENSE*)

@@ -3,7 +3,7 @@
 #   src/<part>/cpu/*.c        once per instruction set
 #   src/<part>/cpu/real/*.c   once per instruction set and precision
 #   src/<part>/cuda/*         with CUDA; absent.c stands in for them without it
-file(GLOB host_sources CONFIGURE_DEPENDS src/*/*.c src/gp/fit/*.c)
+file(GLOB host_sources CONFIGURE_DEPENDS src/*/*.c src/gp/fit/*.c src/table/*/*.c)
 file(GLOB isa_sources CONFIGURE_DEPENDS src/*/cpu/*.c)
 file(GLOB real_sources CONFIGURE_DEPENDS src/*/cpu/real/*.c)
 file(GLOB gpu_sources CONFIGURE_DEPENDS src/*/cuda/*.c src/*/cuda/*.cu)
@@ -11,7 +11,7 @@ file(GLOB gpu_sources CONFIGURE_DEPENDS src/*/cuda/*.c src/*/cuda/*.cu)
 add_library(isokern_internal INTERFACE)
 target_include_directories(isokern_internal INTERFACE include src)
 target_link_libraries(isokern_internal INTERFACE
-  jansson OpenMP::OpenMP_C Threads::Threads ${CMAKE_DL_LIBS} m)
+  jansson minizip z expat utf8proc OpenMP::OpenMP_C Threads::Threads ${CMAKE_DL_LIBS} m)
 
 # Everything but the GPU back end, which the tests replace with fake devices.
 set(ISOKERN_HOST_OBJECTS "")
@@ -68,7 +68,7 @@ endif()
 add_library(isokern_static STATIC ${ISOKERN_HOST_OBJECTS} $<TARGET_OBJECTS:isokern>)
 add_dependencies(isokern_static isokern)
 set_target_properties(isokern_static PROPERTIES OUTPUT_NAME isokern LINKER_LANGUAGE C)
-set(ISOKERN_STATIC_NEEDS ${JANSSON_LIBRARY} ${OpenMP_C_LIBRARIES} -lpthread -ldl -lm)
+set(ISOKERN_STATIC_NEEDS ${ISOKERN_LIBRARIES} ${OpenMP_C_LIBRARIES} -lpthread -ldl -lm)
 if(ISOKERN_HAS_CUDA)
   list(PREPEND ISOKERN_STATIC_NEEDS ${ISOKERN_CUDART} -lrt -lstdc++)
 endif()

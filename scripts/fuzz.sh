@@ -8,7 +8,7 @@ build=$(realpath "${ISOKERN_BUILD_DIR:-build}")
 work=$build/fuzzing/$name
 
 # The library's code is instrumented only where it is compiled in; the rest comes from the build.
-sources=(src/schema/*.c src/core/{status,pool,safetensors}.c)
+sources=(src/table/*/*.c src/io/*.c src/core/{status,pool}.c)
 case $1 in
 table) sources+=(cli/{arguments,columns,dataset,grid,layout,messages,records,roles,separator,source}.c) ;;
 model) sources+=(src/gp/{hyper,kernel_file,model,model_file,options}.c) ;;
@@ -18,5 +18,5 @@ mkdir -p "$work/corpus"
 "$build/$name" --seeds "$work/corpus"
 "${CLANG:-clang}" -g -O1 -D_GNU_SOURCE -Iinclude -Isrc -Icli -fsanitize=fuzzer,address,undefined \
     -fno-sanitize-recover=all "tests/fuzz/$name.c" "${sources[@]}" "$build/libisokern.a" \
-    -ljansson -lm "$(cc -print-file-name=libgomp.so)" -o "$build/guided_$name"
+    -ljansson -lminizip -lz -lexpat -lutf8proc -lm "$(cc -print-file-name=libgomp.so)" -o "$build/guided_$name"
 "$build/guided_$name" "$work/corpus" -max_total_time="${2:-60}" -max_len=2048 -artifact_prefix="$work/"

@@ -15,6 +15,10 @@ need_command c++ g++
 need_command cmake cmake
 need_command ninja ninja-build
 need_header jansson.h libjansson-dev
+need_header zlib.h zlib1g-dev
+need_header minizip/unzip.h libminizip-dev
+need_header expat.h libexpat1-dev
+need_header utf8proc.h libutf8proc-dev
 python3 -c 'import ensurepip' 2>/dev/null || missing+=(python3-venv)
 if [ "$level" != build ]; then
     need_header cmocka.h libcmocka-dev

@@ -1,7 +1,7 @@
 /* From tensors to a fitted model. */
 #include "gp/fit/optimizer.h"
 #include "gp/model.h"
-#include "schema/schema.h"
+#include "table/schema/schema.h"
 
 #include <float.h>
 #include <math.h>

@@ -1,7 +1,7 @@
 /* The inputs at which a model of one input forecasts. */
 #include "gp/model.h"
-#include "schema/schema.h"
-#include "schema/steps.h"
+#include "table/schema/schema.h"
+#include "table/schema/steps.h"
 
 static ik_status continue_input(ik_pool *pool, const ik_gp_model *model, int64_t count,
                                 double *next) {

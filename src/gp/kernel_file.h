@@ -2,8 +2,8 @@
 #ifndef IK_GP_KERNEL_FILE_H
 #define IK_GP_KERNEL_FILE_H
 
-#include "core/safetensors.h"
 #include "gp/model.h"
+#include "io/safetensors.h"
 
 /* NULL if memory runs out. */
 json_t *ik_gp_kernel_to_json(const ik_gp_model *model);

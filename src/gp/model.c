@@ -1,6 +1,6 @@
 #include "gp/model.h"
 
-#include "schema/schema.h"
+#include "table/schema/schema.h"
 
 #include <jansson.h>
 #include <string.h>

@@ -1,6 +1,6 @@
 /* Saving and loading models; docs/model-file.md describes the format. */
 #include "gp/kernel_file.h"
-#include "schema/schema.h"
+#include "table/schema/schema.h"
 
 #include <stdlib.h>
 #include <string.h>

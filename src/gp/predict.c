@@ -1,7 +1,7 @@
 /* Means, variances and covariances from a model. */
 #include "core/transfer.h"
 #include "gp/query.h"
-#include "schema/schema.h"
+#include "table/schema/schema.h"
 
 #include <math.h>
 #include <string.h>

@@ -3,7 +3,7 @@
  * those variances plus the variance of the means. */
 #include "core/transfer.h"
 #include "gp/query.h"
-#include "schema/schema.h"
+#include "table/schema/schema.h"
 
 #include <isokern/random.h>
 

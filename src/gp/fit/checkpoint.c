@@ -1,6 +1,6 @@
 #include "gp/fit/checkpoint.h"
 
-#include "core/safetensors.h"
+#include "io/safetensors.h"
 
 #include <errno.h>
 #include <stdio.h>

@@ -1,9 +1,9 @@
 /* The schema's insides, and its form in a model file. */
-#ifndef IK_SCHEMA_SCHEMA_H
-#define IK_SCHEMA_SCHEMA_H
+#ifndef IK_TABLE_SCHEMA_H
+#define IK_TABLE_SCHEMA_H
 
 #include "core/pool.h"
-#include "schema/cells.h"
+#include "table/cells/cells.h"
 
 #include <jansson.h>
 

@@ -1,4 +1,4 @@
-#include "schema/steps.h"
+#include "table/schema/steps.h"
 
 #include <math.h>
 #include <stdlib.h>

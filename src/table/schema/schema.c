@@ -1,5 +1,5 @@
 /* Building a schema and reading it back. */
-#include "schema/schema.h"
+#include "table/schema/schema.h"
 
 #include <stdio.h>
 #include <stdlib.h>

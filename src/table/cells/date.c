@@ -1,6 +1,6 @@
 /* Dates and times. strptime is no help: its names follow the locale, and it lets 31 February pass.
  */
-#include "schema/cells.h"
+#include "table/cells/cells.h"
 
 static const char *const month_names[] = {"january",   "february", "march",    "april",
                                           "may",       "june",     "july",     "august",

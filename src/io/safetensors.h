@@ -1,7 +1,7 @@
 /* The container of model files: float64 arrays and string metadata in the safetensors layout, with
  * a CRC-32 of the whole file inside the header, since the layout allows no trailing bytes. */
-#ifndef IK_CORE_SAFETENSORS_H
-#define IK_CORE_SAFETENSORS_H
+#ifndef IK_IO_SAFETENSORS_H
+#define IK_IO_SAFETENSORS_H
 
 #include "core/pool.h"
 

@@ -1,6 +1,6 @@
 /* Reading one cell's text. */
-#ifndef IK_SCHEMA_CELLS_H
-#define IK_SCHEMA_CELLS_H
+#ifndef IK_TABLE_CELLS_H
+#define IK_TABLE_CELLS_H
 
 #include "core/status.h"
 

@@ -1,5 +1,5 @@
 /* Numbers as spreadsheets print them: -1,234.5   1.234,5   1 234   (12.5)   $3   4 kg   1E+03 */
-#include "schema/cells.h"
+#include "table/cells/cells.h"
 
 #include <stdio.h>
 #include <stdlib.h>

@@ -1,5 +1,5 @@
 /* From cells to inputs. A cell that could mean two things is refused. */
-#include "schema/schema.h"
+#include "table/schema/schema.h"
 
 #include <math.h>
 #include <stdio.h>

@@ -1,6 +1,6 @@
 /* Continuing a column of numbers, dates or times by its usual step. */
-#ifndef IK_SCHEMA_STEPS_H
-#define IK_SCHEMA_STEPS_H
+#ifndef IK_TABLE_STEPS_H
+#define IK_TABLE_STEPS_H
 
 #include "core/pool.h"
 

@@ -1,7 +1,7 @@
 /* A file that appears whole or not at all. It reports through errno, since the command line
  * compiles it in too. */
-#ifndef IK_CORE_ATOMIC_FILE_H
-#define IK_CORE_ATOMIC_FILE_H
+#ifndef IK_IO_ATOMIC_FILE_H
+#define IK_IO_ATOMIC_FILE_H
 
 #include <limits.h>
 #include <stdbool.h>

@@ -1,5 +1,5 @@
 /* What a column's cells prove about its notation, and suggest about its kind. */
-#include "schema/schema.h"
+#include "table/schema/schema.h"
 
 /* Text is encoded unasked if it has this few values, or up to the larger count if each has two
  * rows on average. More than that are names or notes, from which nothing can be learnt. */

@@ -1,6 +1,6 @@
-#include "core/safetensors.h"
+#include "io/safetensors.h"
 
-#include "core/atomic_file.h"
+#include "io/atomic_file.h"
 #include "primitives/integer.h"
 
 #include <errno.h>
@@ -8,6 +8,7 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <zlib.h>
 
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "the layout is little-endian");
 
@@ -33,19 +34,13 @@ static ik_status check_size(ik_status refusal, const char *subject, uint64_t hea
     return IK_FAIL(refusal, "%spasses the limit of 32 GiB, or of 100 MB for its header", subject);
 }
 
-/* zlib's CRC-32, with the checksum's own digits read as zeros. */
+/* CRC-32, with the checksum's own digits read as zeros. */
 static void compute_checksum(ik_bytes file, char digits[CHECKSUM_DIGITS + 1]) {
-    uint32_t table[256], crc = ~0U;
-    for (uint32_t byte = 0; byte < 256; byte++) {
-        table[byte] = byte;
-        for (int bit = 0; bit < 8; bit++)
-            table[byte] = table[byte] >> 1 ^ (table[byte] & 1 ? 0xedb88320U : 0);
-    }
-    for (size_t i = 0; i < file.size; i++) {
-        unsigned char byte = i - CHECKSUM_AT < CHECKSUM_DIGITS ? '0' : (unsigned char)file.data[i];
-        crc = table[(crc ^ byte) & 0xff] ^ crc >> 8;
-    }
-    snprintf(digits, CHECKSUM_DIGITS + 1, "%08" PRIx32, ~crc);
+    const Bytef *bytes = (const Bytef *)file.data;
+    uLong crc = crc32_z(0, bytes, CHECKSUM_AT);
+    crc = crc32_z(crc, (const Bytef *)blank_checksum, CHECKSUM_DIGITS);
+    crc = crc32_z(crc, bytes + PREAMBLE_BYTES, file.size - PREAMBLE_BYTES);
+    snprintf(digits, CHECKSUM_DIGITS + 1, "%08" PRIx32, (uint32_t)crc);
 }
 
 static size_t bytes_of(ik_stored_array array) {

@@ -1,5 +1,5 @@
 /* A schema in a model file; docs/model-file.md describes it. */
-#include "schema/schema.h"
+#include "table/schema/schema.h"
 
 enum { CHOICES = 4 };
 

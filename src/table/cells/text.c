@@ -1,6 +1,6 @@
 /* Spaces, missing cells, and comparing text as people do. */
 #include "core/pool.h"
-#include "schema/cells.h"
+#include "table/cells/cells.h"
 
 #include <stdlib.h>
 
