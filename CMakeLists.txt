@@ -33,7 +33,7 @@ file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.c)
 add_executable(isokern_cli ${cli_sources} src/io/atomic_file.c)
 target_include_directories(isokern_cli PRIVATE src)
 set_target_properties(isokern_cli PROPERTIES OUTPUT_NAME isokern)
-target_link_libraries(isokern_cli PRIVATE isokern jansson m)
+target_link_libraries(isokern_cli PRIVATE isokern jansson utf8proc m)
 
 include(cmake/Mpi.cmake)
 include(cmake/Install.cmake)

@@ -8,6 +8,7 @@
 #include <jansson.h>
 #include <signal.h>
 #include <stdbool.h>
+#include <stdio.h>
 
 /* Functions here and in the commands return one of these, having printed any message. */
 enum { EXIT_OK = 0, EXIT_FAILED = 1, EXIT_BAD_INPUT = 2 };
@@ -19,7 +20,7 @@ enum { EXIT_OK = 0, EXIT_FAILED = 1, EXIT_BAD_INPUT = 2 };
             return tried;     \
     } while (0)
 
-/* One line on standard error. Control characters in it are replaced. */
+/* One line on standard error. Control codes in it are escaped. */
 void say(const char *label, const char *format, ...) __attribute__((format(printf, 2, 3)));
 
 /* From now on prints nothing, and keeps the latest error in `error`. NULL prints again. */
@@ -38,13 +39,23 @@ int check(ik_status status);
  * main ends the process with that signal. */
 extern volatile sig_atomic_t stop_signal;
 
+/* The first signal asks for a tidy stop, and breaks a blocked read. A second ends us at once, but
+ * not while signals are held. */
+void catch_signals(void);
+void hold_signals(bool held);
+void end_by_signal(void);
+
 /* realloc that reports its failure. `pointer` is the address of the pointer, kept on failure. */
 int resize(void *pointer, size_t count, size_t size);
 
 /* Prints and drops a JSON value. */
 int print_json(json_t *value);
 
-/* Prints a user's text to standard output, padded to `width` characters, without control codes. */
+/* Writes text with each character that could steer a terminal as an escape, such as \u009b. Line
+ * ends and tabs are kept if it `has_lines`, and else become spaces. */
+void put_escaped_text(FILE *to, const char *text, size_t length, bool has_lines);
+
+/* Prints a user's text so to standard output, padded to `width` characters. */
 void print_text(const char *text, int width);
 int text_width(const char *text);
 

@@ -7,120 +7,73 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* Fewer rows could add up to their last by chance. */
-enum { ROWS_TO_TRUST_A_SUM = 6 };
-
 /* One table, as text. */
 typedef struct loaded {
-    records in;
-    grid rows;
+    table_file in;
     role *roles;
     int64_t *ranks;
     bound_columns bound; /* the inputs, the outcomes, and last any key */
     int64_t modelled;    /* how many of those are not the key */
     ik_schema *key;      /* of --ordered-by, or none */
-    int64_t count;       /* of rows, without a last one of totals */
     bool *incomplete;    /* per row */
-    const char **cells;
 } loaded;
 
 static void loaded_free(loaded *table) {
-    records_close(&table->in);
-    grid_free(&table->rows);
+    table_close(&table->in);
     bound_columns_free(&table->bound);
     free(table->roles);
     free(table->incomplete);
-    free(table->cells);
     free(table->ranks);
     ik_schema_free(table->key);
 }
 
-/* ---- A row of totals ---- */
-
-static void leave_out_totals(loaded *table) {
-    WARN("%s: the last row (line %" PRId64 ") holds totals, and is left out", table->in.name,
-         table->rows.rows[--table->count].line);
-}
-
-static bool last_row_says_total(const loaded *table) {
-    static const char *const words[] = {"total",   "totals", "grand total", "sum",
-                                        "average", "mean",   "summe",       "gesamt",
-                                        "totaal",  "totale", "total:",      "suma"};
-    enum { WORDS = sizeof words / sizeof *words };
-    int64_t last = table->count - 1, column = 0, place = IK_NAME_ABSENT;
-    while (column + 1 < table->in.columns && is_blank(grid_cell(&table->rows, last, column)))
-        column++;
-    const char *label = grid_cell(&table->rows, last, column);
-    if (last < 2 || ik_names_match(&label, 1, words, WORDS, &place) != IK_OK || place < 0)
-        return false;
-    for (int64_t row = 0; row < last; row++) /* where it recurs, it is a category */
-        if (strcmp(grid_cell(&table->rows, row, column), label) == 0)
-            return false;
-    return true;
-}
-
-/* Sums are rounded, so they need only be near. */
-static bool last_row_is_sum(const examples *set) {
-    const double *last = example_at(set, set->rows - 1);
-    for (int64_t k = 0; k <= set->inputs; k++) {
-        double sum = 0;
-        for (int64_t row = 0; row + 1 < set->rows; row++)
-            sum += isnan(example_at(set, row)[k]) ? 0 : example_at(set, row)[k];
-        if (!(fabs(last[k] - sum) <= 1e-4 * fabs(sum)) || (k == set->inputs && sum == 0))
-            return false;
-    }
-    return set->rows >= ROWS_TO_TRUST_A_SUM;
-}
-
-/* ---- From text to numbers ---- */
-
 static int read_rows(loaded *table) {
-    for (bool found = true; found;) {
-        TRY(records_next(&table->in, &table->rows, &found));
-        if (table->rows.row_count > IK_GP_MAX_ROWS)
-            return BAD_INPUT("%s passes the limit of %d rows", table->in.name, IK_GP_MAX_ROWS);
-    }
-    table->count = table->rows.row_count;
-    if (!table->count)
-        return BAD_INPUT("%s has a header but no rows", table->in.name);
-    records_explain(&table->in);
-    if (last_row_says_total(table))
-        leave_out_totals(table);
-    TRY(resize(&table->incomplete, (size_t)table->count, sizeof(bool)));
-    memset(table->incomplete, 0, (size_t)table->count * sizeof(bool));
+    table_file *in = &table->in;
+    TRY(table_read(in, (int64_t)IK_GP_MAX_ROWS + 1, INT64_MAX));
+    if (in->count > IK_GP_MAX_ROWS)
+        return BAD_INPUT("%s passes the limit of %d rows", in->info.name, IK_GP_MAX_ROWS);
+    in->first = in->info.first_kept;
+    in->count = in->info.kept;
+    if (!in->count)
+        return BAD_INPUT("%s has a header but no rows", in->info.name);
+    TRY(resize(&table->incomplete, (size_t)table->in.count, sizeof(bool)));
+    memset(table->incomplete, 0, (size_t)table->in.count * sizeof(bool));
     return EXIT_OK;
 }
 
-static bool is_textual(const char *cell) {
-    ik_cell_kind kind = ik_cell_classify(cell);
+static bool is_textual(const loaded *table, const char *cell) {
+    ik_cell_kind kind = ik_cell_classify_with(cell, table->in.flags->missing);
     return kind != IK_CELL_NUMBER && kind != IK_CELL_MISSING;
 }
 
 static int refuse_textual(const loaded *table, int64_t source) {
     int64_t row = 0;
-    while (row + 1 < table->count && !is_textual(grid_cell(&table->rows, row, source)))
+    while (row + 1 < table->in.count && !is_textual(table, table_cell(&table->in, row, source)))
         row++;
-    return records_refuse(&table->in, &table->rows, row, source, "'%.60s' is not a number%s",
-                          grid_cell(&table->rows, row, source),
-                          table->roles[source] == ROLE_TARGET
-                              ? ", as a target must be; choose the target with --target"
-                              : "");
+    return table_refuse(&table->in, row, source, "'%.60s' is not a number%s",
+                        table_cell(&table->in, row, source),
+                        table->roles[source] == ROLE_TARGET
+                            ? ", as a target must be; choose the target with --target"
+                            : "");
 }
 
 static int infer_column(dataset *data, loaded *table, int64_t index) {
-    int64_t source = table->bound.sources[index], count = 0;
+    int64_t source = table->bound.at[index].source, count = 0;
     role its_role = table->roles[source];
     bool input = its_role <= ROLE_CATEGORICAL, any = false;
-    for (int64_t row = 0; row < table->count; row++)
+    TRY(gather_cells(&table->bound, index, &table->in));
+    for (int64_t row = 0; row < table->in.count; row++)
         if (!table->incomplete[row])
-            table->cells[count++] = grid_cell(&table->rows, row, source);
+            table->bound.cells[count++] = table->bound.cells[row];
     ik_schema *schema = input ? data->schema : data->outcomes;
     ik_inference how = its_role == ROLE_CATEGORICAL ? IK_INFER_CATEGORY : IK_INFER_MERGE_CASE;
-    ik_status status = ik_schema_infer(schema, table->in.header[source], table->cells, count,
-                                       &table->bound.notations[index], how);
+    ik_status status = ik_schema_infer(schema, table->in.info.names[source], table->bound.cells,
+                                       count, &table->bound.at[index].notation, how);
+    if (input && status == IK_ERR_VALUE && strstr(ik_last_error(), "' is ambiguous: "))
+        return BAD_INPUT("%s: %s; give --first-year", table->in.info.name, ik_last_error());
     if (input && status == IK_ERR_VALUE)
         return BAD_INPUT("%s: %s; leave it out with --ignore, or insist with --categorical",
-                         table->in.name, ik_last_error());
+                         table->in.info.name, ik_last_error());
     if (input || status == IK_ERR_MEMORY)
         return check(status);
     ik_column column = {.size = sizeof column};
@@ -131,13 +84,13 @@ static int infer_column(dataset *data, loaded *table, int64_t index) {
     if (status == IK_OK && column.kind == IK_CELL_NUMBER)
         return EXIT_OK;
     for (int64_t i = 0; i < count; i++)
-        any = any || is_textual(table->cells[i]);
+        any = any || is_textual(table, table->bound.cells[i]);
     if (any)
         return refuse_textual(table, source);
     if (status == IK_OK)
-        return BAD_INPUT("%s: the numbers in '%s' have different units", table->in.name,
+        return BAD_INPUT("%s: the numbers in '%s' have different units", table->in.info.name,
                          column.name);
-    return BAD_INPUT("%s: %s", table->in.name, ik_last_error());
+    return BAD_INPUT("%s: %s", table->in.info.name, ik_last_error());
 }
 
 /* From the rows that are not known to be incomplete. */
@@ -148,7 +101,6 @@ static int infer_schemas(dataset *data, loaded *table) {
     TRY(check(ik_schema_new(&data->schema)));
     TRY(check(ik_schema_new(&data->outcomes)));
     table->bound.inferred = data->schema;
-    TRY(resize(&table->cells, (size_t)table->count, sizeof(char *)));
     for (int64_t i = 0; i < table->modelled; i++)
         TRY(stop_signal ? EXIT_FAILED : infer_column(data, table, i));
     return EXIT_OK;
@@ -158,20 +110,20 @@ static int infer_schemas(dataset *data, loaded *table) {
 static int encode_rows(const dataset *data, loaded *table, examples *set) {
     int64_t first_outcome = ik_schema_columns(data->schema),
             inputs = ik_schema_inputs(data->schema);
-    const records *in = &table->in;
-    *set = (examples){set->values, table->count, inputs, 0};
+    const table_file *in = &table->in;
+    *set = (examples){set->values, table->in.count, inputs, 0};
     TRY(resize(&set->values, (size_t)set->rows, (size_t)example_width(set) * sizeof(double)));
     for (int64_t row = 0; row < set->rows && !stop_signal; row++) {
         double *values = example_at(set, row);
         values[inputs + EXAMPLE_NOISE] = values[inputs + EXAMPLE_KEY] = 0;
         if (!table->incomplete[row]) {
-            TRY(encode_row(&table->bound, 0, data->schema, in, &table->rows, row, values));
-            TRY(encode_row(&table->bound, first_outcome, data->outcomes, in, &table->rows, row,
-                           values + inputs));
-            TRY(check_variance(&table->bound, first_outcome + EXAMPLE_NOISE, in, &table->rows, row,
+            TRY(encode_row(&table->bound, 0, data->schema, in, row, values, NULL));
+            TRY(encode_row(&table->bound, first_outcome, data->outcomes, in, row, values + inputs,
+                           NULL));
+            TRY(check_variance(&table->bound, first_outcome + EXAMPLE_NOISE, in, row,
                                values[inputs + EXAMPLE_NOISE]));
-            TRY(encode_row(&table->bound, table->modelled, table->key, in, &table->rows, row,
-                           values + inputs + EXAMPLE_KEY));
+            TRY(encode_row(&table->bound, table->modelled, table->key, in, row,
+                           values + inputs + EXAMPLE_KEY, NULL));
             table->incomplete[row] = has_missing(values, example_width(set));
         } else {
             for (int64_t k = 0; k <= inputs; k++)
@@ -182,6 +134,34 @@ static int encode_rows(const dataset *data, loaded *table, examples *set) {
     return stop_signal ? EXIT_FAILED : EXIT_OK;
 }
 
+/* With --missing the user has spoken, so what is left of them only gets a warning. */
+static int look_for_markers(const dataset *data, const loaded *table, const examples *set) {
+    const table_file *in = &table->in;
+    int64_t inputs = ik_schema_columns(data->schema);
+    for (int64_t i = 0; i <= inputs; i++) {
+        ik_column column = {.size = sizeof column, .first_input = set->inputs + EXAMPLE_TARGET};
+        if (i < inputs)
+            TRY(check(ik_schema_column(data->schema, i, &column)));
+        const double *values = set->values + column.first_input;
+        double marker = column.kind == IK_CELL_NUMBER
+                            ? ik_find_missing_marker(values, set->rows, example_width(set))
+                            : 0;
+        int64_t row = 0, source = table->bound.at[i].source;
+        while (marker != 0 && values[row * example_width(set)] != marker)
+            row++;
+        if (marker != 0 && !in->flags->missing)
+            return table_refuse(
+                in, row, source,
+                "%.10g stands far from the column's other values; if it marks a missing cell, give "
+                "--missing %.10g, and if not, --missing ''",
+                marker, marker);
+        if (marker != 0 && *in->flags->missing)
+            WARN("%s: in '%s', %.10g stands far from the other values, and is not in --missing",
+                 in->info.name, in->info.names[source], marker);
+    }
+    return EXIT_OK;
+}
+
 static int report_missing(const loaded *table, const examples *set) {
     int64_t worst = 0, most = 0, first = 0;
     if (!set->dropped)
@@ -189,22 +169,23 @@ static int report_missing(const loaded *table, const examples *set) {
     while (!table->incomplete[first])
         first++;
     for (int64_t i = 0; i < table->bound.count; i++) {
-        int64_t missing = 0, source = table->bound.sources[i];
-        for (int64_t row = first; row < table->count; row++)
+        int64_t missing = 0, source = table->bound.at[i].source;
+        for (int64_t row = first; row < table->in.count; row++)
             missing += table->incomplete[row] &&
-                       ik_cell_classify(grid_cell(&table->rows, row, source)) == IK_CELL_MISSING;
+                       ik_cell_classify_with(table_cell(&table->in, row, source),
+                                             table->in.flags->missing) == IK_CELL_MISSING;
         worst = missing > most ? source : worst;
         most = missing > most ? missing : most;
     }
     if (set->dropped == set->rows)
         return BAD_INPUT("%s: every row has a missing cell; '%s' lacks the most, %" PRId64,
-                         table->in.name, table->in.header[worst], most);
+                         table->in.info.name, table->in.info.names[worst], most);
     WARN("%s: %" PRId64 " of %" PRId64
          " rows %s missing cells and %s left out (the first at line %" PRId64
          "; '%s' lacks the most, %" PRId64 ")",
-         table->in.name, set->dropped, set->rows, set->dropped == 1 ? "has" : "have",
-         set->dropped == 1 ? "is" : "are", table->rows.rows[first].line, table->in.header[worst],
-         most);
+         table->in.info.name, set->dropped, set->rows, set->dropped == 1 ? "has" : "have",
+         set->dropped == 1 ? "is" : "are", table_line(&table->in, first),
+         table->in.info.names[worst], most);
     return EXIT_OK;
 }
 
@@ -219,35 +200,36 @@ static void report_merged_case(const dataset *data, const loaded *table, const e
     for (int64_t i = 0; ik_schema_column(data->schema, i, &column) == IK_OK; i++)
         for (int64_t row = 0; column.categories && row < set->rows; row++) {
             const double *inputs = example_at(set, row) + column.first_input;
-            const char *cell = grid_cell(&table->rows, row, table->bound.sources[i]);
+            const char *cell = table_cell(&table->in, row, table->bound.at[i].source);
             int64_t k = 0;
             while (k + 1 < column.category_count && inputs[k] != 1)
                 k++;
             if (table->incomplete[row] || is_spelled(cell, column.categories[k]))
                 continue;
             WARN("%s: in '%s', '%.60s' is taken as '%.60s'; if they differ, give --categorical",
-                 table->in.name, column.name, cell, column.categories[k]);
+                 table->in.info.name, column.name, cell, column.categories[k]);
             break;
         }
 }
 
 /* The key is read apart from the inputs, since it need not be one, or may be one as a category. */
 static int infer_key(loaded *table) {
-    int64_t index = table->bound.count - 1, source = table->bound.sources[index];
+    int64_t index = table->bound.count - 1, source = table->bound.at[index].source;
     ik_column column = {.size = sizeof column};
-    TRY(resize(&table->cells, (size_t)table->count, sizeof(char *)));
-    for (int64_t row = 0; row < table->count; row++)
-        table->cells[row] = grid_cell(&table->rows, row, source);
+    TRY(gather_cells(&table->bound, index, &table->in));
     TRY(check(ik_schema_new(&table->key)));
-    ik_status status = ik_schema_infer(table->key, table->in.header[source], table->cells,
-                                       table->count, &table->bound.notations[index], IK_INFER_KIND);
+    ik_status status =
+        ik_schema_infer(table->key, table->in.info.names[source], table->bound.cells,
+                        table->in.count, &table->bound.at[index].notation, IK_INFER_KIND);
+    if (status == IK_ERR_VALUE && strstr(ik_last_error(), "' is ambiguous: "))
+        return BAD_INPUT("%s: %s; give --first-year", table->in.info.name, ik_last_error());
     if (status != IK_ERR_VALUE)
         TRY(check(status == IK_OK ? ik_schema_column(table->key, 0, &column) : status));
     if (status == IK_OK && column.kind != IK_CELL_CATEGORY)
         return EXIT_OK;
     return BAD_INPUT(
         "%s: --ordered-by needs a column of numbers, dates or times, which '%s' is not",
-        table->in.name, table->in.header[source]);
+        table->in.info.name, table->in.info.names[source]);
 }
 
 /* Names each row's first value that came out as no category at all. */
@@ -261,34 +243,34 @@ static void tally_unlisted(dataset *data, const loaded *table) {
                 listed = listed || example_at(&data->test, row)[column.first_input + k] == 1;
             if (!listed)
                 unseen_add(&data->unlisted, column.name,
-                           grid_cell(&table->rows, row, table->bound.sources[i]));
+                           table_cell(&table->in, row, table->bound.at[i].source));
         }
     }
 }
 
 static int load_training(dataset *data, loaded *table, const dataset_flags *flags) {
     examples *set = &data->training;
-    TRY(records_open(&table->in, flags->data, &flags->table));
-    TRY(resize(&table->roles, (size_t)table->in.columns, sizeof *table->roles));
-    TRY(resize(&table->ranks, (size_t)table->in.columns, sizeof *table->ranks));
+    TRY(table_open(&table->in, flags->data, &flags->table,
+                   (ik_table_options){.find_totals = true}));
+    TRY(table_check_sheet(&table->in));
+    TRY(resize(&table->roles, (size_t)table->in.info.columns, sizeof *table->roles));
+    TRY(resize(&table->ranks, (size_t)table->in.info.columns, sizeof *table->ranks));
     TRY(assign_roles(&table->in, flags, table->roles, table->ranks));
     int64_t key = 0;
     if (data->ordered)
-        TRY(records_find(&table->in, &flags->ordered_by, 1, &key));
+        TRY(table_find(&table->in, &flags->ordered_by, 1, &key));
     TRY(read_rows(table));
-    TRY(bind_roles(&table->in, &table->rows, table->roles, table->ranks, &table->bound));
+    TRY(bind_roles(&table->in, table->roles, table->ranks, &table->bound));
     table->modelled = table->bound.count;
     if (data->ordered)
         TRY(bind_column(&table->bound, key));
-    TRY(settle_notations(&table->bound, &table->in, &table->rows));
+    TRY(settle_notations(&table->bound, &table->in));
     if (data->ordered)
         TRY(infer_key(table));
     TRY(infer_schemas(data, table));
     TRY(encode_rows(data, table, set));
-    if (table->count == table->rows.row_count && last_row_is_sum(set)) {
-        leave_out_totals(table);
-        set->dropped -= table->incomplete[--set->rows];
-    }
+    TRY(look_for_markers(data, table, set));
+    table_explain(&table->in);
     TRY(report_missing(table, set));
     /* A value that only incomplete rows have is not one that the model has seen. */
     if (set->dropped && set->inputs > ik_schema_columns(data->schema)) {
@@ -302,18 +284,23 @@ static int load_training(dataset *data, loaded *table, const dataset_flags *flag
 /* Without a header, its columns stand where the training table's do. */
 static int load_test(dataset *data, loaded *table, const loaded *training,
                      const dataset_flags *flags) {
-    TRY(records_open(&table->in, flags->test, &flags->table));
+    ik_table_options options = {.find_totals = true, .expected = data->target_name};
+    TRY(table_open(&table->in, flags->test, &flags->table, options));
     table->bound.allow_unseen = data->allow_unseen;
-    if (!table->in.layout.header_line && table->in.columns == training->in.columns) {
-        for (int64_t i = 0; i < training->modelled; i++)
-            TRY(bind_column(&table->bound, training->bound.sources[i]));
+    if (!table->in.info.header && table->in.info.columns == training->in.info.columns) {
+        for (int64_t i = 0, inputs = ik_schema_columns(data->schema); i < training->modelled; i++)
+            TRY(bind_known(&table->bound, training->bound.at[i].source,
+                           i < inputs ? data->schema : data->outcomes,
+                           i < inputs ? i : i - inputs));
     } else {
         TRY(bind_schema(&table->bound, &table->in, data->schema, NULL));
         TRY(bind_schema(&table->bound, &table->in, data->outcomes, NULL));
     }
     TRY(read_rows(table));
-    TRY(settle_notations(&table->bound, &table->in, &table->rows));
+    TRY(settle_notations(&table->bound, &table->in));
     TRY(encode_rows(data, table, &data->test));
+    TRY(look_for_markers(data, table, &data->test));
+    table_explain(&table->in);
     TRY(report_missing(table, &data->test));
     tally_unlisted(data, table);
     return pick_rows(&data->test, NULL, data->test.rows, &data->test);

@@ -3,7 +3,7 @@
 #define CLI_DATASET_H
 
 #include "examples.h"
-#include "records.h"
+#include "table_file.h"
 #include "unseen.h"
 
 typedef struct dataset_flags {

@@ -42,18 +42,26 @@ typedef struct fit_job {
 /* Before the fit, which may take long. */
 static int check_path(const fit_flags *flags, const char *flag, const char *path) {
     output trial = {0};
+    struct stat about;
     if (!path)
         return EXIT_OK;
     if (strcmp(path, "-") == 0)
         return BAD_INPUT("%s cannot go to standard output: give it a file's name", flag);
     TRY(refuse_overwriting(path, flags->rows.data));
     TRY(refuse_overwriting(path, flags->rows.test));
+    if (same_destination(path, "-") && is_replaced(path))
+        return BAD_INPUT("%s and standard output are the same file", flag);
+    /* Opening a pipe and closing it would end it for its reader. */
+    if (stat(path, &about) == 0 && S_ISFIFO(about.st_mode))
+        return EXIT_OK;
     TRY(output_open(&trial, path));
     output_close(&trial, EXIT_FAILED);
     return EXIT_OK;
 }
 
 static int check_paths(const fit_flags *flags) {
+    TRY(refuse_overwriting("-", flags->rows.data));
+    TRY(refuse_overwriting("-", flags->rows.test));
     TRY(check_path(flags, "--output", flags->output));
     TRY(check_path(flags, "--plot", flags->plot));
     if (flags->output && flags->plot && same_destination(flags->output, flags->plot))
@@ -105,9 +113,8 @@ static int choose_checkpoint(fit_job *job) {
 }
 
 static void remove_checkpoint(const fit_job *job) {
-    struct stat file;
     const char *path = job->options.checkpoint;
-    if (path && !job->options.fixed && stat(path, &file) == 0 && S_ISREG(file.st_mode))
+    if (path && !job->options.fixed && is_replaced(path))
         unlink(path);
 }
 

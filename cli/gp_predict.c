@@ -24,7 +24,9 @@ static int read_flags(predict_job *job) {
         return BAD_INPUT("--noise-column needs a table, and --horizon has none");
     TRY(parse_unknown(job->unknown, &p->allow_unseen));
     TRY(predictor_set_level(p, job->level));
-    return refuse_overwriting(job->output_path, job->model_path);
+    const char *written = job->output_path ? job->output_path : "-";
+    TRY(refuse_overwriting(written, job->data_path));
+    return refuse_overwriting(written, job->model_path);
 }
 
 static int run(predict_job *job) {

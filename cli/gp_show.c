@@ -1,4 +1,5 @@
 #include "gp_summary.h"
+#include "output.h"
 
 static int show(const ik_gp_model *model, bool json) {
     ik_gp_summary summary = {.size = sizeof summary};
@@ -19,6 +20,7 @@ int command_gp_show(const invocation *call) {
         {0},
     };
     TRY(parse_arguments(call, arguments));
+    TRY(refuse_overwriting("-", path));
     ik_gp_options on_cpu = {sizeof on_cpu, &(ik_device){0}, .device_count = 1};
     ik_gp_model *model = NULL;
     TRY(check(ik_gp_load(&on_cpu, path, &model)));

@@ -20,24 +20,6 @@ static const struct command {
 
 enum { COMMAND_COUNT = sizeof commands / sizeof *commands };
 
-volatile sig_atomic_t stop_signal;
-
-static void note_signal(int number) {
-    stop_signal = number;
-}
-
-/* The first signal asks for a tidy stop, and breaks a blocked read; a second one ends us at once.
- */
-static void catch_signals(void) {
-    const int stops[] = {SIGINT, SIGTERM, SIGHUP};
-    for (size_t i = 0; i < sizeof stops / sizeof *stops; i++) {
-        struct sigaction before, action = {.sa_handler = note_signal, .sa_flags = SA_RESETHAND};
-        if (sigaction(stops[i], NULL, &before) == 0 && before.sa_handler != SIG_IGN)
-            sigaction(stops[i], &action, NULL);
-    }
-    signal(SIGXFSZ, SIG_IGN); /* so that a file size limit is a failed write, which we clean up */
-}
-
 static void print_usage(FILE *to) {
     fprintf(to, "Usage: isokern COMMAND [ARGUMENTS]\n\nCommands:\n");
     for (int i = 0; i < COMMAND_COUNT; i++)
@@ -88,7 +70,7 @@ int main(int argc, char **argv) {
     int status = dispatch(argc - 1, argv + 1);
     if (stop_signal) {
         say("error", "interrupted");
-        raise(stop_signal);
+        end_by_signal();
         return EXIT_FAILED;
     }
     if ((fflush(stdout) != 0 || ferror(stdout)) && status == EXIT_OK)

@@ -4,9 +4,44 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <utf8proc.h>
 
-static char printable(char c) {
-    return (unsigned char)c < ' ' || c == '\x7f' ? ' ' : c;
+/* Controls, line separators, and the marks that reorder the text after them. */
+static bool steers_terminal(int32_t code) {
+    const utf8proc_property_t *about = utf8proc_get_property(code);
+    switch (about->bidi_class) {
+    case UTF8PROC_BIDI_CLASS_LRE:
+    case UTF8PROC_BIDI_CLASS_LRO:
+    case UTF8PROC_BIDI_CLASS_RLE:
+    case UTF8PROC_BIDI_CLASS_RLO:
+    case UTF8PROC_BIDI_CLASS_PDF:
+    case UTF8PROC_BIDI_CLASS_LRI:
+    case UTF8PROC_BIDI_CLASS_RLI:
+    case UTF8PROC_BIDI_CLASS_FSI:
+    case UTF8PROC_BIDI_CLASS_PDI:
+        return true;
+    default:
+        return about->category == UTF8PROC_CATEGORY_CC || about->category == UTF8PROC_CATEGORY_ZL ||
+               about->category == UTF8PROC_CATEGORY_ZP;
+    }
+}
+
+void put_escaped_text(FILE *to, const char *text, size_t length, bool has_lines) {
+    for (const char *end = text + length; text < end;) {
+        int32_t code = 0;
+        utf8proc_ssize_t bytes = utf8proc_iterate((const uint8_t *)text, end - text, &code);
+        bool spacing =
+            code == '\t' || code == '\n' || (code == '\r' && text + 1 < end && text[1] == '\n');
+        if (bytes < 1)
+            fprintf(to, "\\x%02x", *text & 0xff);
+        else if (spacing)
+            putc(has_lines ? code : ' ', to);
+        else if (steers_terminal(code))
+            fprintf(to, "\\u%04x", (unsigned)code);
+        else
+            fwrite(text, 1, (size_t)bytes, to);
+        text += bytes < 1 ? 1 : bytes;
+    }
 }
 
 static char *held_error;
@@ -21,12 +56,17 @@ void say(const char *label, const char *format, ...) {
     va_start(arguments, format);
     vsnprintf(text, sizeof text, format, arguments);
     va_end(arguments);
-    for (char *c = text; *c; c++)
-        *c = printable(*c);
+    /* In one write, so that the lines of several ranks do not mix. */
+    char escaped[MESSAGE_BYTES] = "";
+    FILE *to = fmemopen(escaped, sizeof escaped - 1, "w");
+    if (to) {
+        put_escaped_text(to, text, strlen(text), false);
+        fclose(to);
+    }
     if (!held_error)
-        fprintf(stderr, "isokern: %s: %s\n", label, text);
+        fprintf(stderr, "isokern: %s: %s\n", label, to ? escaped : "out of memory");
     else if (strcmp(label, "error") == 0)
-        memcpy(held_error, text, strlen(text) + 1);
+        memcpy(held_error, escaped, sizeof escaped);
 }
 
 int check(ik_status status) {
@@ -58,10 +98,12 @@ int resize(void *pointer, size_t count, size_t size) {
 }
 
 int print_json(json_t *value) {
-    if (!value)
-        return FAILED("the result cannot be written as JSON");
-    json_dumpf(value, stdout, JSON_INDENT(2));
+    char *text = json_dumps(value, JSON_INDENT(2));
     json_decref(value);
+    if (!text)
+        return FAILED("the result cannot be written as JSON");
+    put_escaped_text(stdout, text, strlen(text), true); /* its escapes are JSON's too */
+    free(text);
     putchar('\n');
     return EXIT_OK;
 }
@@ -75,7 +117,6 @@ int text_width(const char *text) {
 
 void print_text(const char *text, int width) {
     int padding = width - text_width(text);
-    for (; *text; text++)
-        putchar(printable(*text));
+    put_escaped_text(stdout, text, strlen(text), false);
     printf("%*s", padding > 0 ? padding : 0, "");
 }

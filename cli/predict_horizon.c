@@ -26,10 +26,15 @@ static detail detail_needed(const ik_column *column, const double *values, int64
     return needed;
 }
 
-/* As a cell that reads back the same, and a comma. */
-static void put_value(const ik_column *column, double value, detail shown, FILE *to) {
+/* As a cell that reads back the same. */
+static void put_value(const ik_column *column, double value, detail shown, const output *out) {
+    FILE *to = out->stream;
     if (column->kind == IK_CELL_NUMBER) {
-        fprintf(to, "%.15g%s,", value, column->unit && strcmp(column->unit, "%") == 0 ? "%" : "");
+        char cell[64];
+        bool needed = column->unit && ((column->reading & IK_READING_UNIT_NEEDED) ||
+                                       strcmp(column->unit, "%") == 0);
+        snprintf(cell, sizeof cell, "%.15g%.30s", value, needed ? column->unit : "");
+        put_cell(out, cell, false);
         return;
     }
     int64_t clock = milliseconds_of(column, value);
@@ -47,7 +52,6 @@ static void put_value(const ik_column *column, double value, detail shown, FILE 
                 (int)(seconds / 60 % 60), (int)(seconds % 60));
     if (shown > SECONDS)
         fprintf(to, ".%03d", (int)(llabs(clock) % 1000));
-    putc(',', to);
 }
 
 static int write_steps(predictor *p, double *values, int64_t count, const char *output_path) {
@@ -64,11 +68,11 @@ static int write_steps(predictor *p, double *values, int64_t count, const char *
         int64_t rows = count - first < BATCH_ROWS ? count - first : BATCH_ROWS;
         TRY(predictor_run(p, values + first, rows, 1, NULL));
         if (!first) {
-            put_cell(column.name, true, p->out.stream);
+            put_cell(&p->out, column.name, true);
             put_result_names(p);
         }
         for (int64_t i = 0; i < rows; i++) {
-            put_value(&column, values[first + i], shown, p->out.stream);
+            put_value(&column, values[first + i], shown, &p->out);
             put_results(p, i);
         }
         TRY(output_check(&p->out));

@@ -34,36 +34,19 @@ int predictor_run(predictor *p, double *points, int64_t rows, int64_t inputs, do
     return EXIT_OK;
 }
 
-/* Spaces are kept and any separator is quoted, so that no spreadsheet finds a formula where the
- * input had text. A formula in an exposed cell gets an apostrophe. */
-void put_cell(const char *cell, bool exposed, FILE *to) {
-    bool quoted = strpbrk(cell, ",;\t\"\r\n");
-    if (quoted)
-        putc_unlocked('"', to);
-    if (exposed && *cell && strchr("=+-@", *cell) && cell[1] &&
-        ik_cell_classify(cell) != IK_CELL_NUMBER)
-        putc_unlocked('\'', to);
-    for (; *cell; cell++) {
-        if (*cell == '"')
-            putc_unlocked('"', to);
-        putc_unlocked(*cell, to);
-    }
-    fputs_unlocked(quoted ? "\"," : ",", to);
-}
-
 void put_result_names(const predictor *p) {
     for (int i = 0; i < RESULTS; i++)
-        fprintf(p->out.stream, "%s%c", p->result_names[i], i + 1 < RESULTS ? ',' : '\n');
+        fprintf(p->out.stream, ",%s%s", p->result_names[i], i + 1 < RESULTS ? "" : "\n");
 }
 
 void put_results(const predictor *p, int64_t point) {
     if (point < 0) {
-        fputs(",,,\n", p->out.stream);
+        fputs(",,,,\n", p->out.stream);
     } else if (!p->variance) {
-        fprintf(p->out.stream, "%.15g,,,\n", p->means[point]);
+        fprintf(p->out.stream, ",%.15g,,,\n", p->means[point]);
     } else {
         double mean = p->means[point], deviation = p->deviations[point];
-        fprintf(p->out.stream, "%.15g,%.15g,%.15g,%.15g\n", mean, deviation,
+        fprintf(p->out.stream, ",%.15g,%.15g,%.15g,%.15g\n", mean, deviation,
                 mean - p->width * deviation, mean + p->width * deviation);
     }
 }

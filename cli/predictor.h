@@ -3,7 +3,7 @@
 #define CLI_PREDICTOR_H
 
 #include "output.h"
-#include "records.h"
+#include "table_file.h"
 
 enum { BATCH_ROWS = 4096, RESULTS = 4 };
 
@@ -29,10 +29,7 @@ int predictor_set_level(predictor *p, const char *level);
 /* `known_noise` has a variance for each point, or is NULL. */
 int predictor_run(predictor *p, double *points, int64_t rows, int64_t inputs, double *known_noise);
 
-/* Writes a cell and a comma. It is `exposed` if it started no cell to a spreadsheet before. */
-void put_cell(const char *cell, bool exposed, FILE *to);
-
-/* Each ends a line. A negative `point` has no results. */
+/* Each adds its fields to a line, and ends it. A negative `point` has no results. */
 void put_result_names(const predictor *p);
 void put_results(const predictor *p, int64_t point);
 

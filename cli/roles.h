@@ -7,12 +7,12 @@
 
 typedef enum role { ROLE_INPUT, ROLE_CATEGORICAL, ROLE_IGNORED, ROLE_TARGET, ROLE_NOISE } role;
 
-/* Sets roles[in->columns] from the flags alone, so that a mistake shows before a long read. Each of
- * ranks[in->columns] becomes the column's place among the inputs, or some number in that order. */
-int assign_roles(const records *in, const dataset_flags *flags, role *roles, int64_t *ranks);
+/* Sets roles[in->info.columns] from the flags alone, so that a mistake shows before a long read.
+ * Each of ranks[in->info.columns] becomes the column's place among the inputs, or some number in
+ * that order. */
+int assign_roles(const table_file *in, const dataset_flags *flags, role *roles, int64_t *ranks);
 
 /* Leaves out an index column and empty ones. Binds the inputs, then the target, then any noise. */
-int bind_roles(const records *in, const grid *rows, role *roles, int64_t *ranks,
-               bound_columns *bound);
+int bind_roles(const table_file *in, role *roles, int64_t *ranks, bound_columns *bound);
 
 #endif

@@ -4,29 +4,25 @@
  * inverse permutation gives each row's place, and the place gives its part.
  */
 #include "output.h"
-#include "records.h"
+#include "table_file.h"
 
-#include <errno.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
-enum { ROWS_AT_ONCE = 4096 };
+enum { ROWS_AT_ONCE = 4096, BYTES_AT_ONCE = 1 << 20 };
 
 typedef struct split_job {
     const char *data_path, *fraction_list, *output_list, *seed;
     ik_random_key key;
     char **fraction_texts, **paths;
-    int64_t parts, rows;
+    int64_t parts;
+    int64_t rows, first_kept, kept; /* all of the table's, and the run that is dealt out */
     double *fractions;
     int64_t *ends; /* the place in the permutation where each part stops */
     output *outputs;
     int64_t opened;
     table_flags table;
-    records data;
-    grid row;
-    FILE *copy; /* of input that cannot be read twice */
+    table_file data;
 } split_job;
 
 static int read_options(split_job *job) {
@@ -54,93 +50,80 @@ static int read_options(split_job *job) {
 /* ---- The outputs ---- */
 
 static int open_outputs(split_job *job) {
-    const char *input = job->data.source.stream == stdin ? "/dev/stdin" : job->data_path;
+    signal(SIGPIPE, SIG_IGN); /* so that a pipe that closes leaves no draft of another part */
     TRY(resize(&job->outputs, (size_t)job->parts, sizeof *job->outputs));
     memset(job->outputs, 0, (size_t)job->parts * sizeof *job->outputs);
     for (int64_t part = 0; part < job->parts; part++) {
-        TRY(refuse_overwriting(job->paths[part], input));
-        TRY(output_open(&job->outputs[job->opened++], job->paths[part]));
+        TRY(refuse_overwriting(job->paths[part], job->data_path));
         for (int64_t other = 0; other < part; other++)
             if (same_destination(job->paths[other], job->paths[part]))
                 return BAD_INPUT("the outputs '%s' and '%s' are the same file", job->paths[other],
                                  job->paths[part]);
     }
+    while (job->opened < job->parts) {
+        job->opened++;
+        TRY(output_open(&job->outputs[job->opened - 1], job->paths[job->opened - 1]));
+    }
     return EXIT_OK;
 }
 
-/* A full disk must show before the first part replaces an older one: parts of two different splits
- * would share rows. */
-static int close_outputs(split_job *job, int status) {
-    for (int64_t part = 0; status == EXIT_OK && part < job->opened; part++) {
-        fflush(job->outputs[part].stream);
-        status = output_check(&job->outputs[part]);
+/* For what is no one line of text: a workbook's row, or with a negative `row` a joined header. */
+static void put_cells(const table_file *in, int64_t row, const output *out) {
+    const ik_table_info *info = &in->info;
+    const char *gap = info->separator == ' '
+                          ? "  "
+                          : (char[]){info->separator ? (char)info->separator : ',', '\0'};
+    for (int64_t column = 0; column < info->columns; column++) {
+        const char *cell = row < 0 ? info->header[column] : table_cell(in, row, column);
+        bool spaced =
+            info->separator && strchr(cell, info->separator) && !strpbrk(cell, ",;\t\"\r\n");
+        fputs_unlocked(column ? gap : "", out->stream);
+        fputs_unlocked(spaced ? "\"" : "", out->stream);
+        put_cell(out, cell, info->is_workbook);
+        fputs_unlocked(spaced ? "\"" : "", out->stream);
     }
-    for (int64_t part = 0; part < job->opened; part++)
-        status = output_close(&job->outputs[part], status);
-    return status;
+    putc_unlocked('\n', out->stream);
 }
 
-static int write_record(const records *in, const output *out) {
-    if (in->raw.length)
-        fwrite(in->raw.bytes, 1, in->raw.length, out->stream);
+static int write_header(const table_file *in, const output *out) {
+    if (in->info.has_byte_order_mark)
+        fputs("\xef\xbb\xbf", out->stream);
+    if (in->info.header_text)
+        put_text(out, in->info.header_text, strlen(in->info.header_text));
+    else if (in->info.header)
+        put_cells(in, -1, out);
+    return output_check(out);
+}
+
+static int write_row(const table_file *in, const output *out) {
+    size_t length = 0;
+    const char *text = ik_table_row_text(in->table, &length);
+    if (text)
+        put_text(out, text, length);
+    else
+        put_cells(in, 0, out);
     return output_check(out);
 }
 
 /* ---- The first pass ---- */
 
-static const char *temporary_folder(void) {
-    const char *folder = getenv("TMPDIR");
-    return folder && *folder ? folder : "/tmp";
-}
-
-static int cannot_copy(void) {
-    return FAILED("cannot keep a copy of the input in %s: %s; set TMPDIR to a folder with room",
-                  temporary_folder(), strerror(errno));
-}
-
-/* The copy has no name, so nothing is left behind however we end. */
-static int open_copy(split_job *job) {
-    char path[PATH_MAX];
-    snprintf(path, sizeof path, "%s/isokern-XXXXXX", temporary_folder());
-    int descriptor = mkstemp(path);
-    if (descriptor < 0)
-        return cannot_copy();
-    unlink(path);
-    job->copy = fdopen(descriptor, "wb");
-    return job->copy ? EXIT_OK : cannot_copy();
-}
-
-static int open_data(split_job *job) {
-    struct stat about;
-    if (strcmp(job->data_path, "-") == 0 ||
-        (stat(job->data_path, &about) == 0 && !S_ISREG(about.st_mode)))
-        TRY(open_copy(job));
-    job->data.source.copy = job->copy;
-    return records_open(&job->data, job->data_path, &job->table);
-}
-
-static int read_row(split_job *job, bool *found) {
-    grid_clear(&job->row);
-    return records_next(&job->data, &job->row, found);
-}
-
-/* Leaves the data at its header again. */
+/* Leaves the data at its first row again. */
 static int count_rows(split_job *job) {
-    for (bool found = true; found; job->rows += found)
-        TRY(read_row(job, &found));
-    records_explain(&job->data);
-    char copy_path[32];
-    snprintf(copy_path, sizeof copy_path, "/dev/fd/%d", job->copy ? fileno(job->copy) : -1);
-    const char *name = job->data.name;
-    records_close(&job->data);
-    job->data.source.name = name;
-    return records_open(&job->data, job->copy ? copy_path : job->data_path, &job->table);
+    table_file *in = &job->data;
+    do
+        TRY(table_read(in, ROWS_AT_ONCE, BYTES_AT_ONCE));
+    while (in->count);
+    table_explain(in);
+    job->rows = in->info.rows;
+    job->first_kept = in->info.first_kept;
+    job->kept = in->info.kept;
+    return check(ik_table_rewind(in->table));
 }
 
 /* ---- The second pass ---- */
 
 static int size_parts(split_job *job) {
-    TRY(check(ik_random_split_sizes(job->rows, job->fractions, job->parts, job->ends)));
+    TRY(check(ik_random_split_sizes(job->kept, job->fractions, job->parts, job->ends)));
     for (int64_t part = 0; part < job->parts; part++) {
         if (job->ends[part] == 0)
             WARN("%s has no rows", job->paths[part]);
@@ -150,10 +133,16 @@ static int size_parts(split_job *job) {
 }
 
 static int read_counted(split_job *job, bool expected) {
-    bool found = false;
-    TRY(read_row(job, &found));
+    int64_t found = 0;
+    TRY(check(ik_table_read(job->data.table, 1, 0, &found)));
     return found == expected ? EXIT_OK
-                             : FAILED("%s changed while it was being split", job->data.name);
+                             : FAILED("%s changed while it was being split", job->data.info.name);
+}
+
+static int skip_rows(split_job *job, int64_t count) {
+    for (int64_t i = 0; i < count; i++)
+        TRY(read_counted(job, true));
+    return EXIT_OK;
 }
 
 static int deal_rows(split_job *job, int64_t first, int64_t count) {
@@ -163,30 +152,32 @@ static int deal_rows(split_job *job, int64_t first, int64_t count) {
     const ik_device cpu = {IK_DEVICE_CPU, 0};
     ik_tensor values = ik_vector(rows, cpu, IK_INT64, count);
     ik_tensor out = ik_vector(places, cpu, IK_INT64, count);
-    TRY(check(ik_random_permutation_inverse(NULL, &job->key, job->rows, &values, &out)));
+    TRY(check(ik_random_permutation_inverse(NULL, &job->key, job->kept, &values, &out)));
     for (int64_t i = 0; i < count; i++) {
         int64_t part = 0;
         while (places[i] >= job->ends[part])
             part++;
         TRY(read_counted(job, true));
-        TRY(write_record(&job->data, &job->outputs[part]));
+        TRY(write_row(&job->data, &job->outputs[part]));
     }
     return EXIT_OK;
 }
 
 static int run(split_job *job) {
     TRY(read_options(job));
-    TRY(open_data(job));
+    ik_table_options options = {.find_totals = true, .rewindable = true};
+    TRY(table_open(&job->data, job->data_path, &job->table, options));
+    TRY(table_check_sheet(&job->data));
     TRY(open_outputs(job));
     TRY(count_rows(job));
     TRY(size_parts(job));
-    for (int64_t part = 0; part < job->parts; part++) {
-        fputs(job->data.source.marked ? "\xef\xbb\xbf" : "", job->outputs[part].stream);
-        TRY(write_record(&job->data, &job->outputs[part]));
-    }
-    for (int64_t first = 0; first < job->rows; first += ROWS_AT_ONCE)
+    for (int64_t part = 0; part < job->parts; part++)
+        TRY(write_header(&job->data, &job->outputs[part]));
+    TRY(skip_rows(job, job->first_kept));
+    for (int64_t first = 0; first < job->kept; first += ROWS_AT_ONCE)
         TRY(deal_rows(job, first,
-                      job->rows - first < ROWS_AT_ONCE ? job->rows - first : ROWS_AT_ONCE));
+                      job->kept - first < ROWS_AT_ONCE ? job->kept - first : ROWS_AT_ONCE));
+    TRY(skip_rows(job, job->rows - job->first_kept - job->kept));
     return read_counted(job, false);
 }
 
@@ -202,11 +193,9 @@ int command_split(const invocation *call) {
         {0},
     };
     TRY(parse_arguments(call, arguments));
-    int status = close_outputs(&job, run(&job));
-    records_close(&job.data);
-    grid_free(&job.row);
-    if (job.copy)
-        fclose(job.copy);
+    int status = run(&job);
+    status = outputs_close(job.outputs, job.opened, status);
+    table_close(&job.data);
     free(job.outputs);
     free(job.ends);
     free(job.fractions);

@@ -18,7 +18,10 @@ static void put_escaped(FILE *to, const char *text, int most) {
         }
         if (strncmp(text, "\xef\xbf\xbe", 3) == 0 || strncmp(text, "\xef\xbf\xbf", 3) == 0)
             text += 2;
-        else if (strchr("<>&\"'", *text))
+        else if (*text == '\xc2' &&
+                 (text[1] & 0xe0) == 0x80) /* a C1 control, which a terminal obeys */
+            fprintf(to, "&#%d;", *++text & 0xff);
+        else if (strchr("\x7f<>&\"'", *text))
             fprintf(to, "&#%d;", *text);
         else
             putc((unsigned char)*text < ' ' ? ' ' : *text, to);

@@ -11,5 +11,6 @@
 #include <isokern/random.h>
 #include <isokern/ranks.h>
 #include <isokern/schema.h>
+#include <isokern/table.h>
 
 #endif

@@ -39,7 +39,15 @@ typedef enum ik_date_order {
     IK_DATES_YEAR_FIRST = 3 /* matters only for years of two digits */
 } ik_date_order;
 
-/* How cells are written. Zeros are the defaults, and a NULL pointer means them. */
+/* What a time of two fields, such as 59:10, starts with. */
+typedef enum ik_time_form {
+    IK_TIMES_UNKNOWN = 0, /* as in the column's training cells, or else hours */
+    IK_TIMES_HOURS = 1,
+    IK_TIMES_MINUTES = 2
+} ik_time_form;
+
+/* How cells are written. Zeros are the defaults. A NULL pointer means them too, but with the
+ * decimal mark that each column remembers. */
 typedef struct ik_notation {
     size_t size;
     int32_t decimal_mark; /* an ik_decimal_mark */
@@ -47,14 +55,24 @@ typedef struct ik_notation {
     /* Encode an unseen category as all zeros, which ik_gp_predict averages, and do not refuse it.
      */
     int32_t allow_unseen;
+    int32_t time_form;   /* an ik_time_form */
+    int32_t first_year;  /* the earliest that two digits can mean; 0 for the column's own */
+    const char *missing; /* more markers of a missing cell, with commas between them; or NULL */
 } ik_notation;
 
 /* What a cell is, in any notation. NULL is missing. */
 IK_API ik_cell_kind ik_cell_classify(const char *cell);
 
+/* The same, with the markers of ik_notation's `missing`. */
+IK_API ik_cell_kind ik_cell_classify_with(const char *cell, const char *missing);
+
 /* Settles each unknown field of `notation` that one column's cells prove, as 1,5 and 31/01/2024 do.
- */
+ * A column that is mostly text proves no decimal mark. */
 IK_API ik_status ik_notation_infer(const char *const *cells, int64_t count, ik_notation *notation);
+
+/* A value such as -9999 that stands so far from the others that it may mark missing cells, or 0.
+ * `stride` counts doubles, and NaN is ignored. */
+IK_API double ik_find_missing_marker(const double *values, int64_t count, int64_t stride);
 
 enum { IK_NAME_ABSENT = -1, IK_NAME_AMBIGUOUS = -2 };
 
@@ -68,6 +86,19 @@ IK_API ik_status ik_names_match(const char *const *wanted, int64_t wanted_count,
 
 typedef struct ik_schema ik_schema;
 
+/* What a column's training cells were like, which decides later cells that read two ways. */
+typedef enum ik_reading {
+    IK_READING_POINT = 1,        /* decimal points; with the next, nothing showed which */
+    IK_READING_COMMA = 2,        /* decimal commas */
+    IK_READING_WHOLE = 4,        /* no fractions */
+    IK_READING_THOUSANDS = 8,    /* some were 1,000 or more in size */
+    IK_READING_UNIT_NEEDED = 16, /* the unit scales a number, as % and k do */
+    IK_READING_GRADES = 32,      /* all were small whole numbers, so 1- need not be negative */
+    IK_READING_HOURS = 64,       /* 9:30 starts with hours; with the next, nothing showed which */
+    IK_READING_MINUTES = 128,    /* 9:30 starts with minutes */
+    IK_READING_TWO_FIELDS = 256  /* hours were only assumed, so 1:00:00 may be on another scale */
+} ik_reading;
+
 typedef struct ik_column {
     size_t size;
     const char *name;
@@ -77,7 +108,18 @@ typedef struct ik_column {
     const char *const *categories;
     int64_t category_count;
     int64_t first_input, input_count; /* set by the schema */
+    int32_t reading;                  /* a sum of ik_reading values; 0 if nothing is known */
+    int32_t first_year;  /* of dates: the earliest that two digits can mean; 0 for 1969 */
+    const char *missing; /* the markers that its training cells were read with; or NULL */
 } ik_column;
+
+/* Chooses a decimal mark for cells such as 1.234, if the notation's is still unknown and it is safe
+ * to. A `column` with a reading decides alone. Failing that,
+ * `others` does: the mark that the table's other columns of numbers prove, if they agree on one.
+ * `column` may be NULL, and `separator` is the table's, or 0. */
+IK_API ik_status ik_notation_settle(const char *const *cells, int64_t count,
+                                    const ik_column *column, ik_decimal_mark others, char separator,
+                                    ik_notation *notation);
 
 /* An empty schema. ik_schema_free accepts NULL. */
 IK_API ik_status ik_schema_new(ik_schema **schema);
@@ -93,7 +135,8 @@ typedef enum ik_inference {
 } ik_inference;
 
 /* Appends the column that these cells suggest. A stray cell of another kind is left for encoding to
- * refuse. IK_ERR_VALUE if all are missing, or if they are text with too many values. */
+ * refuse, and so is one that reads two ways. IK_ERR_VALUE if all are missing, if they are text with
+ * too many values, or if years of two digits fit no one century. */
 IK_API ik_status ik_schema_infer(ik_schema *schema, const char *name, const char *const *cells,
                                  int64_t count, const ik_notation *notation, ik_inference how);
 

@@ -1,8 +1,8 @@
-"""Tables as people save them. Each must give the clean table's model, byte for byte."""
+"""Tables as people save them. Each must give the clean table's model, bit for bit."""
 
 import csv
 import datetime as dt
-import io
+import gzip
 import json
 import os
 import re
@@ -13,51 +13,12 @@ import unicodedata
 import numpy as np
 import pandas as pd
 import pytest
-from safetensors.numpy import load_file
 
 import isokern as ik
 from cli_support import assert_refused, fit_json, succeed
 from isokern._paths import native_file
 from support import ROOT, public_file, run_cli
-
-RNG = np.random.default_rng(0)
-FRAME = pd.DataFrame(
-    {
-        "day": pd.date_range("2023-12-20", periods=20, freq="9D"),
-        "größe": RNG.integers(900, 3_000_000, 20) / 4,
-        "soil": RNG.choice(["clay", "Löss", "sand"], 20),
-        "count": RNG.integers(0, 4000, 20),
-        "yield": RNG.normal(size=20).round(2),
-    }
-)
-CLEAN = FRAME.to_csv(index=False)
-HEADER, BODY = CLEAN.split("\n", 1)
-
-
-def fit(folder, data, *flags, **options):
-    """The model file's bytes, and what was said on standard error."""
-    (folder / "d").write_bytes(data.encode() if isinstance(data, str) else data)
-    done = run_cli("gp", "fit", folder / "d", "-o", folder / "m", *flags, **options)
-    assert done.returncode == 0, done.stderr
-    return (folder / "m").read_bytes(), done.stderr
-
-
-def inputs(folder, data, *flags):
-    """The training inputs, as the fit read them."""
-    fit(folder, data, *flags)
-    stored = load_file(folder / "m")
-    return stored["x"] * stored["input_scale"] + stored["input_mean"]
-
-
-def predict(model, data, *flags):
-    data = data.encode() if isinstance(data, str) else data
-    done = run_cli("gp", "predict", model, "-", *flags, input=data, text=False)
-    assert done.returncode == 0, done.stderr
-    return list(csv.reader(io.StringIO(done.stdout.decode(), newline="")))
-
-
-def results(model, data, *flags):
-    return [row[-4:] for row in predict(model, data, *flags)]
+from table_support import BODY, CLEAN, FRAME, HEADER, arrays, column, fit, inputs, predict, results
 
 
 @pytest.fixture(scope="module")
@@ -106,10 +67,14 @@ FORMS = {
     "exponents": spelled(",", "{:.12E}".format),
     "accountants": spelled(",", lambda v: f"({-v})" if v < 0 else f"+{v}"),
     "typographic minus": spelled(",", lambda v: str(v).replace("-", "\u2212")),
-    **{
-        name: CLEAN.encode(name)
-        for name in ("utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
-    },
+    **{name: CLEAN.encode(name) for name in ("utf-8-sig", "utf-16", "utf-32")},
+    "gzip": gzip.compress(CLEAN.encode()),
+    "gzip in two members": gzip.compress(HEADER.encode()) + gzip.compress(f"\n{BODY}".encode()),
+    "gzipped utf-16": gzip.compress(CLEAN.encode("utf-16")),
+    "quoted and spaced": FRAME.to_csv(index=False, quoting=csv.QUOTE_ALL).replace(",", ", "),
+    "legend": CLEAN + "\nSource: a survey, 2024\nday is the day of the harvest\n",
+    "legend with no gap": CLEAN + "(20 rows)\n",
+    "rule": HEADER + "\n---,---,----,---,---\n" + BODY,
     "title": 'Harvest, "north field\'s" 2024\n\n' + CLEAN,
     "padded title": "Harvest,,,,\nRows,20,,,\n,,,,\n" + CLEAN,
     "long notes": "Station,12\n" * 30 + CLEAN,
@@ -118,7 +83,7 @@ FORMS = {
     "commented aligned header": "# " + CLEAN.replace(",", " "),
     "groups above": "when,what,what,,result\n" + CLEAN,
     "units below": HEADER + "\n,[m],,-,kg\n" + BODY,
-    "empty rows": "\n" + CLEAN.replace("\n", "\n\n  \n,,,,\n"),
+    "empty lines": "\n" + CLEAN.replace("\n", "\n\n  \n"),
     "trailing separators": each_line(lambda s: s + ",,"),
     "trailing separators in rows alone": HEADER + "\n" + BODY.replace("\n", ",\n"),
     "unnamed index": FRAME.to_csv(),
@@ -130,7 +95,9 @@ FORMS = {
 
 @pytest.mark.parametrize("form", FORMS)
 def test_each_form_fits_and_predicts_as_the_clean_table(tmp_path, model, form):
-    assert fit(tmp_path, FORMS[form])[0] == model.read_bytes()
+    file, _ = fit(tmp_path, FORMS[form])
+    assert arrays(tmp_path / "m") == arrays(model)
+    assert file == model.read_bytes() or b"decimal-comma" in file
     assert results(model, FORMS[form]) == results(model, CLEAN)
 
 
@@ -178,6 +145,8 @@ def test_no_header(tmp_path, model):
 def test_numbers_as_names():
     rows = "4,3,9.5\n5,1,7.5\n8,8,1.5\n"
     assert fit_json("-", input="id,400,450\n" + rows)["inputs"] == ["id", "400"]
+    assert fit_json("-", input="town,2019,2020\na,5,1\nb,7,3\n")["target"] == "2020"
+    assert fit_json("-", input="x,7\n5,1\n6,2\n")["target"] == "7"
     assert fit_json("-", "--header", "yes", input="0,1,2\n" + rows)["inputs"] == ["0", "1"]
     assert fit_json("-", "--header", "no", input="0,1,2\n" + rows)["rows"] == 4
 
@@ -227,15 +196,12 @@ MOMENTS = [
 ]
 
 
-def column(cells):
-    return "x;y\n" + "".join(f"{cell};{i % 7}\n" for i, cell in enumerate(cells))
-
-
 @pytest.mark.parametrize(
     "pattern",
     [
         *["%Y-%m-%d", "%Y/%m/%d %H:%M", "%Y-%m-%dT%H:%M:%S.%fZ", "%Y-%m-%d %H:%M:%S UTC", "%Y-%m"],
         *["%d/%m/%Y", "%m/%d/%Y %I:%M %p", "%m/%d/%y", "%d.%m.%Y, %H:%M", "%m/%Y"],
+        *["%Y%m%d:%H%M", "%Y%m%dT%H%M%SZ", "%Y%m%d %H:%M", "%Y-%m-%dT%H%M"],
         *["%d %b %Y", "%d-%b-%y", "%B %d, %Y", "%a, %d %b %Y %H:%M:%S GMT", "%b %Y", "%Y %b"],
     ],
 )
@@ -362,10 +328,14 @@ def test_a_row_of_totals_is_left_out(tmp_path, model):
         ("x,y\n3,5,2\n4,5,4\n", "line 1 has 2 fields, but the rows below it have 3"),
         ("a b y\n1 2 3\n4   6\n7 8 9\n", "row 2 (line 3): 2 fields, but the header has 3"),
         ("2019,2020,2021\n5,1,3\n", "give --header yes or --header no"),
-        ("x,7\n5,1\n6,2\n", "give --header yes"),
+        ("x,7,1,4\n5,1,3,3\n6,2,1,9\n", "give --header yes or --header no"),
         (CLEAN + CLEAN, "row 21 (line 22)"),
         ('x,n,y\n1,a,1\n2,"b,2\n3,"c,3\n4,a,4\n', "line 3: a quote runs over several lines"),
-        ("PK\3\4....", "a workbook or a zip archive: save the sheet as CSV"),
+        ("x,y\n1,2\n3,4\n\n5\n", "row 3 (line 5): 1 field, but the header has 2"),
+        ("x,y\n1,2\n\nSource: me\n3,4\n", "row 2 (line 4): 1 field"),
+        ("x,y\nu,2\nv,4\nw\n", "row 3 (line 4): 1 field"),
+        ("PK\3\4....", "a zip archive that is damaged"),
+        ("PAR1\x15....", "a Parquet file: export it as CSV"),
     ],
     ids=lambda value: value[:30],
 )
@@ -373,9 +343,35 @@ def test_doubt_is_named(text, words):
     assert_refused(run_cli("gp", "fit", "-", "--quiet", input=text), words)
 
 
-def test_damaged_utf16_is_refused():
-    done = run_cli("gp", "fit", "-", input=CLEAN.encode("utf-16")[:-1], text=False)
-    assert done.returncode == 2 and b"not valid UTF-16LE" in done.stderr
+@pytest.mark.parametrize(
+    ("data", "words"),
+    [
+        (CLEAN.encode("utf-16")[:-1], "line 21: the text is not valid UTF-16LE"),
+        (CLEAN.encode("utf-16-le"), "--encoding utf-16le"),
+        ("x,y\n1,2\n".encode("utf-16-be"), "--encoding utf-16le"),
+        ("Температура,y\n1,2\n".encode("cp1251"), "line 1: the text is not valid UTF-8; name"),
+        (b"x,y\r\n" + b"1,2\r\n" * 99_999 + b"\xb5,3", "line 100001: the text is not valid UTF-8"),
+        (CLEAN.encode("cp1252"), "--encoding windows-1252"),
+        (gzip.compress(CLEAN.encode())[:-9], "damaged gzip file"),
+        (gzip.compress(CLEAN.encode())[:-8] + bytes(8), "damaged gzip file"),
+        (b"\xd0\xcf\x11\xe0....", "an .xls workbook, or one with a password: save it as"),
+    ],
+    ids=range(9),
+)
+def test_bytes_that_are_no_text_are_refused(tmp_path, data, words):
+    (tmp_path / "d").write_bytes(data)
+    assert_refused(run_cli("gp", "fit", tmp_path / "d"), words)
+
+
+@pytest.mark.parametrize(
+    ("name", "encoding"),
+    [("Температура", "cp1251"), ("温度", "shift_jis"), ("µm", "cp1252"), ("größe", "utf-16le")],
+)
+def test_an_encoding_is_named_and_a_mark_overrules_it(tmp_path, name, encoding):
+    text = f"y,{name}\n1,2\n3,5\n"
+    for data in (text.encode(encoding), text.encode("utf-8-sig")):
+        (tmp_path / "d").write_bytes(data)
+        assert fit_json(tmp_path / "d", "--encoding", encoding)["target"] == name
 
 
 def test_cells_that_we_uncover_cannot_become_formulas(tmp_path):
@@ -389,6 +385,17 @@ def test_a_version_2_file_opens_whole():
     row = "temperature,weather,date\n27.5,sunny,04.07.2024\n"
     found = results(ROOT / "tests/fixtures/model-v2.safetensors", row, "--devices", "cpu")[1]
     assert np.float64(found[:2]) == pytest.approx([1873.9006011634, 42.1507753692592])
+
+
+def test_stored_models_read_their_tables_as_before():
+    """They remember no decimal mark, so their other numbers tell, and years run from 1969."""
+    first, second = (ROOT / f"tests/fixtures/model-v{version}.safetensors" for version in (1, 2))
+    names = "temperature_c,light_hours,water_litres,bench\n"
+    european = names.replace(",", ";") + "21,5;12,125;1.500;2-\n"
+    assert results(first, european) == results(first, names + "21.5,12.125,1500,-2\n")
+    short = "temperature;weather;date\n1,5;Sunny;04.07.69\n2;RAIN;04.07.68\n"
+    plain = "temperature,weather,date\n1.5,sunny,1969-07-04\n2,rain,2068-07-04\n"
+    assert results(second, short) == results(second, plain)
 
 
 # ---- Size ----
@@ -405,6 +412,11 @@ def test_limits_are_refused_quickly():
     assert_refused(
         run_cli("gp", "fit", "-", input=names + "\n" + re.sub("c", "1.", names)), "takes 1 to 4096"
     )
+
+
+def test_an_archive_that_expands_too_far_is_refused(tmp_path):
+    (tmp_path / "d").write_bytes(gzip.compress(b"0,0\n" * 2**20) * 130)
+    assert_refused(run_cli("gp", "fit", tmp_path / "d"), "expands past the limit of 512 MiB")
 
 
 def test_predict_streams_a_file_larger_than_its_memory(tmp_path):

@@ -2,28 +2,38 @@
 
 from __future__ import annotations
 
-import ctypes
 import datetime
 import numbers
+import warnings
 import weakref
 from collections.abc import Sequence
-from ctypes import POINTER, c_char_p, c_int, c_int32, c_int64, c_void_p
+from ctypes import POINTER, c_char, c_char_p, c_double, c_int, c_int32, c_int64, c_void_p
 from typing import Any
 
 import numpy as np
 
 from .._native import Sized, check, declare
 from .._tensors import is_torch
-from ..errors import InputError
+from ..errors import InputError, PredictionWarning
 
 NUMBER, DATE, TIME = range(3)
 _INFER_KIND, _INFER_CATEGORY = 0, 2
+_POINT, _UNKNOWN_MARK = 0, 2
+_UNIT_NEEDED = 16
+_FIRST_AND_LAST_DAY = -719162, 2932896  # of the years 1 to 9999
 _AMBIGUOUS = -2
 _TEXTS = POINTER(c_char_p)
 
 
 class _Notation(Sized):
-    _fields_ = (("decimal_mark", c_int32), ("date_order", c_int32), ("allow_unseen", c_int32))
+    _fields_ = (
+        ("decimal_mark", c_int32),
+        ("date_order", c_int32),
+        ("allow_unseen", c_int32),
+        ("time_form", c_int32),
+        ("first_year", c_int32),
+        ("missing", c_char_p),
+    )
 
 
 class _Column(Sized):
@@ -36,11 +46,18 @@ class _Column(Sized):
         ("category_count", c_int64),
         ("first_input", c_int64),
         ("input_count", c_int64),
+        ("reading", c_int32),
+        ("first_year", c_int32),
+        ("missing", c_char_p),
     )
 
 
 _NOTATION = POINTER(_Notation)
 _infer_notation = declare("ik_notation_infer", _TEXTS, c_int64, _NOTATION)
+_settle_notation = declare(
+    "ik_notation_settle", _TEXTS, c_int64, POINTER(_Column), c_int, c_char, _NOTATION
+)
+_find_marker = declare("ik_find_missing_marker", c_void_p, c_int64, c_int64, result=c_double)
 _match = declare("ik_names_match", _TEXTS, c_int64, _TEXTS, c_int64, POINTER(c_int64))
 _new = declare("ik_schema_new", POINTER(c_void_p))
 _free = declare("ik_schema_free", c_void_p, result=None)
@@ -69,10 +86,43 @@ def _cell(value: Any) -> bytes:
     return b"" if value is None else str(value).replace("\0", " ").encode(errors="replace")
 
 
-def _notation(cells: Sequence[bytes]) -> _Notation:
-    notation = _Notation()
+def _proven_notation(cells: Sequence[bytes]) -> _Notation:
+    notation = _Notation(decimal_mark=_UNKNOWN_MARK)
     check(_infer_notation(_texts(cells), len(cells), notation))
     return notation
+
+
+def _settle(
+    cells: Sequence[bytes], column: _Column | None, others: int, notation: _Notation
+) -> None:
+    """A frame's text is read as that of its comma-separated export would be."""
+    check(_settle_notation(_texts(cells), len(cells), column, others, b",", notation))
+
+
+def _telling_cells(values: np.ndarray) -> list[bytes]:
+    """A few cells that show all that a column remembers of these numbers, dates or times."""
+    if values.dtype.kind == "m":
+        hours = np.nan_to_num(np.abs(_count_units(values))).max(initial=0)
+        return [b"%d:00:00" % min(hours, 9999)]
+    if values.dtype.kind == "M":
+        days = _count_units(values[~np.isnat(values)])
+        dates = np.clip([days.min(), days.max()] if days.size else [0], *_FIRST_AND_LAST_DAY)
+        return [str(np.datetime64(int(np.floor(day)), "D")).encode() for day in dates]
+    known = values[np.isfinite(values)].astype(np.float64)
+    fractions = known[known != np.floor(known)][:1]
+    ends = [known.min(), known.max()] if known.size else [0]
+    return [b"%.17e" % value for value in fractions] + [b"%d" % end for end in ends]
+
+
+def warn_of_marker(label: str, values: Any, stacklevel: int) -> None:
+    """Of a value such as -9999, for which the command would ask."""
+    column = np.ascontiguousarray(values, dtype=np.float64)
+    if marker := _find_marker(column.ctypes.data, column.size, 1):
+        message = (
+            f"in {label}, {marker:.10g} stands far from the other values and is fitted as it is; "
+            "if it marks a missing cell, leave those rows out"
+        )
+        warnings.warn(message, PredictionWarning, stacklevel=stacklevel + 1)
 
 
 def _series(frame: Any, place: int) -> Any:
@@ -148,6 +198,11 @@ def _kind_of(values: np.ndarray) -> int | None:
     return {**dict.fromkeys("biuf", NUMBER), "M": DATE, "m": TIME}.get(values.dtype.kind)
 
 
+def _reads_as_text(column: _Column) -> bool:
+    """As in a file, a bare 0.3 is refused in a column of 30%, and a marker is a missing cell."""
+    return bool(column.reading & _UNIT_NEEDED or column.missing)
+
+
 class Schema:
     """An ik_schema. `owner` is whatever keeps it alive."""
 
@@ -163,16 +218,19 @@ class Schema:
         schema = cls(c_void_p())
         check(_new(schema.handle))
         weakref.finalize(schema, _free, schema.handle).atexit = False
-        for series, name in zip(columns, names, strict=True):
-            values = np.asarray(series)
-            categorical, kind = _is_categorical(series), _kind_of(values)
-            if kind is not None and not categorical:
-                check(_add(schema.handle, _Column(name=name.encode(), kind=kind)))
-                continue
-            cells = [_cell(value) for value in values.tolist()]
+        read = []
+        for series in columns:
+            values, categorical = np.asarray(series), _is_categorical(series)
+            typed = _kind_of(values) is not None and not categorical
+            cells = _telling_cells(values) if typed else list(map(_cell, values.tolist()))
+            read.append((cells, typed, categorical, _proven_notation(cells)))
+        marks = {notation.decimal_mark for _, _, categorical, notation in read if not categorical}
+        marks.discard(_UNKNOWN_MARK)
+        others = marks.pop() if len(marks) == 1 else _UNKNOWN_MARK
+        for (cells, typed, categorical, notation), name in zip(read, names, strict=True):
+            _settle(cells, None, _POINT if typed else others, notation)
             how = _INFER_CATEGORY if categorical else _INFER_KIND
-            texts, notation = _texts(cells), _notation(cells)
-            check(_infer(schema.handle, name.encode(), texts, len(cells), notation, how))
+            check(_infer(schema.handle, name.encode(), _texts(cells), len(cells), notation, how))
         return schema
 
     def columns(self) -> list[_Column]:
@@ -220,7 +278,7 @@ class Schema:
         for index, values in cells.items():
             column, kind = columns[index], _kind_of(values)
             inputs = slice(column.first_input, column.first_input + column.input_count)
-            if kind == column.kind:
+            if kind == column.kind and not (kind == NUMBER and _reads_as_text(column)):
                 x[:, column.first_input] = values if kind == NUMBER else _count_units(values)
             elif kind in (DATE, TIME) and not column.category_count:
                 raise InputError(f"X has {values.dtype} in {_label(column)}, unlike the fit")
@@ -236,15 +294,20 @@ class Schema:
         """Reads each distinct cell once."""
         distinct: dict[bytes, int] = {}
         codes = [distinct.setdefault(_cell(value), len(distinct)) for value in values.tolist()]
-        notation = _notation(list(distinct))
+        notation = _proven_notation(list(distinct))
+        if _kind_of(values) == NUMBER:
+            notation.decimal_mark = _POINT
+        _settle(list(distinct), column, _POINT, notation)
         notation.allow_unseen = allow_unseen
         encoded = np.empty((len(distinct), column.input_count))
-        row = (ctypes.c_double * inputs.stop)()
+        row = (c_double * inputs.stop)()
         for cell, code in distinct.items():
             try:
                 check(_encode_cell(self.handle, index, notation, cell, row))
             except InputError as error:
-                cure = "; convert the column to datetimes" if column.kind == DATE else ""
+                dtype = {NUMBER: "numbers", DATE: "datetimes", TIME: "timedeltas"}.get(column.kind)
+                curable = column.kind == DATE or "' is ambiguous: " in str(error)
+                cure = f"; convert the column to {dtype}" if dtype and curable else ""
                 place = f"X, row {codes.index(code)}, {_label(column)}"
                 raise InputError(f"{place}: {error}{cure}") from None
             encoded[code] = row[inputs]

@@ -156,7 +156,7 @@ class GPRegressor(Regressor):
         the fit carries on from it.
         """
         with SharedCall(self.process_group) as call:
-            rows, target = training_rows(self, X), as_target(y)
+            rows, target = training_rows(self, X, y), as_target(y)
             known = known_noise(noise_variance, rows.x)
             options = self._fit_options(call, rows)
             options.noise_name = noise_name(noise_variance, X, y)
@@ -332,7 +332,7 @@ class GPRegressor(Regressor):
         column of X, or a number or a date for each row, to order by.
         """
         with SharedCall(self.process_group) as call:
-            rows, target = training_rows(self, X), as_target(y)
+            rows, target = training_rows(self, X, y), as_target(y)
             known, keys = known_noise(noise_variance, rows.x), order_keys(ordered, X, rows)
             options, count = self._fit_options(call, rows), rows.x.shape[:1]
             mean, std = (_api.empty_like(rows.x, count, "float64") for _ in range(2))

@@ -11,7 +11,15 @@ import numpy as np
 from ..errors import InputError, PredictionWarning
 from . import _api
 from ._estimator import Regressor, as_inputs
-from ._frames import Schema, column_names, find_column, frame_columns, temporal_columns
+from ._frames import (
+    NUMBER,
+    Schema,
+    column_names,
+    find_column,
+    frame_columns,
+    temporal_columns,
+    warn_of_marker,
+)
 
 _VALUES_TO_NAME = 5
 
@@ -25,14 +33,21 @@ class Rows:
     cells: dict[int, np.ndarray] = field(default_factory=dict)
 
 
-def training_rows(estimator: Regressor, X: Any) -> Rows:
+def training_rows(estimator: Regressor, X: Any, y: Any = None) -> Rows:
     names = column_names(X)
     columns = frame_columns(X) if names else temporal_columns(X)
     if not columns:
         return Rows(as_inputs(estimator, X))
     schema = Schema.infer(columns, names or [f"x{k}" for k in range(len(columns))])
     cells = dict(enumerate(map(np.asarray, columns)))
-    return Rows(as_inputs(estimator, schema.encode(cells)), schema, cells)
+    x = schema.encode(cells)
+    for column in schema.columns():
+        if column.kind == NUMBER:
+            warn_of_marker(f"X's column {column.name.decode()!r}", x[:, column.first_input], 3)
+    target = np.asarray(y if isinstance(y, np.ndarray) or hasattr(y, "iloc") else ())
+    if target.dtype.kind in "if":
+        warn_of_marker("y", target, 3)
+    return Rows(as_inputs(estimator, x), schema, cells)
 
 
 def new_rows(estimator: Regressor, model: Any, X: Any, allow_unseen: bool) -> Rows:

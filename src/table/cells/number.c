@@ -1,33 +1,30 @@
-/* Numbers as spreadsheets print them: -1,234.5   1.234,5   1 234   (12.5)   $3   4 kg   1E+03 */
+/* Numbers as spreadsheets print them: -1,234.5   1.234,5   1 234   (12.5)   $3   4 kg   1E+03
+ * This file only finds the form. The C library does the arithmetic. */
 #include "table/cells/cells.h"
 
-#include <stdio.h>
+#include <pthread.h>
 #include <stdlib.h>
 
-enum { MOST_DIGITS = 80, EXACT_DIGITS = 15, EXACT_POWER = 22, LONGEST_UNIT = 12 };
+enum { LONGEST_UNIT = 12 };
 
 static const char *const currencies[] = {"$", "\u20ac", "\u00a3", "\u00a5", "\u20b9", "r$"};
 
-/* The value is digits * 10^exponent. */
-typedef struct decimal {
-    char digits[MOST_DIGITS + 32];
-    int count;
-    int64_t exponent;
-} decimal;
-
-static int64_t take_digits(ik_span *text, decimal *number, bool fraction) {
-    const char *start = text->start;
-    for (; ik_is_digit(ik_peek(text)); text->start++) {
-        bool room = number->count < MOST_DIGITS;
-        if (room && (number->count || *text->start != '0'))
-            number->digits[number->count++] = *text->start;
-        number->exponent += !room - fraction;
-    }
-    return text->start - start;
+/* Copies them to *to, and moves that on. */
+static int take_digits(ik_span *text, char **to) {
+    const char *next = text->start;
+    char *copy = *to;
+    while (next < text->end && ik_is_digit(*next))
+        *copy++ = *next++;
+    int count = (int)(next - text->start);
+    text->start = next;
+    *to = copy;
+    return count;
 }
 
 /* Takes a separator of thousands that a digit follows. Returns its kind, or 0. */
 static char take_group_mark(ik_span *text, ik_decimal_mark mark) {
+    if (text->start == text->end || *text->start == (mark == IK_DECIMAL_POINT ? '.' : ','))
+        return 0;
     ik_span rest = *text;
     char other = mark == IK_DECIMAL_POINT ? ',' : '.', kind = 0;
     if (ik_take(&rest, (char[]){other, '\0'}))
@@ -43,15 +40,15 @@ static char take_group_mark(ik_span *text, ik_decimal_mark mark) {
 }
 
 /* Groups have three digits, or in India two before the last. */
-static bool take_whole_part(ik_span *text, ik_decimal_mark mark, decimal *number, bool *any) {
+static bool take_whole_part(ik_span *text, ik_decimal_mark mark, ik_number *number, char **to) {
     bool leading_zero = ik_peek(text) == '0';
-    int64_t first = take_digits(text, number, false), last = 3;
-    *any = first > 0;
+    int first = take_digits(text, to), last = 3;
     char kind = first ? take_group_mark(text, mark) : 0;
+    number->has_mark = kind == ',' || kind == '.';
     if (kind && (first > 3 || leading_zero))
         return false;
     for (char next = kind; next; next = take_group_mark(text, mark)) {
-        last = take_digits(text, number, false);
+        last = take_digits(text, to);
         if (next != kind || !(last == 3 || (last == 2 && kind == ',' && first <= 2)))
             return false;
     }
@@ -63,7 +60,7 @@ static bool take_minus(ik_span *text) {
 }
 
 /* Fortran writes D for E, always with a sign. */
-static void take_exponent(ik_span *text, decimal *number) {
+static void take_exponent(ik_span *text, char **to) {
     ik_span rest = *text;
     bool fortran = ik_take(&rest, "d");
     if (!fortran && !ik_take(&rest, "e"))
@@ -71,30 +68,9 @@ static void take_exponent(ik_span *text, decimal *number) {
     bool negative = take_minus(&rest), has_sign = negative || ik_take(&rest, "+");
     if (!ik_is_digit(ik_peek(&rest)) || (fortran && !has_sign))
         return;
-    int64_t power = 0;
-    for (; ik_is_digit(ik_peek(&rest)); rest.start++)
-        power = power < INT32_MAX ? 10 * power + (*rest.start - '0') : power;
-    number->exponent += negative ? -power : power;
+    *to = stpcpy(*to, negative ? "e-" : "e");
+    take_digits(&rest, to);
     *text = rest;
-}
-
-/* Correctly rounded. strtod sees no decimal mark, so the locale cannot matter. */
-static double value_of(decimal *number) {
-    static const double powers[EXACT_POWER + 1] = {1e0,  1e1,  1e2,  1e3,  1e4,  1e5,  1e6,  1e7,
-                                                   1e8,  1e9,  1e10, 1e11, 1e12, 1e13, 1e14, 1e15,
-                                                   1e16, 1e17, 1e18, 1e19, 1e20, 1e21, 1e22};
-    if (number->count == 0)
-        return 0;
-    if (number->count > EXACT_DIGITS || llabs(number->exponent) > EXACT_POWER) {
-        snprintf(number->digits + number->count, sizeof number->digits - MOST_DIGITS, "e%" PRId64,
-                 number->exponent);
-        return strtod(number->digits, NULL);
-    }
-    int64_t whole = 0;
-    for (int i = 0; i < number->count; i++)
-        whole = 10 * whole + (number->digits[i] - '0');
-    return number->exponent < 0 ? (double)whole / powers[-number->exponent]
-                                : (double)whole * powers[number->exponent];
 }
 
 static ik_span take_currency(ik_span *text) {
@@ -119,37 +95,77 @@ static bool is_unit(ik_span text) {
            !ik_take(&(ik_span){text.start, text.end}, "\xef\xbc") && !take_minus(&text);
 }
 
-bool ik_read_number(ik_span text, ik_decimal_mark mark, ik_number *number) {
-    decimal read;
-    read.count = 0;
-    read.exponent = 0;
-    int signs = 0;
-    bool plus = ik_take(&text, "+"), any = false;
-    signs += take_minus(&text);
-    number->unit = take_currency(&text);
-    if (text.start == text.end)
-        return false;
-    if (text.end[-1] == '-' || (text.end[-1] == ')' && ik_take(&text, "("))) {
-        text.end--;
+/* Takes the signs and any currency from both ends. Returns the sign, or 0 if there are two. */
+static char take_sign(ik_span *text, ik_number *number) {
+    bool minus = ik_peek(text) == '-';
+    if (text->end - text->start > minus && ik_is_digit(text->start[minus]) &&
+        ik_is_digit(text->end[-1])) {
+        text->start += minus;
+        number->unit = (ik_span){text->end, text->end};
+        number->minus_follows = false;
+        return minus ? '-' : '+';
+    }
+    bool plus = ik_take(text, "+");
+    int signs = take_minus(text);
+    number->unit = take_currency(text);
+    if (text->start == text->end)
+        return 0;
+    number->minus_follows = text->end[-1] == '-';
+    if (number->minus_follows || (text->end[-1] == ')' && ik_take(text, "("))) {
+        text->end--;
         signs++;
     }
-    if (number->unit.start == number->unit.end)
-        number->unit = take_currency(&text);
-    signs += take_minus(&text);
-    if (signs + plus > 1 || !take_whole_part(&text, mark, &read, &any))
+    if (!ik_has_unit(number))
+        number->unit = take_currency(text);
+    signs += take_minus(text);
+    return signs + plus > 1 ? 0 : signs ? '-' : '+';
+}
+
+bool ik_read_number(ik_span text, ik_decimal_mark mark, ik_number *number) {
+    if (ik_span_length(text) > IK_LONGEST_NUMBER || !(number->plain[0] = take_sign(&text, number)))
         return false;
-    if (ik_take(&text, mark == IK_DECIMAL_POINT ? "." : ","))
-        any |= take_digits(&text, &read, true) > 0;
-    if (!any)
+    char *to = number->plain + 1;
+    if (!take_whole_part(&text, mark, number, &to))
+        return false;
+    bool has_whole_part = to > number->plain + 1;
+    number->decimals = 0;
+    if (ik_take(&text, mark == IK_DECIMAL_POINT ? "." : ",")) {
+        *to++ = '.';
+        number->has_mark = true;
+        number->decimals = take_digits(&text, &to);
+    }
+    if (!has_whole_part && !number->decimals)
         return false;
     if (text.start < text.end)
-        take_exponent(&text, &read);
-    if (text.start < text.end) {
-        ik_take_space(&text);
-        if (number->unit.start != number->unit.end || !is_unit(text))
-            return false;
-        number->unit = text;
-    }
-    number->value = signs ? -value_of(&read) : value_of(&read);
+        take_exponent(&text, &to);
+    *to = '\0';
+    if (text.start == text.end)
+        return true;
+    ik_take_space(&text);
+    if (ik_has_unit(number) || !is_unit(text))
+        return false;
+    number->unit = text;
     return true;
+}
+
+bool ik_read_any_number(ik_span text, ik_decimal_mark mark, ik_number *number) {
+    bool comma = mark == IK_DECIMAL_COMMA;
+    return ik_read_number(text, comma ? IK_DECIMAL_COMMA : IK_DECIMAL_POINT, number) ||
+           ik_read_number(text, comma ? IK_DECIMAL_POINT : IK_DECIMAL_COMMA, number);
+}
+
+static locale_t plain_locale;
+
+static void make_plain_locale(void) {
+    plain_locale = newlocale(LC_ALL_MASK, "C", (locale_t)0);
+}
+
+locale_t ik_plain_locale(void) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, make_plain_locale);
+    return plain_locale;
+}
+
+double ik_number_value(const ik_number *number) {
+    return strtod_l(number->plain, NULL, ik_plain_locale());
 }

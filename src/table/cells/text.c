@@ -1,32 +1,34 @@
-/* Spaces, missing cells, and comparing text as people do. */
-#include "core/pool.h"
+/* Spaces, and comparing text as people do. */
 #include "table/cells/cells.h"
 
-#include <stdlib.h>
+#include <utf8proc.h>
 
-/* No-break, thin, narrow no-break and ideographic. */
-static const char *const wide_spaces[] = {"\u00a0", "\u2009", "\u202f", "\u3000"};
-
-static const char *const missing_words[] = {
-    "na",   "n/a", "n.a.",    "nan",     "-nan",  "nat",   "null",   "none",
-    "<na>", "\\n", "?",       ".",       "-",     "--",    "\u2013", "\u2014",
-    "#n/a", "#nv", "#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!"};
+/* Takes a character, or a byte that starts none, which counts as U+FFFD. */
+static int32_t take_character(ik_span *text) {
+    int32_t code = 0;
+    utf8proc_ssize_t length =
+        utf8proc_iterate((const uint8_t *)text->start, text->end - text->start, &code);
+    text->start += length > 0 ? length : 1;
+    return length > 0 ? code : 0xfffd;
+}
 
 bool ik_take_space(ik_span *text) {
     unsigned char first = (unsigned char)ik_peek(text);
-    if (first == ' ' || (first >= '\t' && first <= '\r')) {
-        text->start++;
-        return true;
+    if (first < 0x80) {
+        bool space = first == ' ' || (first >= '\t' && first <= '\r');
+        text->start += space;
+        return space;
     }
-    for (size_t i = 0; first >= 0x80 && i < sizeof wide_spaces / sizeof *wide_spaces; i++)
-        if (ik_take(text, wide_spaces[i]))
-            return true;
-    return false;
+    ik_span rest = *text;
+    if (utf8proc_category(take_character(&rest)) != UTF8PROC_CATEGORY_ZS)
+        return false;
+    *text = rest;
+    return true;
 }
 
-ik_span ik_trim(const char *cell) {
-    cell = cell ? cell : "";
-    ik_span text = {cell, cell + strlen(cell)};
+ik_span ik_trim_span(ik_span text) {
+    if (text.start < text.end && (signed char)*text.start > ' ' && (signed char)text.end[-1] > ' ')
+        return text;
     while (ik_take_space(&text)) {
     }
     while (text.end > text.start) {
@@ -41,6 +43,11 @@ ik_span ik_trim(const char *cell) {
     return text;
 }
 
+ik_span ik_trim(const char *cell) {
+    cell = cell ? cell : "";
+    return ik_trim_span((ik_span){cell, cell + strlen(cell)});
+}
+
 int ik_span_shown(ik_span text) {
     int length = ik_span_length(text), shown = length < 60 ? length : 60;
     while (shown > 0 && shown < length && (text.start[shown] & 0xc0) == 0x80)
@@ -48,147 +55,56 @@ int ik_span_shown(ik_span text) {
     return shown;
 }
 
-bool ik_is_missing(ik_span text) {
-    if (ik_is_digit(ik_peek(&text)))
-        return false;
-    for (size_t i = 0; i < sizeof missing_words / sizeof *missing_words; i++) {
-        ik_span rest = text;
-        if (ik_take(&rest, missing_words[i]) && rest.start == rest.end)
-            return true;
-    }
-    return text.start == text.end;
-}
+/* ---- Folding ---- */
 
-/* ---- Folding: Latin-1 and Latin Extended-A, and the case of Greek and Cyrillic ---- */
-
-/* Unicode's decompositions of U+00C0 to U+017F: the letter, and its accent's distance from U+0300
- * counted from '0'. */
-static const char plain_letters[] =
-    "AAAAAA CEEEEIIII NOOOOO  UUUUY  aaaaaa ceeeeiiii nooooo  uuuuy y"
-    "AaAaAaCcCcCcCcDd  EeEeEeEeEeGgGgGgGgHh  IiIiIiIiI   JjKk LlLlLl "
-    "   NnNnNn   OoOoOo  RrRrRrSsSsSsSsTtTt  UuUuUuUuUuUuWwYyYZzZzZz ";
-static const char accents[] = "01238: W01280128 301238  01281  01238: W01280128 301238  01281 8"
-                              "4466XX112277<<<<  446677XX<<226677WW22  334466XX7   22WW 11WW<< "
-                              "   11WW<<   4466;;  11WW<<1122WW<<WW<<  334466::;;XX222281177<< ";
+enum { LONGEST_DECOMPOSITION = 8 };
 
 typedef struct folder {
     ik_span rest;
     ik_folding folding;
-    int32_t pending; /* the second half of a character */
+    int32_t parts[LONGEST_DECOMPOSITION]; /* of the latest character */
+    int next, count;
 } folder;
 
-static int32_t take_character(ik_span *text) {
-    int32_t first = (unsigned char)*text->start++;
-    int following = first >= 0xf0 ? 3 : first >= 0xe0 ? 2 : first >= 0xc0;
-    int32_t code = following ? first & (0x3f >> following) : first;
-    for (; following && (ik_peek(text) & 0xc0) == 0x80; following--)
-        code = code << 6 | (*text->start++ & 0x3f);
-    return code;
-}
-
-static int32_t lower_case(int32_t c) {
-    if ((c >= 'A' && c <= 'Z') || (c >= 0xc0 && c <= 0xde && c != 0xd7) ||
-        (c >= 0x391 && c <= 0x3ab) || (c >= 0x410 && c <= 0x42f))
-        return c + 32;
-    if (c >= 0x400 && c <= 0x40f)
-        return c + 80;
-    if (c == 0x110 || c == 0x126 || c == 0x141 || c == 0x152 || c == 0x3c2)
-        return c + 1;
-    return c;
+/* Full-width letters become plain ones. Other compatibility forms stay, so that m2 is not m². */
+static void decompose(folder *from, int32_t code) {
+    int options = UTF8PROC_DECOMPOSE | (from->folding >= IK_FOLD_CASE ? UTF8PROC_CASEFOLD : 0) |
+                  (from->folding == IK_FOLD_NAME ? UTF8PROC_IGNORE : 0);
+    if (utf8proc_get_property(code)->decomp_type == UTF8PROC_DECOMP_TYPE_WIDE)
+        options |= UTF8PROC_COMPAT;
+    utf8proc_ssize_t count =
+        utf8proc_decompose_char(code, from->parts, LONGEST_DECOMPOSITION, options, &(int){0});
+    from->count = count >= 0 && count <= LONGEST_DECOMPOSITION ? (int)count : 0;
+    from->next = 0;
 }
 
 /* -1 at the end. */
 static int32_t next_folded(folder *from) {
-    int32_t code = from->pending;
-    from->pending = 0;
-    if (code)
-        return code;
-    bool gap = false;
-    while (ik_take_space(&from->rest) || (from->folding == IK_FOLD_NAME &&
-                                          (ik_take(&from->rest, "_") || ik_take(&from->rest, "#"))))
-        gap = true;
-    if (gap && from->folding != IK_FOLD_NAME)
-        return ' ';
-    if (from->rest.start == from->rest.end)
-        return -1;
-    code = take_character(&from->rest);
-    if (from->folding >= IK_FOLD_CASE && code == '.' && from->rest.start == from->rest.end)
-        return -1;
-    if (from->folding >= IK_FOLD_CASE && code == 0xdf) /* the capital of sharp s is SS */
-        code = from->pending = 's';
-    if (code >= 0xff01 && code <= 0xff5e) /* full-width ASCII */
-        code -= 0xfee0;
-    if (code >= 0xc0 && code < 0x180 && plain_letters[code - 0xc0] != ' ') {
-        from->pending = 0x300 + accents[code - 0xc0] - '0';
-        code = (unsigned char)plain_letters[code - 0xc0];
+    bool name = from->folding == IK_FOLD_NAME, caseless = from->folding >= IK_FOLD_CASE;
+    while (from->next == from->count) {
+        bool gap = false;
+        while (ik_take_space(&from->rest) ||
+               (name && (ik_take(&from->rest, "_") || ik_take(&from->rest, "#"))))
+            gap = true;
+        if (gap && !name)
+            return ' ';
+        if (from->rest.start == from->rest.end || (caseless && ik_is_word(from->rest, ".")))
+            return -1;
+        char first = *from->rest.start;
+        if (!(first & 0x80)) {
+            from->rest.start++;
+            return caseless && ik_is_letter(first) ? first | 32 : first;
+        }
+        decompose(from, take_character(&from->rest));
     }
-    return from->folding >= IK_FOLD_CASE ? lower_case(code) : code;
+    return from->parts[from->next++];
 }
 
 int ik_compare_folded(ik_span a, ik_span b, ik_folding folding) {
-    folder left = {a, folding, 0}, right = {b, folding, 0};
+    folder left = {a, folding, .count = 0}, right = {b, folding, .count = 0};
     for (;;) {
         int32_t x = next_folded(&left), y = next_folded(&right);
         if (x != y || x < 0)
             return (x > y) - (x < y);
     }
-}
-
-/* ---- Finding names ---- */
-
-typedef struct placed_name {
-    ik_span text;
-    int64_t place;
-} placed_name;
-
-static int compare_names(const void *a, const void *b, void *folding) {
-    return ik_compare_folded(((const placed_name *)a)->text, ((const placed_name *)b)->text,
-                             *(ik_folding *)folding);
-}
-
-static int64_t find_sorted(const placed_name *sorted, int64_t count, ik_span name,
-                           ik_folding folding) {
-    int64_t low = 0;
-    for (int64_t high = count; low < high;) {
-        int64_t middle = low + (high - low) / 2;
-        if (ik_compare_folded(sorted[middle].text, name, folding) < 0)
-            low = middle + 1;
-        else
-            high = middle;
-    }
-    int matches = 0;
-    for (int64_t i = low; i < count && i < low + 2; i++)
-        matches += ik_compare_folded(sorted[i].text, name, folding) == 0;
-    return matches == 1 ? sorted[low].place : matches ? IK_NAME_AMBIGUOUS : IK_NAME_ABSENT;
-}
-
-ik_status ik_names_match(const char *const *wanted, int64_t wanted_count, const char *const *header,
-                         int64_t header_count, int64_t *places) {
-    if (wanted_count < 0 || header_count < 0 || (wanted_count && (!wanted || !places)) ||
-        (header_count && !header))
-        return IK_FAIL(IK_ERR_ARGUMENT, "wanted, header or places is NULL, or a count is negative");
-    ik_pool pool = {0};
-    placed_name *sorted;
-    bool *taken;
-    IK_TRY(IK_NEW(&pool, sorted, header_count));
-    if (IK_NEW(&pool, taken, header_count) != IK_OK)
-        return ik_pool_release(&pool, IK_ERR_MEMORY);
-    for (int64_t i = 0; i < header_count; i++) {
-        sorted[i] = (placed_name){ik_trim(header[i]), i};
-        taken[i] = false;
-    }
-    for (ik_folding folding = IK_FOLD_CODING; folding <= IK_FOLD_NAME; folding++) {
-        qsort_r(sorted, (size_t)header_count, sizeof *sorted, compare_names, &folding);
-        for (int64_t i = 0; i < wanted_count; i++) {
-            if (folding != IK_FOLD_CODING && places[i] != IK_NAME_ABSENT)
-                continue;
-            places[i] = find_sorted(sorted, header_count, ik_trim(wanted[i]), folding);
-            /* With inputs t and T, a file's one t must not serve as both. */
-            if (places[i] >= 0 && taken[places[i]] && folding != IK_FOLD_CODING)
-                places[i] = IK_NAME_ABSENT;
-            if (places[i] >= 0)
-                taken[places[i]] = true;
-        }
-    }
-    return ik_pool_release(&pool, IK_OK);
 }

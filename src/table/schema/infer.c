@@ -1,237 +1,219 @@
-/* What a column's cells prove about its notation, and suggest about its kind. */
+/* What a column's cells suggest about its kind, and what it should remember of them. */
 #include "table/schema/schema.h"
 
-/* Text is encoded unasked if it has this few values, or up to the larger count if each has two
- * rows on average. More than that are names or notes, from which nothing can be learnt. */
-enum { ALWAYS_FEW = 5, MOST_FEW = 64 };
+#include <math.h>
 
-enum {
-    ALL_ORDERS = 1 << IK_DATES_DAY_FIRST | 1 << IK_DATES_MONTH_FIRST | 1 << IK_DATES_YEAR_FIRST
-};
+/* A column's cells, and what is known of how they are written. */
+typedef struct sample {
+    const char *const *cells;
+    int64_t count;
+    ik_notation notation;
+} sample;
 
-/* A bit for each order in which the text is a date. */
-static int date_orders(ik_span text) {
-    int orders = 0;
-    double days = 0;
-    for (ik_date_order order = IK_DATES_DAY_FIRST; order <= IK_DATES_YEAR_FIRST; order++)
-        orders |= ik_read_date(text, order, &days) << order;
-    return orders;
+/* Empty for a cell that is marked as missing. */
+static ik_span text_at(const sample *from, int64_t row) {
+    ik_span text = ik_trim(from->cells[row]);
+    return ik_is_marker(text, from->notation.missing) ? ik_trim(NULL) : text;
 }
 
-static bool read_either_way(ik_span text, ik_number *number) {
-    return ik_read_number(text, IK_DECIMAL_POINT, number) ||
-           ik_read_number(text, IK_DECIMAL_COMMA, number);
+static bool number_at(const sample *from, int64_t row, ik_number *number) {
+    return ik_read_any_number(text_at(from, row), from->notation.decimal_mark, number);
 }
 
-ik_cell_kind ik_cell_classify(const char *cell) {
-    ik_span text = ik_trim(cell);
+/* ---- Numbers ---- */
+
+/* The unit that most numbers carry, if there is one: Boyer and Moore's vote. *labels says that the
+ * cells are such as 1st and 2nd, or 3A and 4B, and so no numbers at all. */
+static ik_span usual_unit(const sample *from, bool *labels) {
+    ik_span leader = ik_trim(NULL);
     ik_number number;
-    double hours = 0;
-    if (ik_is_missing(text))
-        return IK_CELL_MISSING;
-    bool numeric = read_either_way(text, &number);
-    if (numeric && number.unit.start == number.unit.end)
-        return IK_CELL_NUMBER;
-    if (date_orders(text)) /* such as 2024 May, which is also a number with a unit */
-        return IK_CELL_DATE;
-    return numeric ? IK_CELL_NUMBER : ik_read_time(text, &hours) ? IK_CELL_TIME : IK_CELL_CATEGORY;
-}
-
-static ik_status check_cells(const char *const *cells, int64_t count) {
-    return count < 0 || (count && !cells)
-               ? IK_FAIL(IK_ERR_ARGUMENT, "cells is NULL, or their count is negative")
-               : IK_OK;
-}
-
-/* The first proof decides. A later cell that contradicts it is refused when it is encoded. */
-ik_status ik_notation_infer(const char *const *cells, int64_t count, ik_notation *notation) {
-    ik_notation found;
-    IK_TRY(check_cells(cells, count));
-    IK_TRY(ik_read_notation(notation, &found));
-    int possible = ALL_ORDERS;
-    for (int64_t i = 0; i < count; i++) {
-        ik_span text = ik_trim(cells[i]);
-        ik_number number;
-        bool point = ik_read_number(text, IK_DECIMAL_POINT, &number);
-        if (found.decimal_mark == IK_DECIMAL_UNKNOWN &&
-            point != ik_read_number(text, IK_DECIMAL_COMMA, &number))
-            found.decimal_mark = point ? IK_DECIMAL_POINT : IK_DECIMAL_COMMA;
-        int orders = point || found.date_order ? 0 : date_orders(text) & possible;
-        possible = orders ? orders : possible;
-        if (orders && !(orders & (orders - 1)))
-            found.date_order = __builtin_ctz((unsigned)orders);
+    int64_t lead = 0;
+    bool mixed = false, all_suffixed = true;
+    for (int64_t i = 0; i < from->count; i++) {
+        if (!number_at(from, i, &number))
+            continue;
+        leader = lead ? leader : number.unit;
+        bool differs = ik_compare_folded(leader, number.unit, IK_FOLD_CODING);
+        lead += differs ? -1 : 1;
+        mixed |= differs;
+        all_suffixed = all_suffixed && ik_has_unit(&number) && !number.has_mark &&
+                       ik_is_letter(*number.unit.start) && number.unit.start > from->cells[i] &&
+                       ik_is_digit(number.unit.start[-1]);
     }
-    return ik_write_sized("notation", notation, &found, sizeof found);
+    *labels = mixed && all_suffixed;
+    return leader;
 }
 
-/* ---- Categories ---- */
+static bool is_among(const char *unit, const char *const *words) {
+    for (; *words; words++)
+        if (ik_is_word(ik_trim(unit), *words))
+            return true;
+    return false;
+}
 
-typedef struct tally {
-    ik_span text;
-    int64_t rows;
-} tally;
+/* Units that multiply a number, and those that may: 5 m is a length, but 5m can be five million. */
+static const char *const magnitudes[] = {
+    "%",        "\u2030",  "bn",      "mn",       "mio",      "mrd",      "mln",    "mil",
+    "bil",      "tn",      "tsd",     "lakh",     "crore",    "cr",       "\u4e07", "\u4ebf",
+    "thousand", "million", "billion", "millions", "billions", "trillion", NULL};
+static const char *const magnitudes_or_units[] = {"k",       "m",       "mm", "b",  "t",
+                                                  "k\u20ac", "m\u20ac", "k$", "m$", NULL};
 
-typedef struct tallies {
-    tally *values; /* sorted by ik_compare_values; room for `most` and one more */
-    int64_t count, most, rows;
-} tallies;
+enum { HIGHEST_GRADE = 20 };
 
-static void count_value(tallies *all, ik_span text) {
-    int64_t low = 0;
-    all->rows++;
-    for (int64_t high = all->count; low < high;) {
-        int64_t middle = (low + high) / 2;
-        int order = ik_compare_values(all->values[middle].text, text);
-        if (order == 0) {
-            all->values[middle].rows++;
-            return;
+static int32_t reading_of_numbers(const sample *from, const char *unit) {
+    ik_decimal_mark mark = from->notation.decimal_mark;
+    bool whole = true, large = false, bare = false, attached = false, grades = !unit;
+    ik_number number;
+    for (int64_t i = 0; i < from->count; i++) {
+        if (!number_at(from, i, &number))
+            continue;
+        double value = ik_number_value(&number);
+        whole = whole && value == floor(value);
+        large |= fabs(value) >= 1000;
+        bare |= !ik_has_unit(&number) && value != 0;
+        attached |= ik_has_unit(&number) && number.unit.start > from->cells[i] &&
+                    ik_is_digit(number.unit.start[-1]);
+        grades = grades && fabs(value) <= HIGHEST_GRADE && (value >= 0 || number.minus_follows);
+    }
+    bool scaled = unit && (is_among(unit, magnitudes) || (is_among(unit, magnitudes_or_units) &&
+                                                          (bare || attached || *unit == 'k')));
+    return (mark != IK_DECIMAL_COMMA) * IK_READING_POINT |
+           (mark != IK_DECIMAL_POINT) * IK_READING_COMMA | whole * IK_READING_WHOLE |
+           large * IK_READING_THOUSANDS | scaled * IK_READING_UNIT_NEEDED |
+           (grades && whole) * IK_READING_GRADES;
+}
+
+/* ---- Dates ---- */
+
+enum { CENTURY = 100, CLEAR_GAP = 5, YEARS_AHEAD = 10 };
+
+/* How many years back from `year` the nearest one seen is, going round. */
+static int gap_before(const bool seen[CENTURY], int year) {
+    int gap = 1;
+    while (!seen[(year + CENTURY - gap) % CENTURY])
+        gap++;
+    return gap;
+}
+
+/* The earliest of some years of two digits: by POSIX's rule if that keeps them together, and else
+ * the one after their widest gap. 0 if that is in doubt. */
+static int start_of_run(const bool seen[CENTURY]) {
+    int start = IK_FIRST_SHORT_YEAR;
+    while (!seen[start % CENTURY])
+        start++;
+    int usual = gap_before(seen, start % CENTURY), widest = usual, after = start % CENTURY;
+    for (int year = 0; year < CENTURY; year++)
+        if (seen[year] && gap_before(seen, year) > widest) {
+            widest = gap_before(seen, year);
+            after = year;
         }
-        if (order < 0)
-            low = middle + 1;
-        else
-            high = middle;
+    if (widest >= CLEAR_GAP && widest > 2 * usual)
+        return 1900 + after;
+    return usual == widest && usual >= CLEAR_GAP ? start : 0;
+}
+
+/* A hundred years around the column's, with room to forecast. */
+static int century_around(int first, int last) {
+    int start = (first + last) / 2 - CENTURY / 2;
+    start = start + CENTURY > last + YEARS_AHEAD ? start : last + YEARS_AHEAD + 1 - CENTURY;
+    return start < 1 ? 1 : start > IK_LAST_FIRST_YEAR ? IK_LAST_FIRST_YEAR : start;
+}
+
+static ik_status describe_dates(const sample *from, ik_column *column) {
+    ik_date_order order = from->notation.date_order;
+    bool seen[CENTURY] = {false}, any_short = false;
+    int first = INT32_MAX, last = 0;
+    for (int64_t i = 0; i < from->count; i++) {
+        ik_date date;
+        if (!ik_read_date(text_at(from, i), order ? order : IK_DATES_DAY_FIRST, &date) ||
+            (date.has_order && date.short_year && !order))
+            continue;
+        column->date_order = date.has_order ? (int32_t)order : column->date_order;
+        if (date.short_year) {
+            any_short = seen[date.year] = true;
+        } else {
+            first = date.year < first ? date.year : first;
+            last = date.year > last ? date.year : last;
+        }
     }
-    memmove(all->values + low + 1, all->values + low, (size_t)(all->count++ - low) * sizeof(tally));
-    all->values[low] = (tally){text, 1};
-}
-
-static bool is_word(ik_span text, const char *word) {
-    return ik_take(&text, word) && text.start == text.end;
-}
-
-static bool is_code(ik_span text) {
-    int length = ik_span_length(text);
-    for (int i = 0; i < length; i++)
-        if (text.start[i] < 'A' || text.start[i] > 'Z')
-            return false;
-    return length >= 2 && length <= 5;
-}
-
-/* Among words, None is a value. So is NA among codes such as EU and APAC. */
-static void count_values(tallies *all, const char *const *cells, int64_t count) {
-    bool all_codes = true;
-    for (int64_t i = 0; i < count && all_codes; i++)
-        all_codes = is_code(ik_trim(cells[i])) || ik_is_missing(ik_trim(cells[i]));
-    for (int64_t i = 0; i < count && all->count <= all->most; i++) {
-        ik_span text = ik_trim(cells[i]);
-        if (!ik_is_missing(text) || is_word(text, "none") || (all_codes && is_word(text, "na")))
-            count_value(all, text);
+    column->first_year = from->notation.first_year;
+    if (column->first_year || (!last && !any_short))
+        return IK_OK;
+    if (last) {
+        column->first_year = century_around(first, last);
+        return IK_OK;
     }
-}
-
-/* Keeps the commonest spelling of each. */
-static void merge_case(tallies *all) {
-    int64_t kept = 0;
-    for (int64_t i = 0; i < all->count; i++) {
-        if (!kept ||
-            ik_compare_folded(all->values[kept - 1].text, all->values[i].text, IK_FOLD_CASE))
-            all->values[kept++] = all->values[i];
-        else if (all->values[i].rows > all->values[kept - 1].rows)
-            all->values[kept - 1] = all->values[i];
-    }
-    all->count = kept;
-}
-
-static ik_status copy_span(ik_pool *pool, ik_span text, const char **copy) {
-    char *bytes;
-    IK_TRY(IK_NEW(pool, bytes, text.end - text.start + 1));
-    *(char *)mempcpy(bytes, text.start, (size_t)(text.end - text.start)) = '\0';
-    *copy = bytes;
-    return IK_OK;
-}
-
-static ik_status list_categories(ik_pool *pool, const char *const *cells, int64_t count,
-                                 ik_inference how, ik_column *column) {
-    tallies all = {.most = IK_SCHEMA_MAX_INPUTS};
-    const char **texts;
-    IK_TRY(IK_NEW(pool, all.values, all.most + 1));
-    count_values(&all, cells, count);
-    bool counted = all.count <= all.most;
-    if (how == IK_INFER_MERGE_CASE)
-        merge_case(&all);
-    bool few = all.count <= ALWAYS_FEW || (all.count <= MOST_FEW && 2 * all.count <= all.rows);
-    if (!counted || (!few && how != IK_INFER_CATEGORY))
+    first = start_of_run(seen);
+    if (!first)
         return IK_FAIL(IK_ERR_VALUE,
-                       "the column '%.100s' is text, such as '%.*s', with too many values to be "
-                       "categories: %s%" PRId64 " in %" PRId64 " rows",
-                       column->name, IK_SHOW(all.values[0].text), counted ? "" : "at least ",
-                       all.count, count);
-    IK_TRY(ik_pool_allocate(pool, IK_HOST, all.count, sizeof(char *), &texts));
-    for (int64_t i = 0; i < all.count; i++)
-        IK_TRY(copy_span(pool, all.values[i].text, &texts[i]));
-    column->categories = texts;
-    column->category_count = all.count;
+                       "the column '%.100s' is ambiguous: its years of two digits could start in "
+                       "several places",
+                       column->name);
+    int start = century_around(first, first + CENTURY - gap_before(seen, first % CENTURY));
+    column->first_year = start < first ? start : first;
     return IK_OK;
+}
+
+/* ---- Times ---- */
+
+/* Times that all have seconds and stay under this many hours are durations, not times of day. */
+static const double longest_race = 8;
+
+static int32_t reading_of_times(const sample *from) {
+    if (from->notation.time_form)
+        return from->notation.time_form == IK_TIMES_HOURS ? IK_READING_HOURS : IK_READING_MINUTES;
+    bool two = false, three = false;
+    double longest = 0;
+    ik_time time;
+    for (int64_t i = 0; i < from->count; i++)
+        if (ik_read_time(text_at(from, i), &time)) {
+            *(time.has_three_fields ? &three : &two) = true;
+            longest = fmax(longest, time.hours);
+        }
+    if (three)
+        return two || longest < longest_race ? IK_READING_TIMES : IK_READING_HOURS;
+    return IK_READING_HOURS | (longest > 24) * IK_READING_TWO_FIELDS;
 }
 
 /* ---- Kinds ---- */
 
-/* The unit that most numbers carry, if there is one: Boyer and Moore's vote. *agreeing counts the
- * numbers that have it or have none; labels such as 1st and 2nd are no numbers at all. */
-static ik_span usual_unit(const char *const *cells, int64_t count, int64_t *agreeing) {
-    ik_span leader = ik_trim(NULL);
-    ik_number number;
-    int64_t lead = 0;
-    bool any = false;
-    for (int64_t i = 0; i < count; i++) {
-        if (!read_either_way(ik_trim(cells[i]), &number))
-            continue;
-        any |= number.unit.start != number.unit.end;
-        leader = lead ? leader : number.unit;
-        lead += ik_compare_folded(leader, number.unit, IK_FOLD_CODING) ? -1 : 1;
-    }
-    bool all_suffixed = true;
-    int64_t others = 0;
-    for (int64_t i = 0; any && i < count; i++) {
-        ik_span text = ik_trim(cells[i]);
-        if (!read_either_way(text, &number))
-            continue;
-        bool has_unit = number.unit.start != number.unit.end;
-        others += has_unit && ik_compare_folded(leader, number.unit, IK_FOLD_CODING);
-        all_suffixed = all_suffixed && has_unit && ik_is_letter(*number.unit.start) &&
-                       number.unit.start > text.start && ik_is_digit(number.unit.start[-1]);
-    }
-    *agreeing = others && all_suffixed ? 0 : *agreeing - others;
-    return leader;
-}
-
-static ik_status describe(ik_pool *pool, const char *const *cells, int64_t count,
-                          const ik_notation *notation, ik_inference how, ik_column *column) {
+static ik_status describe(ik_pool *pool, const sample *from, ik_inference how, ik_column *column) {
     int64_t kinds[IK_CELL_MISSING + 1] = {0};
-    for (int64_t i = 0; i < count; i++)
-        kinds[ik_cell_classify(cells[i])]++;
-    int64_t filled = count - kinds[IK_CELL_MISSING];
+    for (int64_t i = 0; i < from->count; i++)
+        kinds[ik_cell_classify_with(from->cells[i], from->notation.missing)]++;
+    int64_t filled = from->count - kinds[IK_CELL_MISSING];
     if (filled == 0)
         return IK_FAIL(IK_ERR_VALUE, "the column '%.100s' has no values", column->name);
-    ik_span unit = usual_unit(cells, kinds[IK_CELL_NUMBER] ? count : 0, &kinds[IK_CELL_NUMBER]);
+    bool labels = false;
+    ik_span unit = 2 * kinds[IK_CELL_NUMBER] >= filled ? usual_unit(from, &labels) : ik_trim(NULL);
+    kinds[IK_CELL_NUMBER] *= !labels;
     column->kind = IK_CELL_CATEGORY;
     for (int kind = IK_CELL_TIME; how != IK_INFER_CATEGORY && kind >= IK_CELL_NUMBER; kind--)
         if (2 * kinds[kind] >= filled)
             column->kind = kind;
     if (column->kind == IK_CELL_CATEGORY)
-        return list_categories(pool, cells, count, how, column);
+        return ik_list_categories(pool, from->cells, from->count, how, column);
+    if (column->kind == IK_CELL_DATE)
+        return describe_dates(from, column);
     if (column->kind == IK_CELL_NUMBER && unit.start != unit.end)
-        return copy_span(pool, unit, &column->unit);
-    for (int64_t i = 0; column->kind == IK_CELL_DATE && !column->date_order && i < count; i++) {
-        double days = 0, other = 0;
-        ik_span text = ik_trim(cells[i]);
-        if (notation->date_order && ik_read_date(text, notation->date_order, &days) &&
-            (date_orders(text) != ALL_ORDERS ||
-             (ik_read_date(text, notation->date_order % 3 + 1, &other) && other != days)))
-            column->date_order = notation->date_order;
-    }
+        IK_TRY(ik_copy_span(pool, unit, &column->unit));
+    column->reading = column->kind == IK_CELL_TIME ? reading_of_times(from)
+                                                   : reading_of_numbers(from, column->unit);
     return IK_OK;
 }
 
 ik_status ik_schema_infer(ik_schema *schema, const char *name, const char *const *cells,
                           int64_t count, const ik_notation *notation, ik_inference how) {
-    ik_notation read;
+    sample from = {cells, count, {0}};
     if (!schema || !name)
         return IK_FAIL(IK_ERR_ARGUMENT, "%s is NULL", schema ? "name" : "schema");
-    IK_TRY(check_cells(cells, count));
-    IK_TRY(ik_read_notation(notation, &read));
+    IK_TRY(ik_check_cells(cells, count));
+    IK_TRY(ik_read_notation(notation, &from.notation));
     ik_pool pool = {0};
-    ik_column column = {sizeof column, .name = name};
-    ik_status status = describe(&pool, cells, count, &read, how, &column);
+    const char *missing = from.notation.missing;
+    ik_column column = {sizeof column, .name = name,
+                        .missing = missing && *missing ? missing : NULL};
+    ik_status status = describe(&pool, &from, how, &column);
     return ik_pool_release(&pool, status == IK_OK ? ik_schema_add(schema, &column) : status);
 }

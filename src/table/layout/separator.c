@@ -1,0 +1,140 @@
+/* A comma, semicolon, tab or bar that gives a header and rows of one width is the separator.
+ * Aligned spaces, and a single column, are the last resort. */
+#include "table/layout/survey.h"
+
+/* How well one separator explains the sample. */
+typedef struct trial {
+    char separator; /* 0 if it parts nothing */
+    int64_t columns, typed_columns;
+    int64_t fitting, above, inside, below; /* rows of that width, and where the others stand */
+    int64_t comments;                      /* of another width, which are not among those others */
+    double typed;  /* the share of values that are numbers, dates or times */
+    double quoted; /* the share with a quote left in them */
+    bool headed, has_expected, parts_first_line;
+} trial;
+
+static bool is_plain(const trial *t) {
+    return t->above + t->inside + t->below == 0;
+}
+
+static double merit(const trial *t) {
+    if (!t->separator)
+        return -1;
+    double share =
+        (double)t->fitting / (double)(t->fitting + t->above + t->inside + t->below + t->comments);
+    return (share == 1) + share + (t->typed - t->quoted) / 2 + 0.1 * t->headed;
+}
+
+static void count_rows(const ik_survey *s, const ik_header_rows *header, trial *t) {
+    int64_t values = 0, typical = 0, quoted = 0;
+    bool first = true;
+    for (int64_t row = 0; row < s->rows.row_count; row++) {
+        bool commented = ik_is_commented(&s->rows, row);
+        t->parts_first_line |= first && !commented && s->rows.rows[row].filled > 1;
+        first = first && commented;
+        if (!ik_survey_fits(s, row) && row != header->names) {
+            *(t->fitting ? &t->below : &t->above) += !commented && s->rows.rows[row].filled;
+            t->comments += commented;
+            continue;
+        }
+        t->fitting++;
+        t->inside += t->below;
+        t->below = 0;
+        for (int64_t column = 0; row >= header->data && column < s->rows.rows[row].filled;
+             column++) {
+            ik_fit fit = ik_survey_fit(s, row, column);
+            values += fit != IK_FIT_NONE;
+            typical += fit == IK_FIT_TYPICAL;
+            quoted += strchr(ik_survey_cell(s, row, column), '"') != NULL;
+        }
+    }
+    t->typed = values ? (double)typical / (double)values : 0;
+    t->quoted = values ? (double)quoted / (double)values : 0;
+}
+
+static ik_status judge(ik_survey *s, trial *t) {
+    ik_header_rows header;
+    /* With one column, a separator must at least end the rows. */
+    bool ends_rows = s->rows.row_count && s->rows.rows[s->rows.row_count / 2].count > 1 &&
+                     !ik_is_spacing(s->separator);
+    if (s->columns < 2 && !ends_rows && !(s->columns && s->separator == IK_NO_SEPARATOR))
+        return IK_OK;
+    if (s->columns > IK_MOST_COLUMNS) { /* which is refused if this is the separator */
+        *t = (trial){s->separator, s->columns, .fitting = s->rows.row_count, .headed = true};
+        return IK_OK;
+    }
+    IK_TRY(ik_survey_cells(s));
+    IK_TRY(ik_find_header(s, &header));
+    *t = (trial){s->separator, s->columns, s->typed, .headed = header.names >= 0};
+    t->has_expected = t->headed && ik_survey_has_expected(s, header.names);
+    count_rows(s, &header, t);
+    t->separator = t->fitting ? t->separator : '\0';
+    return IK_OK;
+}
+
+/* A tie goes to the first of the candidates. */
+static ik_status best_of(ik_sample start, const char *candidates, trial *best) {
+    *best = (trial){0};
+    for (; *candidates; candidates++) {
+        ik_survey s = {0};
+        trial next = {0};
+        ik_status status = ik_survey_cut(&s, start, *candidates);
+        if (status == IK_OK)
+            status = judge(&s, &next);
+        ik_survey_free(&s);
+        IK_TRY(status);
+        if (merit(&next) > merit(best))
+            *best = next;
+    }
+    return IK_OK;
+}
+
+/* Spaces also stand inside names and sentences, so their columns must look like a table's. */
+static bool beats_one_column(const trial *spaces, const trial *one) {
+    if (!spaces->separator || spaces->has_expected != one->has_expected)
+        return spaces->separator && spaces->has_expected;
+    if (!spaces->typed_columns)
+        return spaces->separator == IK_WIDE_SPACES && is_plain(spaces);
+    if (one->typed > spaces->typed ||
+        (one->typed == spaces->typed && one->headed && !spaces->headed))
+        return false;
+    return spaces->typed_columns > 1 ||
+           (!spaces->inside && !spaces->below && (spaces->headed || !spaces->above));
+}
+
+static bool beats_delimiter(const trial *resort, const trial *delimited) {
+    if (!delimited->separator || resort->has_expected != delimited->has_expected)
+        return !delimited->separator || resort->has_expected;
+    bool table = delimited->fitting > 1 && delimited->below <= delimited->fitting &&
+                 (delimited->typed > 0 || delimited->fitting > delimited->above + delimited->below);
+    if (delimited->headed && (is_plain(delimited) || (table && !delimited->inside)))
+        return false;
+    if (resort->separator == IK_NO_SEPARATOR && delimited->parts_first_line)
+        return false;
+    if (resort->fitting >= 2 * delimited->fitting)
+        return resort->typed > 0 || delimited->typed == 0 || delimited->inside > delimited->fitting;
+    /* Commas that stand in numbers, as in 1,5, part nothing. */
+    bool all_typed = resort->typed == 1 && (delimited->typed < 1 || !is_plain(delimited));
+    return resort->fitting >= delimited->fitting &&
+           (resort->headed ? all_typed || resort->typed > delimited->typed
+                           : resort->typed == 1 && delimited->typed < 1);
+}
+
+ik_status ik_find_separator(ik_sample start, char *separator) {
+    /* The rarer a character is inside cells, the more it means to find it in every row. */
+    static const char delimiters[] = "\t;,|", spacings[] = {IK_ANY_SPACES, IK_WIDE_SPACES, 0},
+                      none[] = {IK_NO_SEPARATOR, 0};
+    trial delimited, spaces, one;
+    /* The user's word on the header would let any separator find one. */
+    ik_table_options unbiased = *start.options;
+    unbiased.header = IK_HEADER_FIND;
+    start.options = &unbiased;
+    IK_TRY(best_of(start, delimiters, &delimited));
+    IK_TRY(best_of(start, spacings, &spaces));
+    IK_TRY(best_of(start, none, &one));
+    const trial *resort = beats_one_column(&spaces, &one) ? &spaces : &one;
+    *separator = resort->separator && beats_delimiter(resort, &delimited) ? resort->separator
+                 : delimited.separator                                    ? delimited.separator
+                                                                          : ',';
+    return IK_OK;
+}
