@@ -10,9 +10,21 @@
 /* Dynamic shared memory past this needs an opt-in, which CUDA keeps per device. */
 constexpr size_t IK_DEFAULT_SHARED_BYTES = 48 * 1024;
 
+/* More would need driver 530. */
+constexpr size_t IK_MOST_ARGUMENT_BYTES = 4096;
+
+template <typename... Parameters> constexpr size_t ik_argument_bytes() {
+    size_t end = 0;
+    ((end = (end + alignof(Parameters) - 1) / alignof(Parameters) * alignof(Parameters) +
+            sizeof(Parameters)),
+     ...);
+    return end;
+}
+
 template <typename... Parameters, typename... Arguments>
 ik_status ik_cuda_launch(const ik_queue *queue, const char *doing, void (*kernel)(Parameters...),
                          dim3 grid, dim3 block, size_t shared_bytes, Arguments... arguments) {
+    static_assert(ik_argument_bytes<Parameters...>() <= IK_MOST_ARGUMENT_BYTES);
     if (grid.x == 0 || grid.y == 0 || grid.z == 0)
         return IK_OK;
     if (shared_bytes > IK_DEFAULT_SHARED_BYTES / 2) {

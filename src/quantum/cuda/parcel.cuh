@@ -9,8 +9,8 @@
 
 #include "quantum/cuda/common.cuh"
 
-/* Before CUDA 12.1, all of a kernel's arguments had to fit in 4 KiB. */
-constexpr size_t PARCEL_BYTES = CUDART_VERSION >= 12010 ? 7424 : 3328;
+/* What a pass's other arguments leave of IK_MOST_ARGUMENT_BYTES. */
+constexpr size_t PARCEL_BYTES = 3328;
 
 struct parcel {
     uint4 words[PARCEL_BYTES / sizeof(uint4)];
