@@ -43,6 +43,11 @@ def make_layer(
         return kind(circuit, {"weights": (LAYERS, qubits, 3)})
 
 
+def static_step(qubits: int, inputs: torch.Tensor) -> Callable[[], list[torch.Tensor]]:
+    layer = make_layer(functools.partial(TorchLayer, static=True), qubits)
+    return step_of(layer.to(inputs.device), inputs)
+
+
 def make_inputs(qubits: int, rows: int, device: str) -> torch.Tensor:
     generator = torch.Generator().manual_seed(1)
     return torch.rand(rows, qubits, generator=generator, device="cpu").to(device).requires_grad_()
@@ -111,7 +116,9 @@ def cpu_row(qubits: int, rows: int) -> None:
     ours = step_of(layer, inputs)
     seconds = harness.cpu_seconds(ours, repeats=41, warm_up=5)
     rate = harness.fma_rate("cpu", torch.float32)
-    report(qubits, rows, seconds, peers, rate, harness.cpu_peak(ours))
+    static = harness.cpu_seconds(static_step(qubits, inputs), repeats=41, warm_up=5)
+    note = f"isokern {harness.duration(static)} with `static=True`"
+    report(qubits, rows, seconds, peers, rate, harness.cpu_peak(ours), note)
 
 
 def cpu_large_row(qubits: int) -> None:
@@ -187,6 +194,7 @@ def gpu_row(qubits: int, rows: int) -> None:
     seconds, replayed = wall_seconds(ours), wall_seconds(replay_of(ours))
     with torch.autograd.set_multithreading_enabled(False):
         on_one_thread = wall_seconds(ours)
+    static = wall_seconds(static_step(qubits, inputs))
     memory = harness.gpu_peak(ours)
     with torch.device("cuda"):
         theirs = step_of(make_layer(qml.qnn.TorchLayer, qubits).cuda(), inputs)
@@ -203,7 +211,8 @@ def gpu_row(qubits: int, rows: int) -> None:
         peers,
         card.multi_processor_count * 128 * card.clock_rate * 1e3,
         memory,
-        f"isokern {harness.duration(on_one_thread)} with autograd on the calling thread",
+        f"isokern {harness.duration(static)} with `static=True`",
+        f"{harness.duration(on_one_thread)} with autograd on the calling thread",
         f"{harness.duration(replayed)} as a CUDA graph",
     )
 

@@ -183,7 +183,7 @@ static int parse_device_names(char **names, int64_t count, ik_device *devices) {
     return EXIT_OK;
 }
 
-int parse_devices(const char *text, ik_device **devices, int64_t *count) {
+int parse_devices(const char *text, int64_t rows, ik_device **devices, int64_t *count) {
     bool all = text && strcmp(text, "all") == 0;
     *devices = NULL;
     if (!text || (all && ik_gpu_count() > 0)) {
@@ -191,7 +191,7 @@ int parse_devices(const char *text, ik_device **devices, int64_t *count) {
         TRY(resize(devices, (size_t)*count, sizeof **devices));
         for (int index = 0; index < *count; index++)
             (*devices)[index] = (ik_device){IK_DEVICE_CUDA, index};
-        const char *warning = all ? NULL : ik_gp_default_device(*devices);
+        const char *warning = all ? NULL : ik_gp_default_device_for(rows, *devices);
         if (warning)
             WARN("%s", warning);
         return EXIT_OK;

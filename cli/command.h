@@ -97,7 +97,7 @@ int split_list(const char *text, char ***items, int64_t *count);
 
 /* "all" or a list, into an array that the caller frees. NULL gives the GP's default device, with
  * its warning. */
-int parse_devices(const char *text, ik_device **devices, int64_t *count);
+int parse_devices(const char *text, int64_t rows, ik_device **devices, int64_t *count);
 
 /* ---- The commands ---- */
 

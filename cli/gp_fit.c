@@ -19,7 +19,7 @@ typedef struct fit_flags {
     dataset_flags rows;
     search_flags search;
     const char *kernel, *solver, *devices, *seed, *output, *plot, *json, *loo, *cv, *checkpoint,
-        *resume;
+        *resume, *independent;
 } fit_flags;
 
 typedef struct fit_job {
@@ -138,7 +138,8 @@ static int prepare(fit_job *job) {
     TRY(choose_checkpoint(job));
     TRY(dataset_load(&job->data, &flags->rows, options->seed));
     TRY(check_fold_count(&job->data, job->folds));
-    TRY(parse_devices(flags->devices, &job->devices, &options->device_count));
+    TRY(parse_devices(flags->devices, job->data.training.rows, &job->devices,
+                      &options->device_count));
     if (!flags->devices || strcmp(flags->devices, "all") == 0)
         keep_own_devices(&job->world, flags->devices, job->devices, &options->device_count);
     options->devices = job->devices;
@@ -260,8 +261,10 @@ int command_gp_fit(const invocation *call) {
          "matern52 (default), matern32, matern12, rbf, rq, periodic, linear; or with + and *",
          &flags->kernel, 0},
         {"--solver", "S", "auto (default), cholesky or cg", &flags->solver, 0},
-        {"--devices", "D,D", "cpu, cuda:N or all (default: first GPU, else cpu)", &flags->devices,
-         0},
+        {"--devices", "D,D", "cpu, cuda:N or all (default: first GPU; cpu for few rows)",
+         &flags->devices, 0},
+        {"--independent", NULL, "under mpirun or srun, fit alone instead of as one of the ranks",
+         &flags->independent, 0},
         {"--test", "FILE", "score the model on this table", &rows->test, 0},
         {"--holdout", "FRACTION", "keep this share of the rows back and score on it",
          &rows->holdout, 0},
@@ -285,7 +288,7 @@ int command_gp_fit(const invocation *call) {
         {0},
     };
     TRY(parse_arguments(call, arguments));
-    int status = join_world(&job.world);
+    int status = join_world(&job.world, flags->independent);
     status = leave_world(&job.world, status == EXIT_OK ? run(&job) : status);
     ik_gp_free(job.model);
     dataset_free(&job.data);

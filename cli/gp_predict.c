@@ -33,10 +33,15 @@ static int run(predict_job *job) {
     predictor *p = &job->predictor;
     ik_gp_options options = {.size = sizeof options};
     TRY(read_flags(job));
-    TRY(parse_devices(job->device_names, &job->devices, &options.device_count));
+    if (job->device_names)
+        TRY(parse_devices(job->device_names, 0, &job->devices, &options.device_count));
     options.devices = job->devices;
     TRY(check(ik_gp_load(&options, job->model_path, &p->model)));
     TRY(check(ik_gp_describe(p->model, &p->summary)));
+    const char *warning =
+        job->device_names ? NULL : ik_gp_default_device_for(p->summary.rows, NULL);
+    if (warning)
+        WARN("%s", warning);
     TRY(job->horizon
             ? predict_horizon(p, job->horizon, job->output_path)
             : predict_table(p, job->data_path, &job->table, job->noise_column, job->output_path));
@@ -60,8 +65,8 @@ int command_gp_predict(const invocation *call) {
          &job.horizon, 0},
         {"--output", "FILE", "write the CSV here (default: standard output)", &job.output_path,
          'o'},
-        {"--devices", "D,D", "cpu, cuda:N or all (default: first GPU, else cpu)", &job.device_names,
-         0},
+        {"--devices", "D,D", "cpu, cuda:N or all (default: first GPU; cpu for few rows)",
+         &job.device_names, 0},
         {"--variance", "V", "auto (default), exact, bound or none", &job.variance, 0},
         {"--level", "P", "the share that the interval holds (default: 0.95)", &job.level, 0},
         {"--latent", NULL, "leave the noise out of std and the interval", &job.latent, 0},

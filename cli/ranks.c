@@ -4,30 +4,32 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 static char held_error[MESSAGE_BYTES];
 
-/* As Open MPI, and MPICH or Slurm, announce it. */
+enum { UNKNOWN_COUNT = 0 };
+
+static long number_in(const char *variable, long otherwise) {
+    const char *text = getenv(variable);
+    return text ? strtol(text, NULL, 10) : otherwise;
+}
+
+/* As Open MPI, PMI and PMIx announce it. PMIx gives no count, but Slurm may. A batch script has
+ * SLURM_NTASKS too, so that alone means nothing. */
 static long launched_ranks(void) {
-    const char *count = getenv("OMPI_COMM_WORLD_SIZE");
-    count = count ? count : getenv("PMI_SIZE");
-    return count ? strtol(count, NULL, 10) : 1;
+    long by_slurm = number_in("SLURM_STEP_NUM_TASKS", number_in("SLURM_NTASKS", UNKNOWN_COUNT));
+    long by_pmix = getenv("PMIX_RANK") ? by_slurm : 1;
+    return number_in("OMPI_COMM_WORLD_SIZE", number_in("PMI_SIZE", by_pmix));
 }
 
-/* Ranks that the launcher did not bind to cores would each start a thread per core. */
-static int share_cores(const mpi_world *mpi) {
-    int threads = ik_get_num_threads();
-    if (getenv("ISOKERN_NUM_THREADS") || getenv("OMP_NUM_THREADS"))
-        return EXIT_OK;
-    long fair = sysconf(_SC_NPROCESSORS_ONLN) / mpi->local_count;
-    return check(ik_set_num_threads(fair < 1 ? 1 : fair < threads ? (int)fair : threads));
-}
-
-int join_world(world *joined) {
+int join_world(world *joined, bool independent) {
     *joined = (world){0};
-    long count = launched_ranks();
-    if (count < 2)
+    long count = independent ? 1 : launched_ranks();
+    if (count == 1 && !independent && number_in("SLURM_STEP_NUM_TASKS", 1) > 1 &&
+        !getenv("OMPI_COMM_WORLD_SIZE") && number_in("SLURM_PROCID", 0) == 0)
+        WARN("srun started its tasks without MPI, so each fits alone: use srun --mpi=pmix to share "
+             "one fit, or --independent");
+    if (count == 1)
         return EXIT_OK;
     if (count > IK_MAX_RANKS)
         return BAD_INPUT("there are %ld ranks, and the limit is %d", count, IK_MAX_RANKS);
@@ -37,18 +39,18 @@ int join_world(world *joined) {
     if (!plugin)
         return FAILED(
             "this isokern cannot use MPI (%s): install Open MPI and build it from source, "
-            "or run it without mpirun",
+            "or add --independent for a fit in each process",
             dlerror());
     if (!plugin->join(&stop_signal, &joined->mpi))
         return FAILED("MPI does not start");
-    if (joined->mpi.ranks.count != count)
-        return FAILED("the launcher started %ld ranks but MPI sees %d: use the mpirun of the MPI "
-                      "that isokern was built with",
+    if (count != UNKNOWN_COUNT && joined->mpi.ranks.count != count)
+        return FAILED("the launcher started %ld ranks but MPI sees %d: use a launcher of the MPI "
+                      "that isokern was built with, or add --independent",
                       count, joined->mpi.ranks.count);
     joined->plugin = plugin;
     if (!speaks(joined))
         hold_messages(held_error);
-    return share_cores(&joined->mpi);
+    return EXIT_OK;
 }
 
 int share_status(const world *joined, int status) {

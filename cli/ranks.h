@@ -1,4 +1,5 @@
-/* Running as one of several processes under mpirun. Only rank 0 speaks, and only it writes. */
+/* Running as one of several processes under mpirun or srun. Only rank 0 speaks, and only it writes.
+ */
 #ifndef CLI_RANKS_H
 #define CLI_RANKS_H
 
@@ -10,8 +11,9 @@ typedef struct world {
     mpi_world mpi;
 } world;
 
-/* Joins the other ranks, if a launcher started some. Pair it with leave_world. */
-int join_world(world *joined);
+/* Joins the other ranks, if a launcher started some and they are not `independent`. Pair it with
+ * leave_world. */
+int join_world(world *joined, bool independent);
 int leave_world(const world *joined, int status);
 
 static inline const ik_ranks *ranks_of(const world *joined) {

@@ -74,7 +74,8 @@ static int list_every_device(selftest *test) {
 }
 
 static int run(selftest *test, const char *devices, bool json) {
-    TRY(devices ? parse_devices(devices, &test->devices, &test->count) : list_every_device(test));
+    TRY(devices ? parse_devices(devices, 0, &test->devices, &test->count)
+                : list_every_device(test));
     test->rows = json ? json_array() : NULL;
     if (!test->rows)
         printf("%-*s%-*s%-10s%-11sresult\n", NAME_WIDTH, "check", DEVICE_WIDTH, "device", "error",

@@ -63,7 +63,7 @@ typedef struct ik_gp_options {
     size_t size;
 
     /* Where to run. Each entry owns a share of the rows, and a device may repeat. With none: the
-     * tensors' GPU, or for host tensors ik_gp_default_device. */
+     * tensors' GPU, or for host tensors ik_gp_default_device_for their rows. */
     const ik_device *devices;
     int64_t device_count;
     void *stream;               /* the stream that GPU tensors are read and written on */
@@ -112,6 +112,11 @@ typedef struct ik_gp_options {
 /* The first GPU, or else the CPU. Returns NULL, or a warning with the cure if the machine has a
  * GPU that cannot be used, which is valid until the thread's next call. */
 IK_API const char *ik_gp_default_device(ik_device *device);
+
+/* The same for `rows` of training data on the host. Up to IK_GP_CPU_ROWS it is the CPU, which
+ * finishes before a GPU has started, and no driver is loaded. */
+enum { IK_GP_CPU_ROWS = 1000 };
+IK_API const char *ik_gp_default_device_for(int64_t rows, ik_device *device);
 
 /* The kernel product shared between options->devices, with the tensors wherever they are. It
  * copies and waits, and refuses values that are not finite. The kernel and its hyperparameters come

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import ctypes
+import functools
+import sys
 import threading
 from collections.abc import Callable, Sequence
 from ctypes import c_char_p, c_int, c_int32, c_size_t
@@ -59,7 +61,33 @@ def check(status: int) -> None:
         raise _EXCEPTIONS[status](_last_error().decode(errors="replace"))
 
 
-def call_interruptibly(request: Sized, function: Callable[..., int], *arguments: Any) -> None:
+def free_torch_cache() -> bool:
+    """Hand back the GPU memory that torch keeps but is not using. Returns whether it had any."""
+    cuda: Any = sys.modules.get("torch.cuda")
+    if cuda is None or not cuda.is_initialized():
+        return False
+    gpus = range(cuda.device_count())
+    before = sum(map(cuda.memory_reserved, gpus))
+    cuda.empty_cache()
+    return bool(sum(map(cuda.memory_reserved, gpus)) < before)
+
+
+def call_allocating(function: Callable[..., int], *arguments: Any, retry: bool = True) -> None:
+    """Call a C function that allocates, once more if torch was sitting on the memory.
+
+    cuBLAS and cuSOLVER report a lack of memory as a failure to start, too.
+    """
+    try:
+        check(function(*arguments))
+    except (MemoryError, DeviceError):
+        if not (retry and free_torch_cache()):
+            raise
+        check(function(*arguments))
+
+
+def call_interruptibly(
+    request: Sized, function: Callable[..., int], *arguments: Any, retry: bool = True
+) -> None:
     """Call a C function so that Ctrl-C stops it, through the `cancel` field of `request`.
 
     Python handles signals on the main thread alone, and not while that is inside C. So the call
@@ -67,21 +95,25 @@ def call_interruptibly(request: Sized, function: Callable[..., int], *arguments:
     """
     flag = c_int(0)
     request.cancel = ctypes.addressof(flag)
+    call = functools.partial(call_allocating, function, *arguments, retry=retry)
     if threading.current_thread() is not threading.main_thread():
-        check(function(*arguments))
+        call()
         return
     failures: list[BaseException] = []
     finished = threading.Event()
 
     def work() -> None:
         try:
-            check(function(*arguments))
+            call()
         except BaseException as failure:
             failures.append(failure)
         finally:
             finished.set()
 
-    threading.Thread(target=work, name="isokern").start()
+    try:
+        threading.Thread(target=work, name="isokern").start()
+    except RuntimeError as error:
+        raise MemoryError(f"out of memory or of threads: {error}") from None
     interruption: BaseException | None = None
     # The call uses the caller's buffers, so even a second Ctrl-C must wait for it to end.
     while not finished.is_set():

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from ctypes import POINTER, c_int, c_int32, c_int64, c_void_p
 from typing import Any
 
-from ._native import Sized, call_interruptibly
+from ._native import Sized, call_interruptibly, free_torch_cache
 from ._settings import devices
 from .errors import InputError
 
@@ -38,8 +38,8 @@ class Engine:
                 "torch.distributed.group.WORLD"
             )
         self.group = group
-        backend = self.dist.get_backend(group)
-        on_gpu = "nccl" in backend and "cpu:" not in backend
+        # A group made with no back end has no name for it, but knows its devices.
+        on_gpu = {device.type for device in group._device_types} == {"cuda"}
         self.device = f"cuda:{self.torch.cuda.current_device()}" if on_gpu else "cpu"
         self.failure: BaseException | None = None
         self.ranks = Ranks(rank=group.rank(), count=group.size(), all_gather=_AllGather(self._call))
@@ -105,7 +105,9 @@ class SharedCall:
 
     def run(self, function: Callable[..., int], options: Sized, *arguments: Any) -> None:
         options.ranks = ctypes.addressof(self.engine.ranks) if self.engine else None
+        if self.engine:  # one rank cannot try again by itself
+            free_torch_cache()
         try:
-            call_interruptibly(options, function, options, *arguments)
+            call_interruptibly(options, function, options, *arguments, retry=not self.engine)
         except OSError as error:
             raise error from (self.engine.failure if self.engine else None)

@@ -5,9 +5,6 @@
 
 #include "core/status.h"
 
-/* Its builds have buffers for this many callers at once. */
-enum { IK_BLAS_MAX_CALLERS = 48 };
-
 /* The Fortran interface; the trailing size_t arguments are the lengths of the strings. */
 typedef struct ik_blas {
     void (*dgemm)(const char *transa, const char *transb, const int *m, const int *n, const int *k,
@@ -24,5 +21,11 @@ typedef struct ik_blas {
 
 /* Loads it if need be: ISOKERN_OPENBLAS, else the bundled copy, else the system's. */
 ik_status ik_blas_load(const ik_blas **blas);
+
+/* Every call of a loaded OpenBLAS stands between these, which do not nest. It ends the process if
+ * it cannot give a caller a buffer, so entering waits until it surely can. It returns false, not
+ * having entered, if there is no room even for a caller alone. */
+bool ik_blas_enter(void);
+void ik_blas_leave(void);
 
 #endif

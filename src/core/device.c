@@ -1,13 +1,13 @@
 #include "core/device.h"
 
 #include "core/gpu.h"
-#include "primitives/integer.h"
+#include "core/resources.h"
 
 #include <ctype.h>
+#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/resource.h>
 #include <unistd.h>
 
 int ik_gpu_count(void) {
@@ -71,44 +71,16 @@ ik_status ik_device_parse(const char *name, ik_device *device) {
     return IK_OK;
 }
 
-/* The text after the first line that starts with `key`, less separators; "" if there is none. */
-static void read_system_value(const char *path, const char *key, char *value, size_t size) {
-    char line[256];
-    value[0] = '\0';
-    FILE *file = fopen(path, "re");
-    if (!file)
-        return;
-    while (fgets(line, sizeof line, file))
-        if (strncmp(line, key, strlen(key)) == 0) {
-            const char *text = line + strlen(key);
-            text += strspn(text, " \t:");
-            snprintf(value, size, "%.*s", (int)strcspn(text, "\n"), text);
-            break;
-        }
-    fclose(file);
-}
-
-static int64_t read_system_bytes(const char *path, const char *key, int64_t unit) {
-    char value[32];
-    read_system_value(path, key, value, sizeof value);
-    return isdigit((unsigned char)value[0]) ? strtoll(value, NULL, 10) * unit : INT64_MAX;
-}
-
 int64_t ik_device_memory(ik_device device) {
     if (ik_is_gpu(device))
         return ik_gpu.properties(device.index)->memory_bytes;
-    int64_t bytes = (int64_t)sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
-    bytes = ik_min(bytes, read_system_bytes("/sys/fs/cgroup/memory.max", "", 1));
-    bytes = ik_min(bytes, read_system_bytes("/sys/fs/cgroup/memory/memory.limit_in_bytes", "", 1));
-    struct rlimit limit;
-    if (getrlimit(RLIMIT_AS, &limit) == 0 && limit.rlim_cur < (rlim_t)bytes)
-        bytes = (int64_t)limit.rlim_cur;
-    return bytes;
+    ik_host_limits limits = ik_read_host_limits("");
+    return (int64_t)ik_least_limit(&limits.bytes);
 }
 
 int64_t ik_host_memory_available(void) {
-    return ik_min(ik_device_memory(IK_HOST),
-                  read_system_bytes("/proc/meminfo", "MemAvailable", 1024));
+    ik_host_limits limits = ik_read_host_limits("");
+    return (int64_t)fmin(ik_least_limit(&limits.bytes), limits.unused_bytes);
 }
 
 ik_status ik_device_describe(ik_device device, ik_device_info *info) {
@@ -120,7 +92,7 @@ ik_status ik_device_describe(ik_device device, ik_device_info *info) {
         found.processors = gpu->multiprocessors;
         found.compute_capability = gpu->compute_capability;
     } else {
-        read_system_value("/proc/cpuinfo", "model name", found.name, sizeof found.name);
+        ik_read_system_value("/proc/cpuinfo", "model name", found.name, sizeof found.name);
         if (!found.name[0])
             snprintf(found.name, sizeof found.name, "CPU");
         found.processors = ik_get_num_threads();

@@ -1,10 +1,17 @@
 #include "core/pool.h"
 
+#include "core/resources.h"
+
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 
-enum { HOST_ALIGNMENT = 64, HUGE_PAGE = 2 << 20, WORTH_CHECKING = 64 << 20 };
+enum {
+    HOST_ALIGNMENT = 64,
+    HUGE_PAGE = 2 << 20,
+    WORTH_A_CALL = 1 << 16,
+    WORTH_CHECKING = 64 << 20
+};
 
 struct ik_block {
     struct ik_block *older;
@@ -15,6 +22,8 @@ struct ik_block {
 static void *allocate_host(size_t bytes) {
     /* Linux grants more than it has, then kills the process when the pages are touched. */
     if (bytes >= WORTH_CHECKING && (int64_t)bytes > ik_host_memory_available())
+        return NULL;
+    if (bytes >= WORTH_A_CALL && ik_address_space_is_limited() && !ik_has_address_space(bytes))
         return NULL;
     bool huge = bytes >= 2 * (size_t)HUGE_PAGE;
     void *memory = NULL;

@@ -1,5 +1,8 @@
 #include "core/threads.h"
 
+#include "core/resources.h"
+
+#include <math.h>
 #include <omp.h>
 #include <pthread.h>
 #include <stdatomic.h>
@@ -10,8 +13,8 @@
 enum { MAX_THREADS = 1024, LINUX_FORKED_WITHOUT_EXEC = 0x40, STAT_FIELDS_BEFORE_FLAGS = 7 };
 
 static pthread_once_t settings_once = PTHREAD_ONCE_INIT;
-static int default_threads;
-static atomic_int chosen_threads;
+static atomic_int default_threads, chosen_threads;
+static atomic_bool default_is_given;
 static atomic_bool forked;
 
 static void note_fork(void) {
@@ -31,12 +34,22 @@ static bool kernel_reports_fork(void) {
     return field && (strtoul(field, NULL, 10) & LINUX_FORKED_WITHOUT_EXEC);
 }
 
-static void read_settings(void) {
+static void find_default(void) {
     const char *text = getenv("ISOKERN_NUM_THREADS");
     long count = text ? strtol(text, NULL, 10) : 0;
+    default_is_given = count > 0 || getenv("OMP_NUM_THREADS");
     if (count < 1)
         count = omp_get_max_threads();
+    if (!default_is_given) {
+        /* Threads beyond a quota would use it up early in each period, and then all wait. */
+        ik_host_limits limits = ik_read_host_limits("");
+        count = (long)fmin((double)count, fmax(ceil(ik_least_limit(&limits.processors)), 1));
+    }
     default_threads = count < MAX_THREADS ? (int)count : MAX_THREADS;
+}
+
+static void read_settings(void) {
+    find_default();
     forked = kernel_reports_fork();
     pthread_atfork(NULL, NULL, note_fork);
 }
@@ -50,6 +63,8 @@ ik_status ik_set_num_threads(int count) {
     if (count < 0 || count > MAX_THREADS)
         return IK_FAIL(IK_ERR_ARGUMENT, "%d threads: choose 1 to %d, or 0 for the default", count,
                        MAX_THREADS);
+    if (count == 0)
+        find_default();
     chosen_threads = count;
     return IK_OK;
 }
@@ -62,6 +77,27 @@ int ik_get_num_threads(void) {
     return chosen ? chosen : default_threads;
 }
 
+bool ik_thread_count_is_given(void) {
+    pthread_once(&settings_once, read_settings);
+    return chosen_threads || default_is_given;
+}
+
+/* OpenMP ends the process if it cannot start a thread, so a team that lacks room for its stacks is
+ * made smaller. Each calling thread has a team of its own, which stays until the next. */
+static int threads_that_fit(int wanted) {
+    static _Thread_local int started = 1;
+    if (wanted > started) {
+        size_t stack_bytes = 0;
+        pthread_attr_t attributes;
+        pthread_attr_init(&attributes);
+        pthread_attr_getstacksize(&attributes, &stack_bytes);
+        pthread_attr_destroy(&attributes);
+        while (wanted > started && !ik_has_address_space((size_t)(wanted - started) * stack_bytes))
+            wanted -= (wanted - started + 1) / 2;
+    }
+    return started = wanted;
+}
+
 static bool cancelled(const volatile int *cancel) {
     return cancel && __atomic_load_n(cancel, __ATOMIC_RELAXED);
 }
@@ -72,7 +108,8 @@ ik_status ik_check_cancel(const volatile int *cancel) {
 
 ik_status ik_parallel_for(int threads, const volatile int *cancel, int64_t count, ik_task_fn run,
                           void *context) {
-    if (threads < 2 || count < 2) {
+    threads = threads < 2 || count < 2 ? 1 : threads_that_fit(threads);
+    if (threads == 1) {
         for (int64_t task = 0; task < count && !cancelled(cancel); task++)
             run(context, task, 0);
         return ik_check_cancel(cancel);

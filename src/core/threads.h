@@ -15,6 +15,9 @@ ik_status ik_parallel_for(int threads, const volatile int *cancel, int64_t count
 
 ik_status ik_check_cancel(const volatile int *cancel);
 
+/* Whether the user has set the count of threads, which ranks then do not divide. */
+bool ik_thread_count_is_given(void);
+
 /* Whether this process is a fork that has not called exec. */
 bool ik_is_forked_child(void);
 

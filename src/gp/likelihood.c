@@ -143,7 +143,7 @@ static ik_status log_marginal_likelihood(ik_pool *pool, ik_gp_problem *problem, 
                             &(ik_gp_inputs){data.dims, .names = options.input_names}, &hyper));
     for (int64_t i = 0; i < data.rows; i++)
         data.y[i] -= options.mean;
-    IK_TRY(ik_gp_open_devices(problem->team, &options, home, group));
+    IK_TRY(ik_gp_open_devices(problem->team, &options, home, data.rows, group));
     IK_TRY(ik_gp_problem_load(pool, &data, problem));
     IK_TRY(ik_gp_check_ranks(problem, &hyper));
     IK_TRY(IK_NEW(pool, found.alpha, data.rows));

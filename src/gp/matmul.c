@@ -113,7 +113,8 @@ static ik_status begin_shared(shared_call *call, const ik_gp_options *given,
     IK_TRY(ik_gp_read_hyper(&call->pool, &call->options,
                             &(ik_gp_inputs){dims, .names = call->options.input_names},
                             &call->hyper));
-    IK_TRY(ik_gp_open_devices(&call->team, &call->options, home, call->group));
+    int64_t rows = ik_max(job->x1.rows, job->x2.rows);
+    IK_TRY(ik_gp_open_devices(&call->team, &call->options, home, rows, call->group));
     const ik_gp_kernel *kernel = &call->hyper.kernel;
     job->kind = kernel->kind;
     job->outputscale = kernel->outputscale;

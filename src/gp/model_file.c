@@ -244,7 +244,7 @@ static ik_status build(ik_gp_model *model, const ik_gp_options *given, const cha
     ik_gp_options options = {0};
     IK_TRY(ik_read_sized("options", given, &options, sizeof options));
     IK_TRY(parse(model, path, bytes));
-    IK_TRY(ik_gp_open_devices(&model->team, &options, IK_HOST, NULL));
+    IK_TRY(ik_gp_open_devices(&model->team, &options, IK_HOST, model->data.rows, NULL));
     return ik_gp_model_finish(model);
 }
 

@@ -45,11 +45,19 @@ const char *ik_gp_default_device(ik_device *device) {
     return ik_last_error();
 }
 
+const char *ik_gp_default_device_for(int64_t rows, ik_device *device) {
+    if (rows > IK_GP_CPU_ROWS)
+        return ik_gp_default_device(device);
+    if (device)
+        *device = IK_HOST;
+    return NULL;
+}
+
 ik_status ik_gp_open_devices(ik_gp_team *team, const ik_gp_options *options, ik_device home,
-                             ik_group *group) {
+                             int64_t rows, ik_group *group) {
     bool named = options->device_count != 0;
     if (!named && !ik_is_gpu(home))
-        ik_gp_default_device(&home);
+        ik_gp_default_device_for(rows, &home);
     IK_TRY(ik_gp_team_open(team, named ? options->devices : &home,
                            named ? options->device_count : 1, group));
     ik_gp_team_begin(team, options->cancel);

@@ -15,9 +15,9 @@ ik_status ik_gp_read_options(const ik_gp_options *given, ik_gp_options *options,
 ik_status ik_gp_parse_solver(const char *name, ik_gp_solver *solver);
 const char *ik_gp_solver_name(ik_gp_solver solver);
 
-/* Opens the devices that the options name, or the default for data on `home`. */
+/* Opens the devices that the options name, or the default for `rows` of data on `home`. */
 ik_status ik_gp_open_devices(ik_gp_team *team, const ik_gp_options *options, ik_device home,
-                             ik_group *group);
+                             int64_t rows, ik_group *group);
 
 /* Opens the group of a public call, before anything else can fail on one rank alone. */
 ik_status ik_gp_join(const ik_gp_options *given, ik_group *storage, ik_group **group);

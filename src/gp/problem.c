@@ -95,8 +95,7 @@ ik_status ik_gp_check_ranks(const ik_gp_problem *problem, const ik_gp_hyper *hyp
 
 bool ik_gp_factor_fits(const ik_gp_problem *problem) {
     int64_t n = problem->data.rows;
-    return n * n * (int64_t)sizeof(double) <=
-           ik_device_memory(problem->team->workers->queue.device) / 2;
+    return (double)(n * n) * sizeof(double) <= problem->team->workers->memory / 2;
 }
 
 ik_status ik_gp_check_factor_fits(const ik_gp_problem *problem) {

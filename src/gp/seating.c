@@ -3,23 +3,14 @@
 #include <math.h>
 #include <string.h>
 
-/* Speeds are in CPU threads' worth of kernel values. A multiprocessor has 128 float32 lanes from
- * compute capability 8.6 on, and 64 before. */
-static const double lanes_per_thread = 20, float64_lanes_per_thread = 10;
-
 /* The rest is left for the inputs, the vectors and other programs. */
 static const double storable_share = 0.7;
 
-ik_gp_seat ik_gp_seat_of(const ik_queue *queue, int sharers) {
-    const ik_gpu_properties *gpu = queue->gpu;
-    double single = queue->threads, twofold = queue->threads;
-    if (gpu) {
-        double lanes = gpu->multiprocessors * (gpu->compute_capability >= 86 ? 128 : 64);
-        single = lanes / lanes_per_thread;
-        twofold = lanes / fmax(gpu->float64_slowdown, 1) / float64_lanes_per_thread;
-    }
-    return (ik_gp_seat){{single / sharers, twofold / sharers, single / sharers},
-                        storable_share * (double)ik_device_memory(queue->device) / sharers};
+ik_gp_seat ik_gp_seat_of(const ik_queue *queue, double memory, int sharers) {
+    ik_gp_seat seat = {.memory = storable_share * memory / sharers, .is_gpu = queue->gpu != NULL};
+    for (ik_gp_load_kind load = 0; load < IK_GP_LOAD_KINDS; load++)
+        seat.weights[load] = ik_gp_speed(queue, load) / sharers;
+    return seat;
 }
 
 static void accumulate(const ik_gp_seating *seating, ik_gp_load_kind load) {
@@ -79,6 +70,18 @@ void ik_gp_seating_store(const ik_gp_seating *seating, double bytes) {
     }
     pour(seating, high);
     accumulate(seating, IK_GP_STORED_ROWS);
+}
+
+int64_t ik_gp_rows_at_once(const ik_gp_seating *seating, ik_gp_step step, const ik_gp_job *job) {
+    double speed = 0;
+    bool has_gpu = false;
+    for (int64_t i = 0; i < ik_gp_seat_count(seating); i++) {
+        speed += seating->seats[i].weights[ik_gp_load_of(job)];
+        has_gpu |= seating->seats[i].is_gpu != 0;
+    }
+    /* A CPU stops between tasks, but ranks hear of it only between rounds. */
+    enum { CPU_ROUNDS_TOGETHER = 64 };
+    return ik_gp_rows_per_launch(step, job, has_gpu ? speed : CPU_ROUNDS_TOGETHER * speed);
 }
 
 static int64_t row_of_seat(const ik_gp_seating *seating, ik_gp_load_kind load, int64_t rows,

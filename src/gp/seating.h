@@ -5,19 +5,12 @@
 
 #include "core/group.h"
 #include "core/pool.h"
-
-/* A card with slow float64 takes less of a float64 pass, and a small card less of what is stored.
- */
-typedef enum ik_gp_load_kind {
-    IK_GP_FLOAT32_PASS,
-    IK_GP_FLOAT64_PASS,
-    IK_GP_STORED_ROWS,
-    IK_GP_LOAD_KINDS
-} ik_gp_load_kind;
+#include "gp/throughput.h"
 
 typedef struct ik_gp_seat {
     double weights[IK_GP_LOAD_KINDS];
     double memory;
+    int64_t is_gpu;
 } ik_gp_seat;
 
 typedef struct ik_gp_seating {
@@ -27,8 +20,8 @@ typedef struct ik_gp_seating {
     double *before[IK_GP_LOAD_KINDS]; /* the fraction of the rows that earlier seats own */
 } ik_gp_seating;
 
-/* The seat of a device that has `sharers` of them. */
-ik_gp_seat ik_gp_seat_of(const ik_queue *queue, int sharers);
+/* The seat of a device that has `sharers` of them, and `memory` bytes for this rank. */
+ik_gp_seat ik_gp_seat_of(const ik_queue *queue, double memory, int sharers);
 
 /* Lines up this rank's seats with the other ranks'. */
 ik_status ik_gp_seating_open(ik_pool *pool, ik_group *group, const ik_gp_seat *own, int count,
@@ -40,6 +33,9 @@ void ik_gp_seating_store(const ik_gp_seating *seating, double bytes);
 static inline int64_t ik_gp_seat_count(const ik_gp_seating *seating) {
     return seating->first_seat[ik_group_count(seating->group)];
 }
+
+/* How many of a job's rows all seats take on together, so that no launch on a GPU is long. */
+int64_t ik_gp_rows_at_once(const ik_gp_seating *seating, ik_gp_step step, const ik_gp_job *job);
 
 /* The first row of this rank's seat `own`. One past its last seat gives the end of its rows. */
 int64_t ik_gp_first_row(const ik_gp_seating *seating, ik_gp_load_kind load, int64_t rows, int own);

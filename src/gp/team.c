@@ -1,8 +1,11 @@
 #include "gp/team.h"
 
+#include "core/resources.h"
 #include "core/tensor.h"
 #include "core/threads.h"
 
+#include <limits.h>
+#include <math.h>
 #include <string.h>
 
 static ik_status open_worker(ik_gp_worker *worker, ik_device device) {
@@ -16,6 +19,25 @@ static ik_status open_worker(ik_gp_worker *worker, ik_device device) {
     return ik_queue_leave(queue, &visit, ik_gpu.create_stream(&queue->stream));
 }
 
+/* Ranks divide the memory and the processors of whatever machine, cgroup or mask they share. */
+static ik_status divide_host(ik_gp_team *team, ik_group *group) {
+    int ranks = ik_group_count(group);
+    ik_host_limits *all;
+    IK_TRY(IK_NEW(&team->pool, all, ranks));
+    ik_host_limits *own = &all[ik_group_rank(group)];
+    *own = ik_read_host_limits("");
+    IK_TRY(ik_group_gather_evenly(group, all, sizeof *all));
+    double memory = ik_limit_share(&own->bytes, &all->bytes, ranks, sizeof *all);
+    double processors = ik_limit_share(&own->processors, &all->processors, ranks, sizeof *all);
+    bool divides = ranks > 1 && !ik_thread_count_is_given();
+    team->most_threads = divides ? (int)fmax(processors, 1) : INT_MAX;
+    for (ik_gp_worker *worker = team->workers; worker <= team->host; worker++) {
+        worker->memory = worker->queue.gpu ? (double)worker->queue.gpu->memory_bytes : memory;
+        worker->queue.threads = (int)ik_min(worker->queue.threads, team->most_threads);
+    }
+    return IK_OK;
+}
+
 static ik_status seat_workers(ik_gp_team *team, ik_group *group) {
     ik_gp_seat *seats;
     IK_TRY(IK_NEW(&team->pool, seats, team->count));
@@ -24,7 +46,7 @@ static ik_status seat_workers(ik_gp_team *team, ik_group *group) {
         int sharers = 0;
         for (int other = 0; other < team->count; other++)
             sharers += ik_same_device(team->workers[other].queue.device, queue->device);
-        seats[i] = ik_gp_seat_of(queue, sharers);
+        seats[i] = ik_gp_seat_of(queue, team->workers[i].memory, sharers);
     }
     ik_gp_team_go_alone(team, !group);
     IK_TRY(ik_gp_seating_open(&team->pool, NULL, seats, team->count, &team->local));
@@ -47,6 +69,7 @@ ik_status ik_gp_team_open(ik_gp_team *team, const ik_device *devices, int64_t co
             if (ik_is_gpu(devices[i]) == gpus)
                 IK_TRY(open_worker(next++, devices[i]));
     IK_TRY(open_worker(team->host, IK_HOST));
+    IK_TRY(divide_host(team, group));
     return seat_workers(team, group);
 }
 
@@ -85,10 +108,11 @@ ik_status ik_gp_team_close(ik_gp_team *team, ik_status status) {
 }
 
 void ik_gp_team_begin(ik_gp_team *team, const volatile int *cancel) {
+    int threads = (int)ik_min(ik_get_num_threads(), team->most_threads);
     for (int i = 0; i <= team->count; i++) {
         ik_gp_worker *worker = &team->workers[i];
         worker->queue.cancel = cancel;
-        worker->queue.threads = ik_get_num_threads();
+        worker->queue.threads = threads;
         worker->queue.isa = ik_active_isa();
         worker->slots_used = 0; /* a failed call may have left results waiting */
     }
@@ -232,7 +256,7 @@ static ik_status start_rows(const ik_gp_share *share, void *context) {
 }
 
 static ik_status run_rows(ik_gp_team *team, ik_gp_step step, ik_gp_job job) {
-    ik_gp_load_kind load = job.dtype == IK_FLOAT32 ? IK_GP_FLOAT32_PASS : IK_GP_FLOAT64_PASS;
+    ik_gp_load_kind load = ik_gp_load_of(&job);
     int64_t rows = job.x1.rows;
     size_t links = job.neighbours ? (size_t)job.neighbour_count : 0;
     IK_TRY(ik_gp_team_share(team, load, rows, start_rows, &(shared_job){step, job}));
@@ -246,10 +270,8 @@ static ik_status run_rows(ik_gp_team *team, ik_gp_step step, ik_gp_job job) {
 }
 
 ik_status ik_gp_team_run(ik_gp_team *team, ik_gp_step step, const ik_gp_job *job) {
-    /* A GPU cannot be stopped inside a launch, so no launch takes much over a second. */
-    int64_t seats = ik_gp_seat_count(team->seating),
-            pairs = (int64_t)1 << (job->expression ? 33 : 37);
-    int64_t rows_at_once = ik_max(pairs / ik_max(job->x2.rows, 1), 1024) * seats;
+    int64_t seats = ik_gp_seat_count(team->seating);
+    int64_t rows_at_once = ik_gp_rows_at_once(team->seating, step, job);
     /* Later rows see more, so the shares are only even within a narrow band. */
     if (job->earlier_only && seats > 1)
         rows_at_once = ik_min(rows_at_once, ik_max(job->x1.rows / 8, 1024 * seats));

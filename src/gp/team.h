@@ -13,8 +13,6 @@
 #include "gp/seating.h"
 #include "primitives/dense.h"
 
-typedef enum ik_gp_step { IK_GP_PRODUCT, IK_GP_FILL, IK_GP_DERIVATIVE, IK_GP_CONDITION } ik_gp_step;
-
 /* Arrays that stay on every device, so that only vectors travel. */
 typedef enum ik_gp_resident {
     IK_GP_INPUTS,
@@ -38,6 +36,7 @@ typedef struct ik_gp_buffer {
 
 typedef struct ik_gp_worker {
     ik_queue queue;
+    double memory; /* this rank's part of the device's bytes */
     ik_dense_engine dense;
     ik_gp_buffer workspace, residents[IK_GP_RESIDENTS], slots[IK_GP_SLOTS];
     int slots_used;
@@ -50,6 +49,7 @@ typedef struct ik_gp_team {
     ik_gp_seating local, shared;  /* among these workers alone, and among those of all ranks */
     const ik_gp_seating *seating; /* the one in force */
     ik_gp_worker *host;           /* for the small dense steps, whichever devices were named */
+    int most_threads;             /* this rank's part of the processors */
 } ik_gp_team;
 
 /* The team starts as zeros, and is closed even after a failure. Closing returns `status`. */

@@ -4,6 +4,8 @@
 #include "core/threads.h"
 #include "primitives/dense.h"
 
+#include <stdatomic.h>
+
 #ifdef __x86_64__
 #include <xmmintrin.h>
 #endif
@@ -29,27 +31,37 @@ typedef struct blas_tasks {
     const ik_blas *blas;
     void (*run)(const ik_blas *blas, const void *job, int64_t task);
     const void *job;
+    atomic_bool lacks_room;
 } blas_tasks;
 
 /* Far-apart points give subnormal products, which cost some CPUs a hundred cycles each. */
 static void run_without_subnormals(void *context, int64_t task, int thread) {
     (void)thread;
-    const blas_tasks *tasks = context;
+    blas_tasks *tasks = context;
+    if (!ik_blas_enter()) {
+        tasks->lacks_room = true;
+        return;
+    }
 #ifdef __x86_64__
     enum { FLUSH_SUBNORMALS = 0x8040 };
     unsigned control = _mm_getcsr();
     _mm_setcsr(control | FLUSH_SUBNORMALS);
 #endif
     tasks->run(tasks->blas, tasks->job, task);
+    ik_blas_leave();
 #ifdef __x86_64__
     _mm_setcsr(control);
 #endif
 }
 
+static ik_status no_room(void) {
+    return IK_FAIL(IK_ERR_MEMORY, "out of memory on cpu: no address space is left (see ulimit -v)");
+}
+
 static ik_status run_tasks(const ik_queue *queue, int64_t count, blas_tasks tasks) {
     IK_TRY(ik_blas_load(&tasks.blas));
-    return ik_parallel_for((int)ik_min(queue->threads, IK_BLAS_MAX_CALLERS), queue->cancel, count,
-                           run_without_subnormals, &tasks);
+    IK_TRY(ik_parallel_for(queue->threads, queue->cancel, count, run_without_subnormals, &tasks));
+    return tasks.lacks_room ? no_room() : IK_OK;
 }
 
 /* ---- Products ---- */
@@ -200,7 +212,10 @@ static ik_status factor(ik_dense_engine *engine, ik_dense a, bool *positive) {
         const ik_blas *blas = NULL;
         int n = (int)a.rows, lda = (int)a.stride, info = 0;
         IK_TRY(ik_blas_load(&blas));
+        if (!ik_blas_enter())
+            return no_room();
         blas->dpotrf("L", &n, a.data, &lda, &info, 1);
+        ik_blas_leave();
         *positive = info == 0;
         return IK_OK;
     }

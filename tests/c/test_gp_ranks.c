@@ -234,7 +234,7 @@ static void a_fit_resumes_on_another_count_of_ranks(void **state) {
 
 static void rows_go_by_speed_until_memory_runs_out(void **state) {
     (void)state;
-    const ik_gp_seat seats[] = {{{3, 1, 3}, 300}, {{1, 4, 1}, 1000}};
+    const ik_gp_seat seats[] = {{{3, 1, 3, 3}, .memory = 300}, {{1, 4, 1, 1}, .memory = 1000}};
     const struct {
         double bytes;
         int64_t first_seat_rows;

@@ -24,6 +24,9 @@ static inline ik_device checking_gpu(int index) {
 
 /* ---- For tests ---- */
 
+/* What every fake GPU says of itself. A test that changes it puts it back. */
+extern ik_gpu_properties checking_card;
+
 /* Memory on a fake GPU, which the test may read and write directly. It starts as NaNs. */
 void *checking_allocate(int index, size_t bytes);
 void checking_release(void *memory);

@@ -8,7 +8,7 @@
 
 enum { MAX_BLOCKS = 4096 };
 
-static const ik_gpu_properties fake_gpu = {"Fake GPU", (int64_t)8 << 30, 16, 80, 99 * 1024, 2};
+ik_gpu_properties checking_card = {"Fake GPU", (int64_t)8 << 30, 16, 80, 99 * 1024, 2};
 
 static struct block {
     const char *start;
@@ -138,7 +138,7 @@ static int count(void) {
 
 static const ik_gpu_properties *properties(int index) {
     (void)index;
-    return &fake_gpu;
+    return &checking_card;
 }
 
 static ik_status enter(int index, ik_gpu_visit *visit) {
@@ -154,7 +154,8 @@ static void leave(const ik_gpu_visit *visit) {
 }
 
 static ik_status allocate(size_t bytes, void **pointer) {
-    *pointer = bytes <= (size_t)fake_gpu.memory_bytes ? checking_allocate(current, bytes) : NULL;
+    *pointer =
+        bytes <= (size_t)checking_card.memory_bytes ? checking_allocate(current, bytes) : NULL;
     return *pointer ? IK_OK : IK_FAIL(IK_ERR_MEMORY, "the fake GPU is out of memory");
 }
 

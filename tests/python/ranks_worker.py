@@ -14,7 +14,10 @@ import isokern as ik
 
 task, backend, folder, rank, count = *sys.argv[1:4], *map(int, sys.argv[4:])
 timeout = datetime.timedelta(seconds=60)
-dist.init_process_group(backend, f"file://{folder}/store", timeout, count, rank)
+named = None if backend == "unnamed" else backend
+dist.init_process_group(named, f"file://{folder}/store", timeout, count, rank)
+if named is None and len(ik.devices()) > 1:
+    backend = "nccl"  # which torch then picks
 device = f"cuda:{rank}" if backend == "nccl" else "cpu"
 if backend == "nccl":
     import torch

@@ -97,3 +97,38 @@ def test_a_build_without_mpi_refuses_to_run_as_a_rank(tmp_path):
     variables = {**os.environ, "OMPI_COMM_WORLD_SIZE": "2", "LD_LIBRARY_PATH": str(tmp_path)}
     done = run(COMMAND, "gp", "fit", write_table(tmp_path, *wavy(9, 2)), env=variables)
     assert done.returncode == 1 and "cannot use MPI" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("variables", "flags", "said"),
+    [
+        ({"PMIX_RANK": "1", "SLURM_STEP_NUM_TASKS": "2"}, [], "cannot use MPI"),
+        ({"PMIX_RANK": "0", "SLURM_NTASKS": "2"}, [], "cannot use MPI"),
+        ({"PMIX_RANK": "0"}, [], "cannot use MPI"),
+        ({"PMIX_RANK": "1", "SLURM_STEP_NUM_TASKS": "2"}, ["--independent"], None),
+        ({"PMIX_RANK": "0", "SLURM_STEP_NUM_TASKS": "1", "SLURM_NTASKS": "4"}, [], None),
+        ({"SLURM_NTASKS": "4", "SLURM_PROCID": "0"}, [], None),
+        ({"SLURM_STEP_NUM_TASKS": "2", "SLURM_PROCID": "0"}, [], "--mpi=pmix"),
+    ],
+)
+def test_slurms_tasks_are_ranks_but_its_batch_script_is_not(tmp_path, variables, flags, said):
+    (tmp_path / "libisokern-mpi.so").write_text("")
+    variables = {**os.environ, **variables, "LD_LIBRARY_PATH": str(tmp_path)}
+    done = run(*FIT, write_table(tmp_path, *wavy(30, 2)), *flags, env=variables)
+    assert done.returncode == (said == "cannot use MPI")
+    assert said in done.stderr if said else "mpi" not in done.stderr.lower()
+
+
+@needs_mpi
+def test_ranks_that_only_pmix_announces_share_a_fit(tmp_path):
+    fit = *FIT, write_table(tmp_path, *wavy(30, 2))
+    as_srun = *MPIRUN, "-n", 2, "env", "-u", "OMPI_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS=2"
+    assert json.loads(run(*as_srun, *fit).stdout)["ranks"] == 2
+
+
+@needs_mpi
+def test_independent_fits_under_a_launcher(tmp_path):
+    fit = *FIT, write_table(tmp_path, *wavy(30, 2)), "--independent"
+    first, second = (("-n", 1, *fit, f"--kernel={k}", "-o", tmp_path / k) for k in ("rbf", "rq"))
+    assert run(*MPIRUN, *first, ":", *second).returncode == 0
+    assert [ik.gp.load(tmp_path / kernel).kernel for kernel in ("rbf", "rq")] == ["rbf", "rq"]

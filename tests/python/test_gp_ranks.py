@@ -25,8 +25,8 @@ def check_agreement(backend, folder, count, like=True, **by_rank):
         assert rank == count - 1 or all(f"rank {count - 1} stopped" in text for text in problems)
 
 
-def test_ranks_over_gloo(tmp_path):
-    check_agreement("gloo", tmp_path, 2)
+def test_ranks_over_the_back_end_that_torch_picks(tmp_path):
+    check_agreement("unnamed", tmp_path, 1 if len(ik.devices()) == 2 else 2)
 
 
 def test_ranks_on_unlike_cpus_stay_in_step(tmp_path):

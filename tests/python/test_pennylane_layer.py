@@ -352,6 +352,27 @@ def test_replicas_run_in_threads(device, static):
     support.replicas_in_threads(layer, torch.rand(64, 2, device=device))
 
 
+@pytest.mark.gpu
+@pytest.mark.parametrize("static", [False, True])
+def test_a_cuda_graph_captures_the_layer(static):
+    @on(3)
+    def qnode(inputs, w):
+        qml.AmplitudeEmbedding(inputs[:4], range(2), normalize=True)
+        qml.BasisEmbedding(inputs[4:].round(), [2])
+        qml.CRY(w[0] * inputs[0] + 0.5, [0, 2])
+        qml.RX(0.3, 1)
+        return qml.probs()
+
+    layer = TorchLayer(qnode, {"w": 2}, validate_args=False, static=static).cuda()
+    inputs, graph = torch.rand(6, 5, device="cuda"), torch.cuda.CUDAGraph()
+    layer(inputs)
+    with torch.cuda.graph(graph):
+        out = layer(inputs)
+    inputs.uniform_()
+    graph.replay()
+    assert torch.equal(out, layer(inputs))
+
+
 def test_a_dependent_circuit_runs_in_threads():
     @on(1)
     def qnode(inputs, w):

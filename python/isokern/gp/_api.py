@@ -6,7 +6,7 @@ import math
 import operator
 import sys
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from ctypes import (
     POINTER,
     Structure,
@@ -23,7 +23,7 @@ from typing import Any
 
 import numpy as np
 
-from .._native import Device, Sized, declare
+from .._native import Device, Sized, call_allocating, check, declare
 from .._settings import parse_devices
 from .._tensors import EXEC, TENSOR, current_stream, is_torch, real_array
 from ..errors import InputError
@@ -179,9 +179,31 @@ score = declare("ik_gp_score", *[TENSOR] * 3, POINTER(Scores))
 interval_width = declare("ik_gp_interval_width", c_double, _DOUBLES)
 save = declare("ik_gp_save", _MODEL, c_char_p)
 save_memory = declare("ik_gp_save_memory", _MODEL, c_void_p, c_size_t, POINTER(c_size_t))
-load = declare("ik_gp_load", _OPTIONS, c_char_p, _NEW_MODEL)
-load_memory = declare("ik_gp_load_memory", _OPTIONS, c_char_p, c_size_t, _NEW_MODEL)
-_default_device = declare("ik_gp_default_device", POINTER(Device), result=c_char_p)
+_default_device = declare("ik_gp_default_device_for", c_int64, POINTER(Device), result=c_char_p)
+
+
+def default_device(rows: int) -> Device:
+    """For data on the host. Warns if it would have been a GPU that cannot be used."""
+    device = Device()
+    if problem := _default_device(rows, device):
+        warnings.warn(problem.decode(), RuntimeWarning, stacklevel=4)
+    return device
+
+
+def _loader(function: Any) -> Callable[..., int]:
+    def load(options: Options, *arguments: Any) -> int:
+        call_allocating(function, options, *arguments)
+        if options.device_count == 0:  # the library chose, once it knew the rows
+            summary = Summary()
+            check(describe(arguments[-1], summary))
+            default_device(summary.rows)
+        return 0
+
+    return load
+
+
+load = _loader(declare("ik_gp_load", _OPTIONS, c_char_p, _NEW_MODEL))
+load_memory = _loader(declare("ik_gp_load_memory", _OPTIONS, c_char_p, c_size_t, _NEW_MODEL))
 
 
 def as_real(name: str, value: Any) -> Any:
@@ -234,11 +256,8 @@ def empty_like(model: Any, shape: tuple[int, ...], dtype: str) -> Any:
 def device_options(devices: Any, data: Any = None) -> Options:
     """Options for the devices named, or else the default ones for `data`."""
     chosen = parse_devices(devices)
-    if not chosen and not getattr(data, "is_cuda", False):
-        chosen = [Device()]
-        problem = _default_device(chosen[0])
-        if problem:
-            warnings.warn(problem.decode(), RuntimeWarning, stacklevel=3)
+    if not chosen and np.ndim(data) and not getattr(data, "is_cuda", False):
+        chosen = [default_device(len(data))]
     return Options(
         devices=(Device * len(chosen))(*chosen),
         device_count=len(chosen),

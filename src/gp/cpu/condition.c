@@ -1,6 +1,5 @@
 /* Conditioning each point on its nearest rows: a scan with a heap per lane, then a small
  * Cholesky factor with the point itself as its last row. */
-#include "core/blas.h"
 #include "gp/cpu/solver_pass.h"
 #include "primitives/dense.h"
 
@@ -194,7 +193,7 @@ static void condition_tile(const row_tile *rows) {
 
 ik_status IK_ISA_NAME(ik_gp_condition)(const ik_queue *queue, const ik_gp_job *job, size_t *used) {
     IK_TRY(ik_dense_load(IK_HOST));
-    solver_pass pass = {job, condition_tile, (int)ik_min(queue->threads, IK_BLAS_MAX_CALLERS),
+    solver_pass pass = {job, condition_tile, queue->threads,
                         .scratch_bytes = lay_out(job, NULL).bytes};
     return run_solver_pass(queue, pass, used);
 }

@@ -6,6 +6,7 @@
 #include "gp/cuda/product_mma.cuh"
 #include "gp/cuda/product_plain.cuh"
 #include "gp/cuda/product_vector.cuh"
+#include "gp/throughput.h"
 
 namespace {
 
@@ -138,8 +139,12 @@ ik_status run_passes(const Method &method, const ik_gp_job *job) {
         ik_gp_view v = part_of<T>(job->v, 0, column, job->v.rows, Method::WIDEST);
         int width = Method::width(v.columns);
         IK_TRY(method.pack_v(v));
-        for (int64_t row = 0; row < job->x1.rows; row += ROWS_PER_LAUNCH) {
-            ik_gp_view out = part_of<T>(job->out, row, column, ROWS_PER_LAUNCH, v.columns);
+        ik_gp_job pass = *job;
+        pass.v = v;
+        double speed = ik_gp_speed(method.queue, ik_gp_load_of(&pass));
+        int64_t rows = ik_min(ik_gp_rows_per_launch(IK_GP_PRODUCT, &pass, speed), ROWS_PER_LAUNCH);
+        for (int64_t row = 0; row < job->x1.rows; row += rows) {
+            ik_gp_view out = part_of<T>(job->out, row, column, rows, v.columns);
             int64_t padded = ik_round_up(out.rows, BLOCK);
             IK_TRY(method.multiply(row, padded / BLOCK, v.columns));
             IK_TRY(fold<T>(method.queue, ik_gp_row_major(method.partial, padded, width),

@@ -322,6 +322,7 @@ ik_status ik_gp_search(ik_gp_climber *climber, const ik_gp_problem *problem,
     s.problem.solver = IK_GP_CHOLESKY;
     ik_status status = ik_gp_team_open(&host, &IK_HOST, 1, NULL);
     if (status == IK_OK) {
+        host.most_threads = problem->team->most_threads;
         ik_gp_team_begin(&host, problem->team->host->queue.cancel);
         status = run(&pool, &s);
     }
