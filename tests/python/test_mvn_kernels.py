@@ -281,7 +281,7 @@ def test_the_first_bad_matrix_is_named(backend, dtype, form, d):
         matrix[[7, 30], i, j] = entry
         with pytest.raises(ik.InputError, match=f"{form} at index 7 is not"):
             ikt.MultivariateNormal(loc, **{form: matrix})
-        ignored = form == "scale_tril" and j > i
+        ignored = j < i if form == "precision_matrix" else j > i  # as in torch
         for rows in (value, value[0]):
             out = density(ikt.MultivariateNormal, form, validate_args=False)(rows, loc, matrix)
             for is_nan in out.isnan().reshape(-1, 35):
