@@ -115,7 +115,7 @@ IK_API const char *ik_gp_default_device(ik_device *device);
 
 /* The same for `rows` of training data on the host. Up to IK_GP_CPU_ROWS it is the CPU, which
  * finishes before a GPU has started, and no driver is loaded. */
-enum { IK_GP_CPU_ROWS = 1000 };
+enum { IK_GP_CPU_ROWS = 1500 };
 IK_API const char *ik_gp_default_device_for(int64_t rows, ik_device *device);
 
 /* The kernel product shared between options->devices, with the tensors wherever they are. It

@@ -2,7 +2,8 @@
 
 #include <math.h>
 
-enum { MOST_TENSOR_INPUTS = 128, LAUNCH_GRAIN = 256 };
+/* Points of this many inputs fit the shared memory of every card that has tensor cores for TF32. */
+enum { MOST_TENSOR_INPUTS = 64, LAUNCH_GRAIN = 256 };
 
 /* A CPU thread makes about one float32 kernel value in a GPU's cycle. For one value in a pass of
  * 16 columns, a multiprocessor needs: */
@@ -49,12 +50,14 @@ static double work_per_row(ik_gp_step step, const ik_gp_job *job) {
     double pair = VALUE + dims + columns;
     if (job->expression)
         pair = EXPRESSION_SLOWDOWN * (job->expression->factor_count * (VALUE + dims) + columns);
-    else if (ik_gp_load_of(job) == IK_GP_FLOAT32_LANE_PASS || job->dtype != IK_FLOAT32)
-        pair += 2 * dims; /* distances may come from differences, again for each batch */
+    else if (job->dtype != IK_FLOAT32)
+        pair += 3 * dims; /* distances may come from differences, again for each batch */
+    else if (dims > MOST_TENSOR_INPUTS)
+        pair += 12 * dims;
     if (step == IK_GP_PRODUCT)
         pair = fmax(pair, (pair - columns) * columns / IK_GP_BATCH);
     if (step == IK_GP_DERIVATIVE)
-        pair *= 2;
+        pair *= job->by_input ? 4 : 2;
     double order = job->neighbour_count, summaries = (double)job->summaries1.columns;
     double factor = order * order * (order / 3 + summaries + pair);
     return (pair * (double)job->x2.rows + (step == IK_GP_CONDITION ? 4 * factor : 0)) / MEASURED;
