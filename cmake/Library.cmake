@@ -1,12 +1,20 @@
-# A source's folder says how it is built:
-#   src/<part>/*.c            once
-#   src/<part>/cpu/*.c        once per instruction set
-#   src/<part>/cpu/real/*.c   once per instruction set and precision
-#   src/<part>/cuda/*         with CUDA; absent.c stands in for them without it
-file(GLOB host_sources CONFIGURE_DEPENDS src/*/*.c src/gp/fit/*.c src/table/*/*.c)
-file(GLOB isa_sources CONFIGURE_DEPENDS src/*/cpu/*.c)
-file(GLOB real_sources CONFIGURE_DEPENDS src/*/cpu/real/*.c)
-file(GLOB gpu_sources CONFIGURE_DEPENDS src/*/cuda/*.c src/*/cuda/*.cu)
+# A source's folder, at any depth under src/, says how it is built:
+#   cpu/real/   once per instruction set and precision
+#   cpu/        once per instruction set
+#   cuda/       with CUDA; absent.c stands in for them without it
+#   any other   once
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} src/*.c src/*.cu)
+foreach(source IN LISTS sources)
+  if(source MATCHES "/cpu/real/")
+    list(APPEND real_sources ${source})
+  elseif(source MATCHES "/cpu/")
+    list(APPEND isa_sources ${source})
+  elseif(source MATCHES "/cuda/")
+    list(APPEND gpu_sources ${source})
+  else()
+    list(APPEND host_sources ${source})
+  endif()
+endforeach()
 
 add_library(isokern_internal INTERFACE)
 target_include_directories(isokern_internal INTERFACE include src)

@@ -2,6 +2,7 @@
 #ifndef IK_CORE_QUEUE_H
 #define IK_CORE_QUEUE_H
 
+#include "core/arena.h"
 #include "core/device.h"
 #include "core/gpu.h"
 #include "core/isa.h"
@@ -19,8 +20,6 @@ typedef struct ik_queue {
     char *workspace;            /* aligned to IK_WORKSPACE_ALIGNMENT */
     int64_t *bad_index;         /* may be NULL */
 } ik_queue;
-
-enum { IK_WORKSPACE_ALIGNMENT = 256 };
 
 /* A queue for `device` with the process's settings. Fails if the device is absent. */
 ik_status ik_queue_open(ik_device device, void *stream, ik_queue *queue);
@@ -56,11 +55,6 @@ static inline size_t ik_workspace_take(size_t *used, size_t bytes) {
     size_t offset = *used;
     *used += (bytes + IK_WORKSPACE_ALIGNMENT - 1) / IK_WORKSPACE_ALIGNMENT * IK_WORKSPACE_ALIGNMENT;
     return offset;
-}
-
-/* What a workspace query answers: the layout, and room to align it. */
-static inline size_t ik_workspace_bytes(size_t used) {
-    return used ? used + IK_WORKSPACE_ALIGNMENT : 0;
 }
 
 /* Lowers a CPU queue's status word. Safe from several threads. */
