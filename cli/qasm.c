@@ -1,8 +1,8 @@
 /* isokern qasm: the outcomes of an OpenQASM 2 circuit, in complex128 on the CPU. */
-#include "qasm.h"
 #include "command.h"
 
 #include <errno.h>
+#include <isokern/quantum.h>
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -14,7 +14,8 @@ static const double least_listed = 1e-12;
 typedef struct simulation {
     const char *path;
     char *text;
-    qasm_result read;
+    ik_quantum_circuit *circuit;
+    int qubits;
     ik_quantum_plan *plan;
     int64_t outcomes, shots;
     double *values; /* probabilities, or with shots, counts */
@@ -24,15 +25,17 @@ typedef struct simulation {
 /* Reads one byte past the limit at most, which the reader then refuses. */
 static int read_text(simulation *run, FILE *file, size_t *length) {
     *length = 0;
-    for (size_t room = 1 << 16; !feof(file) && *length <= QASM_MAX_BYTES; room *= 2) {
-        size_t wanted = room <= QASM_MAX_BYTES ? room : QASM_MAX_BYTES + 1;
-        TRY(resize(&run->text, wanted + 1, 1));
+    const size_t limit = IK_QUANTUM_MAX_QASM_BYTES;
+    size_t room = 1 << 16;
+    do {
+        size_t wanted = room <= limit ? room : limit + 1;
+        TRY(resize(&run->text, wanted, 1));
         *length += fread(run->text + *length, 1, wanted - *length, file);
-        run->text[*length] = 0;
+        room *= 2;
         if (ferror(file))
             return stop_signal ? EXIT_FAILED
                                : BAD_INPUT("cannot read %s: %s", run->path, strerror(errno));
-    }
+    } while (!feof(file) && *length <= limit);
     return EXIT_OK;
 }
 
@@ -48,23 +51,20 @@ static int read_circuit(simulation *run) {
     if (!is_piped)
         fclose(file);
     TRY(status);
-    ik_status read = qasm_read(run->text, length, &run->read);
-    if (read == IK_OK)
-        return EXIT_OK;
-    if (read == IK_ERR_MEMORY)
-        return FAILED("%s", run->read.message);
-    if (run->read.line == 0)
-        return BAD_INPUT("%s: %s", run->path, run->read.message);
-    return BAD_INPUT("%s, line %d: %s", run->path, run->read.line, run->read.message);
+    ik_status read = ik_quantum_read_qasm(run->text, length, &run->circuit, &run->qubits);
+    if (read != IK_ERR_FILE)
+        return check(read);
+    const char *cause = ik_last_error();
+    return BAD_INPUT("%s%s %s", run->path, strncmp(cause, "line ", 5) == 0 ? "," : ":", cause);
 }
 
 static int find_probabilities(simulation *run) {
     int32_t wires[IK_QUANTUM_MAX_QUBITS];
-    for (int wire = 0; wire < run->read.qubits; wire++)
+    for (int wire = 0; wire < run->qubits; wire++)
         wires[wire] = wire;
-    TRY(check(ik_quantum_add_probabilities(run->read.circuit, wires, run->read.qubits)));
-    TRY(check(ik_quantum_compile(run->read.circuit, &run->plan)));
-    run->outcomes = (int64_t)1 << run->read.qubits;
+    TRY(check(ik_quantum_add_probabilities(run->circuit, wires, run->qubits)));
+    TRY(check(ik_quantum_compile(run->circuit, &run->plan)));
+    run->outcomes = (int64_t)1 << run->qubits;
     ik_tensor out = ik_matrix(NULL, (ik_device){0}, IK_FLOAT64, 1, run->outcomes);
     ik_exec exec = {.size = sizeof exec};
     if (ik_quantum_forward_workspace(run->plan, NULL, NULL, &out, NULL, &exec.workspace_bytes) !=
@@ -95,14 +95,14 @@ typedef struct bit_string {
 
 static bit_string spell(const simulation *run, int64_t outcome) {
     bit_string bits = {""};
-    for (int i = run->read.qubits - 1; i >= 0; i--, outcome >>= 1)
+    for (int i = run->qubits - 1; i >= 0; i--, outcome >>= 1)
         bits.text[i] = (char)('0' + (outcome & 1));
     return bits;
 }
 
 /* Written as it goes: there may be billions of entries, and none holds a user's text. */
 static void print_all(const simulation *run) {
-    printf("{\n  \"qubits\": %d,\n  \"%s\": {", run->read.qubits,
+    printf("{\n  \"qubits\": %d,\n  \"%s\": {", run->qubits,
            run->shots ? "counts" : "probabilities");
     const char *comma = "";
     for (int64_t outcome = 0; outcome < run->outcomes && !ferror(stdout); outcome++) {
@@ -136,8 +136,8 @@ static void print_chart(const simulation *run) {
     int64_t best[CHART_ROWS + 1] = {0}, listed;
     int count = find_likeliest(run, best, &listed);
     double total = run->shots ? (double)run->shots : 1, rest = total;
-    printf("%d qubit%s, %" PRId64 " outcome%s", run->read.qubits, run->read.qubits == 1 ? "" : "s",
-           listed, listed == 1 ? "" : "s");
+    printf("%d qubit%s, %" PRId64 " outcome%s", run->qubits, run->qubits == 1 ? "" : "s", listed,
+           listed == 1 ? "" : "s");
     if (run->shots)
         printf(" in %" PRId64 " shot%s", run->shots, run->shots == 1 ? "" : "s");
     printf("\n");
@@ -197,7 +197,7 @@ int command_qasm(const invocation *call) {
     }
     run.shots = (int64_t)shots;
     int status = simulate(&run, seed, json != NULL);
-    ik_quantum_circuit_destroy(run.read.circuit);
+    ik_quantum_circuit_destroy(run.circuit);
     ik_quantum_plan_destroy(run.plan);
     free(run.text);
     free(run.values);

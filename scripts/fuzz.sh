@@ -12,7 +12,7 @@ sources=(src/table/*/*.c src/io/*.c src/core/{status,pool}.c)
 case $1 in
 table) sources+=(cli/{arguments,columns,dataset,grid,layout,messages,records,roles,separator,source}.c) ;;
 model) sources+=(src/gp/{hyper,kernel_file,model,model_file,options}.c) ;;
-qasm) sources+=(cli/qasm_*.c src/quantum/{circuit,gates,plan,schedule}.c) ;;
+qasm) sources+=(src/quantum/{compile,qasm}/*.c) ;;
 esac
 mkdir -p "$work/corpus"
 "$build/$name" --seeds "$work/corpus"

@@ -15,9 +15,10 @@ extern "C" {
 enum {
     IK_QUANTUM_MAX_QUBITS = 40,
     IK_QUANTUM_MAX_GATES = 1 << 22,
-    IK_QUANTUM_MAX_INDEX = 1 << 30,      /* of an input or a weight */
-    IK_QUANTUM_MAX_TERMS = 1 << 22,      /* in all observables; a variance counts its pairs */
-    IK_QUANTUM_MAX_VARIANCE_TERMS = 2048 /* in one variance */
+    IK_QUANTUM_MAX_INDEX = 1 << 30,       /* of an input or a weight */
+    IK_QUANTUM_MAX_TERMS = 1 << 22,       /* in all observables; a variance counts its pairs */
+    IK_QUANTUM_MAX_VARIANCE_TERMS = 2048, /* in one variance */
+    IK_QUANTUM_MAX_QASM_BYTES = 64 << 20
 };
 
 /* ---- Describing a circuit ----
@@ -30,6 +31,20 @@ typedef struct ik_quantum_circuit ik_quantum_circuit;
 /* Every wire starts in |0>. */
 IK_API ik_status ik_quantum_circuit_create(int qubits, ik_quantum_circuit **circuit);
 IK_API void ik_quantum_circuit_destroy(ik_quantum_circuit *circuit);
+
+/* Makes a circuit from `length` bytes of OpenQASM 2, which need no terminating zero.
+ *
+ * The circuit has the program's gates, up to a global phase, and no measurement: add those, and
+ * more gates if you like. Its wires are the qubits in the order of their declarations, and their
+ * number goes to *qubits, unless that is NULL. `measure` and `barrier` are checked and skipped.
+ * "qelib1.inc" is built in, and no file is opened. The caller destroys the circuit.
+ * Errors, with *circuit NULL:
+ *   IK_ERR_FILE    the program is malformed, is past a limit of size, or has no single final state
+ *                  (`if`, `reset` after a gate, a gate after `measure`). The message starts with
+ *                  "line N: " if one line is at fault. Limits are checked before any expansion.
+ *   IK_ERR_MEMORY  an allocation failed */
+IK_API ik_status ik_quantum_read_qasm(const char *text, size_t length, ik_quantum_circuit **circuit,
+                                      int *qubits);
 
 typedef enum ik_quantum_source {
     IK_QUANTUM_CONSTANT = 0, /* the angle is `value` */

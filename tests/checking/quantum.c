@@ -1,6 +1,6 @@
 /* The simulator's kernels on a fake GPU. */
 #include "checking/checking.h"
-#include "quantum/kernels.h"
+#include "quantum/run/kernels.h"
 
 static const quantum_kernels *host_kernels(int dtype) {
     return quantum_cpu_kernels(ik_active_isa(), dtype);

@@ -1,7 +1,7 @@
 /* Any text is either refused with a message, or gives a circuit whose probabilities sum to one. */
 #include "fuzz.h"
-#include "qasm.h"
 
+#include <isokern/quantum.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -39,11 +39,11 @@ static void require(int condition) {
         abort();
 }
 
-static void run(const qasm_result *result) {
+static void run(ik_quantum_circuit *circuit, int qubits) {
     ik_quantum_plan *plan;
-    require(ik_quantum_add_probabilities(result->circuit, &(int32_t){0}, 1) == IK_OK);
-    require(ik_quantum_compile(result->circuit, &plan) == IK_OK);
-    if (result->qubits <= MOST_SIMULATED_QUBITS) {
+    require(ik_quantum_add_probabilities(circuit, &(int32_t){0}, 1) == IK_OK);
+    require(ik_quantum_compile(circuit, &plan) == IK_OK);
+    if (qubits <= MOST_SIMULATED_QUBITS) {
         double shares[2] = {0};
         ik_tensor out = ik_matrix(shares, (ik_device){0}, IK_FLOAT64, 1, 2);
         ik_exec exec = {.size = sizeof exec};
@@ -57,18 +57,17 @@ static void run(const qasm_result *result) {
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
-    char *text = calloc(size + 1, 1);
-    require(text != NULL);
-    memcpy(text, data, size);
-    qasm_result result;
-    ik_status status = qasm_read(text, size, &result);
+    ik_quantum_circuit *circuit;
+    int qubits;
+    ik_status status =
+        ik_quantum_read_qasm(size ? (const char *)data : "", size, &circuit, &qubits);
     if (status == IK_OK)
-        run(&result);
+        run(circuit, qubits);
     else
-        require(status == IK_ERR_FILE && result.message[0] && !result.circuit &&
-                (result.line > 0 || result.qubits == 0));
+        require(
+            status == IK_ERR_FILE && !circuit &&
+            (strncmp(ik_last_error(), "line ", 5) == 0 || strstr(ik_last_error(), "no qubits")));
     fuzz_accepted += status == IK_OK;
-    ik_quantum_circuit_destroy(result.circuit);
-    free(text);
+    ik_quantum_circuit_destroy(circuit);
     return 0;
 }

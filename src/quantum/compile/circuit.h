@@ -1,0 +1,55 @@
+/* A circuit being described. Its gates are lowered as they come; see program.h. */
+#ifndef IK_QUANTUM_CIRCUIT_H
+#define IK_QUANTUM_CIRCUIT_H
+
+#include "quantum/compile/list.h"
+#include "quantum/compile/program.h"
+
+/* Where a rotation acts. */
+typedef struct quantum_site {
+    uint64_t flip, parity;
+    uint64_t control[QUANTUM_MAX_CONTROLS]; /* parities, descending; 0 for none */
+    bool is_diagonal;
+} quantum_site;
+
+typedef struct quantum_rotation {
+    quantum_site site;
+    quantum_factor factor;
+    double constant[4];
+} quantum_rotation;
+
+struct ik_quantum_circuit {
+    int qubits;
+    int64_t gates, inputs, weights, outputs;
+    bool checks_values;
+    uint64_t used_wires;
+
+    /* The wires' masks now. At the start both are bit number `wire`. */
+    uint64_t flip[QUANTUM_MAX_BITS], parity[QUANTUM_MAX_BITS];
+    LIST(quantum_rotation) rotations;
+
+    /* The global phase is `phase`, less scale * x for each of these. */
+    double phase;
+    LIST(quantum_factor) phases;
+
+    ik_quantum_amplitudes amplitudes;
+    int amplitude_wires;
+    int32_t amplitude_wire[IK_QUANTUM_MAX_QUBITS];
+
+    /* Masks here have a bit for each wire, and each readout's wires follow the last one's, least
+     * significant first. */
+    LIST(quantum_term) terms;
+    LIST(int32_t) sum_ends;
+    LIST(quantum_observable) observables;
+    LIST(quantum_readout) readouts;
+    LIST(int32_t) readout_wires;
+};
+
+/* Checks that the wires exist and differ, and gives their bits. `what` names the operation. */
+ik_status quantum_check_wires(const ik_quantum_circuit *circuit, const char *what,
+                              const int32_t *wires, int count, uint64_t *bits);
+
+/* The quaternion of `first` and then `second`. `product` may be either. */
+void quantum_compose(const double first[4], const double second[4], double product[4]);
+
+#endif
