@@ -38,7 +38,7 @@ typedef struct ik_gp_job {
     ik_gp_view x1, x2;
     ik_gp_view lengthscale; /* one row */
     double outputscale;
-    /* If set, this is the kernel, with its own outputscales. The points are then dense. */
+    /* For a general pass, in place of the kind and the scales. The points are then dense. */
     const ik_gp_expression *expression;
     ik_gp_view out;
 
@@ -74,8 +74,8 @@ typedef struct ik_gp_backend {
     ik_gp_operation product;
     /* out = K, for a column-major `out`. With `lower`, what lies above the diagonal may be left. */
     ik_gp_operation fill;
-    /* out[i, k] = the sum over j of W[i, j] dK[i, j] / dlog(parameter k), for a plain kernel's
-     * length scales or all of an expression's parameters. W is the column-major `w` if that has
+    /* out[i, k] = the sum over j of W[i, j] dK[i, j] / dlog(parameter k), for a tuned pass's
+     * length scales or a general one's parameters. W is the column-major `w` if that has
      * data, and else u v^T, of at most IK_GP_BATCH columns. */
     ik_gp_operation derivative;
     /* out[i, 0] = the variance at row i given noisy values at its nearest rows of x2. Ties in

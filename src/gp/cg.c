@@ -22,7 +22,7 @@ static ik_status build_preconditioner(ik_gp_system *system, ik_gp_preconditioner
                                       ik_gp_preconditioner *rival) {
     ik_gp_pivots pivots;
     IK_TRY(ik_gp_choose_pivots(system, system->rows > MANY_ROWS ? MANY_ROWS_RANK : RANK, &pivots));
-    if (2 * pivots.mean_residual <= system->mean_noise)
+    if (2 * pivots.mean_residual <= system->mean_diagonal)
         return ik_gp_build_low_rank(system, &pivots, best);
     IK_TRY(ik_gp_build_sparse_inverse(system, best));
     if (best->log_determinant < pivots.mean_log_diagonal * (double)system->rows)
@@ -55,7 +55,7 @@ static double narrow_points(const ik_gp_system *system, ik_gp_cg *cg) {
 }
 
 ik_status ik_gp_cg_open(ik_gp_system *system) {
-    ik_pool *pool = &system->pool;
+    ik_pool *pool = &system->state;
     int64_t n = system->rows, dims = system->kernel.dims;
     IK_TRY(IK_NEW(pool, system->cg, 1));
     ik_gp_cg *cg = system->cg;
@@ -70,10 +70,10 @@ ik_status ik_gp_cg_open(ik_gp_system *system) {
 
     /* A guess at the residual that float32's sums and coordinates would leave. It only saves a
      * doomed attempt; the true residual has the last word. */
-    double contrast = system->kernel.outputscale / system->mean_noise;
+    double contrast = system->mean_variance / system->mean_diagonal;
     double drift =
         2e-7 * sqrt((double)n) * contrast + 1e-6 * narrow_points(system, cg) * sqrt(contrast);
-    cg->precise = !system->kernel.plain || !(drift < 0.1);
+    cg->precise = !ik_gp_tuned_factor(&system->kernel) || !(drift < 0.1);
     if (!cg->precise)
         IK_TRY(ik_gp_team_keep(system->team, IK_GP_INPUTS_F32, cg->points,
                                (size_t)(n * dims) * sizeof(float)));
@@ -82,8 +82,11 @@ ik_status ik_gp_cg_open(ik_gp_system *system) {
 }
 
 void ik_gp_cg_close(ik_gp_system *system) {
+    if (!system->cg)
+        return;
     ik_gp_team_keep(system->team, IK_GP_INPUTS_F32, NULL, 0);
     ik_pool_release(&system->cg->preconditioner.pool, IK_OK);
+    system->cg = NULL;
 }
 
 /* ---- out = A v ---- */
@@ -93,6 +96,7 @@ typedef struct product {
     const double *v;
     double *out;
     bool precise;
+    double outputscale;        /* applied after the pass, as float32 may not hold it */
     double norms[IK_GP_BATCH]; /* float32 sees unit vectors, whatever the data's units */
 } product;
 
@@ -103,15 +107,14 @@ static void narrow_rows(const void *context, int64_t first, int64_t end, int col
             work->system->cg->narrow_in[i + c] = (float)(work->v[i + c] / work->norms[c]);
 }
 
-static void add_noise_rows(const void *context, int64_t first, int64_t end, int columns) {
+static void add_diagonal_rows(const void *context, int64_t first, int64_t end, int columns) {
     const product *work = context;
     const ik_gp_system *system = work->system;
-    double scale = system->kernel.plain ? system->kernel.outputscale : 1;
     for (int64_t i = first; i < end; i++)
         for (int64_t c = 0, at = i * columns; c < columns; c++, at++) {
             double kernel_part =
                 work->precise ? work->out[at] : work->norms[c] * system->cg->narrow_out[at];
-            work->out[at] = scale * kernel_part + system->noise[i] * work->v[at];
+            work->out[at] = work->outputscale * kernel_part + system->diagonal[i] * work->v[at];
         }
 }
 
@@ -119,8 +122,8 @@ static ik_status multiply(ik_gp_system *system, bool precise, const double *v, i
                           double *out) {
     const ik_gp_cg *cg = system->cg;
     ik_gp_batch batch = ik_gp_batch_of(system, columns);
-    product work = {system, v, out, precise, {0}};
     ik_gp_job job = ik_gp_own_job(system);
+    product work = {system, v, out, precise, job.outputscale, {0}};
     job.outputscale = 1;
     job.v = ik_gp_row_major(precise ? (const void *)v : cg->narrow_in, batch.rows, columns);
     job.out = ik_gp_row_major(precise ? (void *)out : cg->narrow_out, batch.rows, columns);
@@ -135,14 +138,14 @@ static ik_status multiply(ik_gp_system *system, bool precise, const double *v, i
         job.assume_narrow = true;
     }
     IK_TRY(ik_gp_team_run(system->team, IK_GP_PRODUCT, &job));
-    ik_gp_for_rows(batch, add_noise_rows, &work);
+    ik_gp_for_rows(batch, add_diagonal_rows, &work);
     return IK_OK;
 }
 
 /* ---- The iteration ---- */
 
 typedef struct progress {
-    ik_gp_solve *solve;
+    ik_gp_cg_batch *solve;
     ik_gp_batch batch;
     double b_squares[IK_GP_BATCH], squares[IK_GP_BATCH];
     int iterations;
@@ -152,7 +155,7 @@ typedef struct progress {
 /* Leaves P^-1 r in cg->image, and both norms of r. */
 static ik_status measure(ik_gp_system *system, progress *state) {
     ik_gp_cg *cg = system->cg;
-    ik_gp_solve *solve = state->solve;
+    ik_gp_cg_batch *solve = state->solve;
     IK_TRY(cg->preconditioner.apply(system, &cg->preconditioner, solve->residual, solve->columns,
                                     cg->image));
     ik_gp_dots(state->batch, solve->residual, cg->image, NULL, solve->errors);
@@ -179,7 +182,7 @@ static double worst_residual(const progress *state) {
 /* One run from a measured residual. A column stops at its goal, whatever the others do. */
 static ik_status iterate(ik_gp_system *system, double goal, progress *state) {
     ik_gp_cg *cg = system->cg;
-    ik_gp_solve *solve = state->solve;
+    ik_gp_cg_batch *solve = state->solve;
     int columns = solve->columns, running = 0;
     bool active[IK_GP_BATCH];
     for (int c = 0; c < columns; c++) {
@@ -210,8 +213,8 @@ static ik_status iterate(ik_gp_system *system, double goal, progress *state) {
             ones[c] = 1;
         }
         ik_gp_combine(state->batch, ratios, cg->direction, ones, cg->image);
-        if (system->problem->heartbeat)
-            system->problem->heartbeat(system->problem->heartbeat_context);
+        if (system->heartbeat)
+            system->heartbeat(system->heartbeat_context);
     }
     return IK_OK;
 }
@@ -237,7 +240,7 @@ static double log_quadrature(const ik_gp_cg *cg, int c, int length) {
 }
 
 static ik_status start_from_zero(ik_gp_system *system, progress *state) {
-    ik_gp_solve *solve = state->solve;
+    ik_gp_cg_batch *solve = state->solve;
     size_t bytes = (size_t)(system->rows * solve->columns) * sizeof(double);
     memset(solve->x, 0, bytes);
     memcpy(solve->residual, solve->b, bytes);
@@ -250,7 +253,7 @@ static ik_status start_from_zero(ik_gp_system *system, progress *state) {
 }
 
 static ik_status measure_true_residual(ik_gp_system *system, progress *state) {
-    ik_gp_solve *solve = state->solve;
+    ik_gp_cg_batch *solve = state->solve;
     IK_TRY(multiply(system, true, solve->x, solve->columns, solve->residual));
     for (int64_t i = 0; i < system->rows * solve->columns; i++)
         solve->residual[i] = solve->b[i] - solve->residual[i];
@@ -258,7 +261,7 @@ static ik_status measure_true_residual(ik_gp_system *system, progress *state) {
 }
 
 static void record_quadrature(const ik_gp_cg *cg, const progress *state) {
-    ik_gp_solve *solve = state->solve;
+    ik_gp_cg_batch *solve = state->solve;
     const double float32_bias = 1e-6;
     for (int c = 0; c < solve->columns; c++) {
         solve->log_forms[c] = solve->sizes[c] * log_quadrature(cg, c, state->lengths[c]);
@@ -267,7 +270,7 @@ static void record_quadrature(const ik_gp_cg *cg, const progress *state) {
     }
 }
 
-ik_status ik_gp_cg_solve(ik_gp_system *system, ik_gp_solve *solve) {
+ik_status ik_gp_cg_solve(ik_gp_system *system, ik_gp_cg_batch *solve) {
     ik_gp_cg *cg = system->cg;
     progress state = {solve, .batch = ik_gp_batch_of(system, solve->columns)};
     IK_TRY(start_from_zero(system, &state));

@@ -13,7 +13,7 @@ typedef struct ik_gp_cg {
     double (*steps)[2][IK_GP_BATCH]; /* each iteration's step lengths and their ratios */
 } ik_gp_cg;
 
-typedef struct ik_gp_solve {
+typedef struct ik_gp_cg_batch {
     int columns;
     const double *b;
     double tol;
@@ -26,13 +26,13 @@ typedef struct ik_gp_solve {
     double errors[IK_GP_BATCH]; /* r^T P^-1 r, which estimates the error of b^T A^-1 b */
     /* With c = P^-1/2 b: c^T log(P^-1/2 A P^-1/2) c, and a bound on its bias. */
     double log_forms[IK_GP_BATCH], log_form_errors[IK_GP_BATCH];
-} ik_gp_solve;
+} ik_gp_cg_batch;
 
 ik_status ik_gp_cg_open(ik_gp_system *system);
 void ik_gp_cg_close(ik_gp_system *system);
 
 /* Solves A x = b until each column's true residual is below tol, both in the plain norm and in
  * P^-1's, or until it stops improving. Records the outcome in system->accuracy. */
-ik_status ik_gp_cg_solve(ik_gp_system *system, ik_gp_solve *solve);
+ik_status ik_gp_cg_solve(ik_gp_system *system, ik_gp_cg_batch *solve);
 
 #endif

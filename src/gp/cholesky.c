@@ -1,13 +1,13 @@
-/* The direct solver: a float64 Cholesky factor A = L L^T on the team's first device. */
-#include "gp/system.h"
+/* The direct solver: a float64 Cholesky factor A = L L^T on the first device. */
+#include "gp/traces.h"
 
 #include <math.h>
-#include <string.h>
 
 enum {
     EXACT_TRACE_ROWS = 6000, /* beyond, sampled traces save the optimiser two thirds of the work */
     PROBE_BATCHES = 4,
-    QUERY_ELEMENTS = 1 << 25 /* of K(training, queries) at a time */
+    PANEL_ELEMENTS = 1 << 25, /* of the right-hand sides at a time */
+    SPARE_ROWS = 256          /* so that most appends need not move the factor */
 };
 
 static ik_gp_worker *lead(const ik_gp_system *system) {
@@ -36,34 +36,137 @@ static ik_status fetch_diagonal(ik_gp_worker *worker, ik_dense square, double *v
     return ik_gp_collect(worker);
 }
 
-static ik_status prepare(ik_gp_system *system) {
+/* ---- Factoring ---- */
+
+static ik_status allocate_factor(ik_gp_system *system, int64_t capacity) {
+    ik_status status = new_matrix(&system->state, system, capacity, capacity, &system->factor);
+    system->factor_capacity = capacity;
+    if (status != IK_ERR_MEMORY)
+        return status;
+    return IK_FAIL(status,
+                   "%s for the Cholesky factor of %" PRId64 " rows; the cg solver needs far less",
+                   ik_last_error(), system->rows);
+}
+
+/* Completes the factor from row `first` on. */
+static ik_status factor_from(ik_gp_system *system, int64_t first) {
     ik_gp_worker *worker = lead(system);
-    int64_t n = system->rows;
-    ik_status status = new_matrix(&system->pool, system, n, n, &system->factor);
-    if (status == IK_ERR_MEMORY)
-        return IK_FAIL(
-            status, "%s for the Cholesky factor of %" PRId64 " rows; the cg solver needs far less",
-            ik_last_error(), n);
-    IK_TRY(status);
-    IK_TRY(ik_gp_start_fill(worker, &system->kernel, system->x, system->x, true, system->factor));
-    IK_TRY(add_to_diagonal(worker, system->factor, system->noise));
+    int64_t count = system->rows - first;
+    const double *x = system->x + first * system->kernel.dims;
+    system->factor.rows = system->factor.columns = system->rows;
+    ik_dense corner = ik_dense_part(system->factor, first, first, count, count);
+    IK_TRY(ik_gp_start_fill(worker, &system->kernel, x, x, true, corner));
+    IK_TRY(add_to_diagonal(worker, corner, system->diagonal + first));
+    if (first) {
+        /* The new rows of L are solved for in the unused triangle, then copied across. */
+        ik_dense above = ik_dense_part(system->factor, 0, first, first, count);
+        IK_TRY(ik_gp_start_fill(worker, &system->kernel, system->x, x, false, above));
+        IK_TRY(ik_dense_solve(&worker->dense, ik_dense_part(system->factor, 0, 0, first, first),
+                              false, above));
+        IK_TRY(ik_dense_multiply(&worker->dense,
+                                 &(ik_dense_product){above, above, corner, .transpose_a = true,
+                                                     .lower = true, .alpha = -1, .beta = 1}));
+        for (int64_t j = 0; j < count; j++)
+            IK_TRY(ik_dense_apply(&worker->dense, IK_DENSE_COPY,
+                                  ik_dense_part(system->factor, first + j, 0, 1, first),
+                                  ik_dense_packed(above.data + j * above.stride, 1, first)));
+    }
     bool positive = false;
-    IK_TRY(ik_dense_factor(&worker->dense, system->factor, &positive));
+    IK_TRY(ik_dense_factor(&worker->dense, corner, &positive));
     IK_TRY(ik_gp_collect(worker));
     if (!positive)
         return IK_FAIL(IK_ERR_NUMERIC,
                        "the kernel matrix is singular at noise %g and outputscale %g, as when rows "
                        "repeat or lie close: raise the noise",
-                       system->fitted_noise, system->kernel.outputscale);
+                       system->mean_diagonal, system->mean_variance);
     return IK_OK;
 }
 
+static ik_status open_factor(ik_gp_system *system) {
+    IK_TRY(allocate_factor(system, system->rows));
+    return factor_from(system, 0);
+}
+
+static ik_status append(ik_gp_system *system, int64_t old_rows) {
+    if (system->rows > system->factor_capacity) {
+        ik_dense old = system->factor;
+        system->scratch = system->state; /* which is freed after the call */
+        system->state = (ik_pool){0};
+        IK_TRY(allocate_factor(system, system->rows + SPARE_ROWS));
+        IK_TRY(ik_dense_apply(&lead(system)->dense, IK_DENSE_COPY,
+                              ik_dense_part(system->factor, 0, 0, old_rows, old_rows), old));
+    }
+    return factor_from(system, old_rows);
+}
+
+/* ---- Solving ---- */
+
+/* Solves for the columns of B from `first` on that the panel holds. `host` is a packed matrix of
+ * the panel's size, if B or X is given. Otherwise the panel never leaves the device. */
+static ik_status solve_panel(ik_gp_system *system, const ik_gp_solve *solve, int64_t first,
+                             ik_dense panel, double *host) {
+    ik_gp_worker *worker = lead(system);
+    ik_dense packed = ik_dense_packed(host, panel.rows, panel.columns);
+    ik_gp_view given = {(void *)solve->b, panel.rows, panel.columns, solve->columns, 1};
+    if (solve->b) {
+        given.data = (void *)(solve->b + first);
+        ik_gp_copy_view(ik_gp_view_of(packed), given);
+    }
+    if (host) {
+        panel = packed;
+        IK_TRY(
+            ik_gp_mirror(worker, (solve->b ? IK_GP_IN : 0) | (solve->x ? IK_GP_OUT : 0), &panel));
+    }
+    if (!solve->b)
+        IK_TRY(ik_gp_start_fill(worker, &system->kernel, system->x,
+                                solve->points + first * system->kernel.dims, false, panel));
+    IK_TRY(ik_dense_solve(&worker->dense, system->factor, false, panel));
+    if (solve->squares) {
+        ik_dense squares = ik_dense_packed(solve->squares + first, 1, panel.columns);
+        IK_TRY(ik_gp_mirror(worker, IK_GP_OUT, &squares));
+        IK_TRY(ik_dense_apply(&worker->dense, IK_DENSE_COLUMN_SQUARES, squares, panel));
+    }
+    if (solve->gram) {
+        ik_dense gram = ik_dense_packed(solve->gram, panel.columns, panel.columns);
+        IK_TRY(ik_gp_mirror(worker, IK_GP_IN_OUT, &gram));
+        IK_TRY(ik_dense_multiply(&worker->dense,
+                                 &(ik_dense_product){panel, panel, gram, .transpose_a = true,
+                                                     .alpha = solve->gram_weight, .beta = 1}));
+    }
+    if (solve->x)
+        IK_TRY(ik_dense_solve(&worker->dense, system->factor, true, panel));
+    IK_TRY(ik_gp_collect(worker));
+    if (solve->x) {
+        given.data = solve->x + first;
+        ik_gp_copy_view(given, ik_gp_view_of(packed));
+    }
+    return IK_OK;
+}
+
+static ik_status solve_columns(ik_gp_system *system, const ik_gp_solve *solve) {
+    int64_t n = system->rows, width = solve->columns;
+    ik_dense storage = {.rows = n};
+    double *host = NULL;
+    if (!solve->gram)
+        width = ik_min(width, ik_max(ik_min(PANEL_ELEMENTS / n, 4096), 256));
+    IK_TRY(solve->b || solve->x ? IK_NEW(&system->scratch, host, n * width)
+                                : new_matrix(&system->scratch, system, n, width, &storage));
+    for (int64_t first = 0; first < solve->columns; first += width) {
+        storage.columns = ik_min(width, solve->columns - first);
+        IK_TRY(solve_panel(system, solve, first, storage, host));
+    }
+    return IK_OK;
+}
+
+/* ---- The determinant and its derivatives ---- */
+
 /* Forms A^-1 a panel of columns at a time, from the diagonal down, since a trailing block of the
  * inverse needs only the trailing block of L. That costs what a whole inverse does, with no second
- * n by n matrix. `traces` may be NULL. */
-static ik_status sweep_inverse(ik_gp_system *system, double *diagonal, double *traces) {
+ * n by n matrix. */
+static ik_status exact_traces(ik_gp_system *system, ik_gp_trace_sums *sums) {
     ik_gp_worker *worker = lead(system);
-    int64_t n = system->rows, derived = traces ? ik_gp_derived_count(&system->kernel) : 0;
+    int64_t n = system->rows;
+    int64_t derived = sums->derivatives ? ik_gp_derivative_columns(&system->kernel) : 0;
     int64_t width = ik_min(n, worker->queue.gpu ? 2048 : ik_min(ik_round_up(n / 12 + 1, 32), 768));
     ik_dense storage;
     double *ones, *by_row;
@@ -84,40 +187,34 @@ static ik_status sweep_inverse(ik_gp_system *system, double *diagonal, double *t
         ik_gp_job job = ik_gp_job_between(&system->kernel, x, rows, x, columns);
         job.w = ik_gp_view_of(panel);
         job.out = ik_gp_row_major(by_row, rows, derived);
-        if (traces)
+        if (derived)
             IK_TRY(ik_gp_start(worker, IK_GP_DERIVATIVE, job));
-        IK_TRY(fetch_diagonal(worker, panel, diagonal + first));
-        for (int64_t i = 0; traces && i < rows;
-             i++) /* rows below the square stand for their mirror too */
-            for (int64_t k = 0; k < derived; k++)
-                traces[k] += (i < columns ? 1 : 2) * by_row[i * derived + k];
+        IK_TRY(fetch_diagonal(worker, panel, sums->result->inverse_diagonal + first));
+        if (derived) { /* rows below the square stand for their mirror images too */
+            ik_gp_traces_add_rows(sums, by_row, columns, 1);
+            ik_gp_traces_add_rows(sums, by_row + columns * derived, rows - columns, 2);
+        }
     }
-    for (int64_t i = 0; traces && i < n; i++)
-        ik_gp_add_variance_traces(system, 1 - system->noise[i] * diagonal[i], diagonal[i], traces);
+    sums->of_identity = (double)n;
     return IK_OK;
 }
 
-ik_status ik_gp_inverse_diagonal(ik_gp_system *system, double *diagonal) {
-    return sweep_inverse(system, diagonal, NULL);
-}
-
 /* For signs e, the probe z = L e has covariance A, so both u and w are L^-T e. */
-static ik_status sampled_traces(ik_gp_system *system, ik_gp_terms *terms) {
+static ik_status sampled_traces(ik_gp_system *system, ik_gp_trace_sums *sums) {
     ik_gp_worker *worker = lead(system);
-    int64_t n = system->rows;
+    int64_t n = system->rows, count = sums->result->probes = PROBE_BATCHES * IK_GP_BATCH;
     double *columns, *batch;
     uint32_t *signs;
-    terms->probes = PROBE_BATCHES * IK_GP_BATCH;
-    IK_TRY(IK_NEW(&system->scratch, columns, n * terms->probes));
+    IK_TRY(IK_NEW(&system->scratch, columns, n * count));
     IK_TRY(IK_NEW(&system->scratch, batch, n * IK_GP_BATCH));
     IK_TRY(IK_NEW(&system->scratch, signs, n));
     for (int b = 0; b < PROBE_BATCHES; b++) {
-        IK_TRY(ik_gp_probe_signs(system->problem, b, n, signs));
+        IK_TRY(ik_gp_probe_signs(system, b, n, signs));
         for (int c = 0; c < IK_GP_BATCH; c++)
             for (int64_t i = 0; i < n; i++)
                 columns[(b * IK_GP_BATCH + c) * n + i] = ik_gp_sign(signs[i], c);
     }
-    ik_dense probes = ik_dense_packed(columns, n, terms->probes);
+    ik_dense probes = ik_dense_packed(columns, n, count);
     IK_TRY(ik_gp_mirror(worker, IK_GP_IN_OUT, &probes));
     IK_TRY(ik_dense_solve(&worker->dense, system->factor, true, probes));
     IK_TRY(ik_gp_collect(worker));
@@ -125,94 +222,28 @@ static ik_status sampled_traces(ik_gp_system *system, ik_gp_terms *terms) {
         ik_gp_copy_view(
             ik_gp_row_major(batch, n, IK_GP_BATCH),
             ik_gp_view_of(ik_dense_packed(columns + b * IK_GP_BATCH * n, n, IK_GP_BATCH)));
-        IK_TRY(ik_gp_add_probes(system, batch, batch, IK_GP_BATCH, (double)n * IK_GP_BATCH, terms));
+        IK_TRY(ik_gp_traces_add_probes(sums, batch, batch, (double)n * IK_GP_BATCH));
     }
-    ik_gp_average_traces(system, terms);
     return IK_OK;
 }
 
-static ik_status compute_terms(ik_gp_system *system, ik_gp_traces traces, ik_gp_terms *terms) {
-    ik_gp_worker *worker = lead(system);
-    int64_t n = system->rows;
-    const double *y = system->problem->data.y;
-    double *diagonal;
-    IK_TRY(IK_NEW(&system->scratch, diagonal, n));
-    memcpy(terms->alpha, y, (size_t)n * sizeof *y);
-    ik_dense alpha = ik_dense_packed(terms->alpha, n, 1);
-    IK_TRY(ik_gp_mirror(worker, IK_GP_IN_OUT, &alpha));
-    IK_TRY(ik_dense_solve_both(&worker->dense, system->factor, alpha));
-    IK_TRY(fetch_diagonal(worker, system->factor, diagonal));
-    ik_gp_dots(ik_gp_batch_of(system, 1), y, terms->alpha, NULL, &terms->misfit);
-    for (int64_t i = 0; i < n; i++)
-        terms->log_determinant += 2 * log(diagonal[i]);
-    if (traces == IK_GP_NO_TRACES)
+static ik_status log_det(ik_gp_system *system, ik_gp_determinant *determinant) {
+    double *pivots;
+    ik_gp_trace_sums sums;
+    if (determinant->solve)
+        IK_TRY(solve_columns(system, determinant->solve));
+    IK_TRY(IK_NEW(&system->scratch, pivots, system->rows));
+    IK_TRY(fetch_diagonal(lead(system), system->factor, pivots));
+    for (int64_t i = 0; i < system->rows; i++)
+        determinant->logarithm += 2 * log(pivots[i]);
+    if (!determinant->inverse_diagonal)
         return IK_OK;
-    if (traces == IK_GP_SAMPLED_TRACES && n > EXACT_TRACE_ROWS)
-        return sampled_traces(system, terms);
-    return sweep_inverse(system, diagonal, terms->traces);
-}
-
-/* out = beta out + alpha (L^-1 b)^T (L^-1 b), both triangles, with b overwritten. */
-static ik_status add_whitened_square(ik_gp_system *system, ik_dense b, double alpha, double beta,
-                                     ik_dense out) {
-    ik_gp_worker *worker = lead(system);
-    IK_TRY(ik_dense_solve(&worker->dense, system->factor, false, b));
-    IK_TRY(ik_dense_multiply(&worker->dense, &(ik_dense_product){b, b, out, .transpose_a = true,
-                                                                 .alpha = alpha, .beta = beta}));
-    return ik_gp_collect(worker);
-}
-
-static ik_status quadratic(ik_gp_system *system, const double *b, int64_t p, double *out) {
-    ik_dense columns = ik_dense_packed(NULL, system->rows, p), result = ik_dense_packed(out, p, p);
-    IK_TRY(IK_NEW(&system->scratch, columns.data, system->rows * p));
-    ik_gp_copy_view(ik_gp_view_of(columns), ik_gp_row_major(b, system->rows, p));
-    IK_TRY(ik_gp_mirror(lead(system), IK_GP_IN, &columns));
-    IK_TRY(ik_gp_mirror(lead(system), IK_GP_OUT, &result));
-    return add_whitened_square(system, columns, 1, 0, result);
-}
-
-static ik_status variance(ik_gp_system *system, const double *points, int64_t m, double *out) {
-    ik_gp_worker *worker = lead(system);
-    int64_t n = system->rows, width = ik_min(m, ik_max(ik_min(QUERY_ELEMENTS / n, 4096), 256));
-    ik_dense storage;
-    IK_TRY(new_matrix(&system->scratch, system, n, width, &storage));
-    for (int64_t first = 0; first < m; first += width) {
-        ik_dense cross = ik_dense_part(storage, 0, 0, n, ik_min(width, m - first));
-        ik_dense explained = ik_dense_packed(out + first, 1, cross.columns);
-        IK_TRY(ik_gp_start_fill(worker, &system->kernel, system->x,
-                                points + first * system->kernel.dims, false, cross));
-        IK_TRY(ik_dense_solve(&worker->dense, system->factor, false, cross));
-        IK_TRY(ik_gp_mirror(worker, IK_GP_OUT, &explained));
-        IK_TRY(ik_dense_apply(&worker->dense, IK_DENSE_COLUMN_SQUARES, explained, cross));
-        IK_TRY(ik_gp_collect(worker));
-    }
-    for (int64_t i = 0; i < m; i++)
-        out[i] = ik_gp_prior_variance(&system->kernel, points + i * system->kernel.dims) - out[i];
+    IK_TRY(ik_gp_traces_begin(system, determinant, &sums));
+    IK_TRY(determinant->may_sample && system->rows > EXACT_TRACE_ROWS
+               ? sampled_traces(system, &sums)
+               : exact_traces(system, &sums));
+    ik_gp_traces_end(&sums);
     return IK_OK;
 }
 
-static ik_status covariance(ik_gp_system *system, const double *points, int64_t m, double *out) {
-    ik_gp_worker *worker = lead(system);
-    ik_dense cross, result = ik_dense_packed(out, m, m);
-    IK_TRY(new_matrix(&system->scratch, system, system->rows, m, &cross));
-    IK_TRY(ik_gp_mirror(worker, IK_GP_OUT, &result));
-    IK_TRY(ik_gp_start_fill(worker, &system->kernel, points, points, false, result));
-    IK_TRY(ik_gp_start_fill(worker, &system->kernel, system->x, points, false, cross));
-    return add_whitened_square(system, cross, -1, 1, result);
-}
-
-static ik_status weights(ik_gp_system *system, const double *points, int64_t m, double *out) {
-    ik_gp_worker *worker = lead(system);
-    ik_dense fetched = ik_dense_packed(NULL, system->rows, m);
-    IK_TRY(IK_NEW(&system->scratch, fetched.data, system->rows * m));
-    ik_dense cross = fetched;
-    IK_TRY(ik_gp_mirror(worker, IK_GP_OUT, &cross));
-    IK_TRY(ik_gp_start_fill(worker, &system->kernel, system->x, points, false, cross));
-    IK_TRY(ik_dense_solve_both(&worker->dense, system->factor, cross));
-    IK_TRY(ik_gp_collect(worker));
-    ik_gp_copy_view(ik_gp_row_major(out, system->rows, m), ik_gp_view_of(fetched));
-    return IK_OK;
-}
-
-const ik_gp_method ik_gp_cholesky = {prepare,  compute_terms, quadratic,
-                                     variance, covariance,    weights};
+const ik_gp_solver_methods ik_gp_cholesky = {open_factor, solve_columns, log_det, append, NULL};

@@ -135,7 +135,8 @@ static ik_status fit(ik_pool *scratch, ik_gp_model *model, ik_group *group,
     IK_TRY(ik_gp_read_hyper(&model->pool, &options, &inputs, &model->hyper));
     IK_TRY(ik_gp_read_bounds(scratch, &options, &inputs, &model->hyper, &space));
     IK_TRY(ik_gp_model_keep_name(
-        model, options.kernel ? options.kernel : ik_gp_kind_name(model->hyper.kernel.kind),
+        model,
+        options.kernel ? options.kernel : ik_gp_kind_name(model->hyper.expression->factors->kind),
         &model->kernel_text));
     IK_TRY(ik_gp_open_devices(&model->team, &options, home, model->data.rows, group));
     IK_TRY(solve(scratch, model, &options, spreads, &space));

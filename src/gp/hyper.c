@@ -10,9 +10,6 @@ static const char *const role_names[] = {"lengthscale", "period",      "alpha",
 static const double default_noise = 0.1;
 static const double smallest_scale = 1e-100, largest_scale = 1e150, largest_variance = 1e250;
 
-/* What an input that no factor's distance uses reports. */
-static const double unused_lengthscale = 1e5;
-
 ik_status ik_gp_check_value(ik_gp_role role, double value) {
     if (role == IK_GP_NOISE && !(value >= 0 && value <= largest_variance))
         return IK_FAIL(IK_ERR_ARGUMENT, "noise is %g, but must be from 0 to %g", value,
@@ -160,14 +157,6 @@ static ik_status build_factor(int f, const ik_gp_written_factor *written,
                                                   : IK_OK;
 }
 
-static bool is_plain(const ik_gp_expression *expression, int64_t dims) {
-    bool plain = expression->factor_count == 1 && expression->term_count == 1 &&
-                 expression->factors->kind <= IK_GP_MATERN52 && expression->axis_count == dims;
-    for (int64_t k = 0; plain && k < dims; k++)
-        plain = ik_gp_axes(expression, 0)[k].column == k;
-    return plain;
-}
-
 ik_status ik_gp_hyper_build(ik_pool *pool, const ik_gp_formula *formula,
                             const ik_gp_options *options, const ik_gp_inputs *inputs,
                             ik_gp_hyper *hyper) {
@@ -194,11 +183,7 @@ ik_status ik_gp_hyper_build(ik_pool *pool, const ik_gp_formula *formula,
     hyper->values[noise] = options->noise ? *options->noise : default_noise;
     for (int64_t i = 0; i < hyper->count; i++)
         IK_TRY(ik_gp_check_value(hyper->parameters[i].role, hyper->values[i]));
-    hyper->kernel = (ik_gp_kernel){.kind = formula->factors->kind,
-                                   .dims = dims,
-                                   .lengthscale = hyper->lengthscale,
-                                   .expression = hyper->expression,
-                                   .plain = is_plain(hyper->expression, dims)};
+    hyper->kernel = (ik_gp_kernel){dims, hyper->expression, hyper->lengthscale};
     ik_gp_hyper_update(hyper);
     return IK_OK;
 }
@@ -236,14 +221,8 @@ void ik_gp_hyper_update(ik_gp_hyper *hyper) {
         hyper->lengthscale[k] = INFINITY;
     for (int f = 0; f < expression->factor_count; f++)
         update_factor(hyper, f);
-    for (int64_t k = 0; k < hyper->kernel.dims; k++)
-        if (isinf(hyper->lengthscale[k]))
-            hyper->lengthscale[k] = unused_lengthscale;
-    hyper->kernel.outputscale = 0;
-    for (int t = 0; t < expression->term_count; t++) {
+    for (int t = 0; t < expression->term_count; t++)
         expression->outputscales[t] = hyper->values[hyper->count - 1 - expression->term_count + t];
-        hyper->kernel.outputscale += expression->outputscales[t];
-    }
     hyper->noise = hyper->values[hyper->count - 1];
 }
 

@@ -1,5 +1,6 @@
 /* The iterative solver: everything the Cholesky factor gives, from conjugate gradients alone. */
 #include "gp/cg.h"
+#include "gp/traces.h"
 
 #include <float.h>
 #include <math.h>
@@ -7,183 +8,183 @@
 /* Sampling error falls with rows times probes, so few rows take several batches of probes. */
 enum { ROWS_TIMES_PROBES = 1 << 17, MOST_BATCHES = 8 };
 
-static const double curvature_tol = 0.02;
+static const double rough_tol = 0.02;
 
-static ik_status new_solve(ik_gp_system *system, int64_t columns, ik_gp_solve *solve, double **b) {
+static ik_status new_batch(ik_gp_system *system, int64_t columns, ik_gp_cg_batch *batch,
+                           double **b) {
     int64_t count = system->rows * columns;
-    *solve = (ik_gp_solve){.columns = (int)columns, .tol = system->problem->tol};
+    *batch = (ik_gp_cg_batch){.columns = (int)columns, .tol = system->tol};
     IK_TRY(IK_NEW(&system->scratch, *b, count));
-    IK_TRY(IK_NEW(&system->scratch, solve->x, count));
-    solve->b = *b;
-    return IK_NEW(&system->scratch, solve->residual, count);
+    IK_TRY(IK_NEW(&system->scratch, batch->x, count));
+    batch->b = *b;
+    return IK_NEW(&system->scratch, batch->residual, count);
 }
 
 /* b^T x + x^T r falls short of b^T A^-1 b by r^T A^-1 r alone, and never exceeds it. */
-static void explained_by(const ik_gp_system *system, const ik_gp_solve *solve, double *explained) {
+static void find_squares(const ik_gp_system *system, const ik_gp_cg_batch *batch, double *squares) {
     double corrections[IK_GP_BATCH];
-    ik_gp_batch batch = ik_gp_batch_of(system, solve->columns);
-    ik_gp_dots(batch, solve->b, solve->x, NULL, explained);
-    ik_gp_dots(batch, solve->x, solve->residual, NULL, corrections);
-    for (int c = 0; c < solve->columns; c++)
-        explained[c] += corrections[c];
+    ik_gp_batch vectors = ik_gp_batch_of(system, batch->columns);
+    ik_gp_dots(vectors, batch->b, batch->x, NULL, squares);
+    ik_gp_dots(vectors, batch->x, batch->residual, NULL, corrections);
+    for (int c = 0; c < batch->columns; c++)
+        squares[c] += corrections[c];
 }
 
-static ik_gp_view first_column(const double *batch, int64_t rows) {
-    return (ik_gp_view){(void *)batch, rows, 1, IK_GP_BATCH, 1};
+/* Some columns of a row-major array that is `width` wide. */
+static ik_gp_view columns_of(const double *array, int64_t rows, int64_t width, int64_t first,
+                             int64_t count) {
+    return (ik_gp_view){(void *)(array + first), rows, count, width, 1};
 }
 
-/* Takes alpha from the first column, and clears that so that it counts as no probe. */
-static void take_target(const ik_gp_system *system, ik_gp_solve *solve, ik_gp_terms *terms) {
-    double explained[IK_GP_BATCH];
-    explained_by(system, solve, explained);
-    terms->misfit = explained[0];
-    for (int64_t i = 0; i < system->rows; i++) {
-        terms->alpha[i] = solve->x[i * IK_GP_BATCH];
-        solve->x[i * IK_GP_BATCH] = 0;
-    }
-    solve->sizes[0] = 0;
-}
+/* ---- Solving ---- */
 
-/* log det A = log det P + the mean of the probes' log forms, for probes with covariance P. */
-static void estimate_log_determinant(const ik_gp_system *system, const double *forms, double bias,
-                                     ik_gp_terms *terms) {
-    double probes = terms->probes, n = (double)system->rows, mean = 0, squares = 0;
-    for (int i = 0; i < terms->probes; i++)
-        mean += forms[i] / probes;
-    for (int i = 0; i < terms->probes; i++)
-        squares += (forms[i] - mean) * (forms[i] - mean);
-    double contrast =
-        system->kernel.outputscale / fmax(system->mean_noise, ik_gp_least_diagonal(system));
-    double rounding = DBL_EPSILON * (n + terms->misfit) * sqrt(n) * (8 + contrast);
-    terms->log_determinant = system->cg->preconditioner.log_determinant + mean;
-    terms->error = hypot(sqrt(squares / (probes - 1) / probes), bias + rounding);
-}
-
-static ik_status compute_terms(ik_gp_system *system, ik_gp_traces traces, ik_gp_terms *terms) {
-    const ik_gp_preconditioner *preconditioner = &system->cg->preconditioner;
-    int64_t n = system->rows, sign_count = n + preconditioner->low_rank.rank;
-    int batches = (int)ik_min(ik_ceil_div(ROWS_TIMES_PROBES, n * IK_GP_BATCH), MOST_BATCHES);
-    double *b, forms[MOST_BATCHES * IK_GP_BATCH] = {0}, bias = 0;
-    uint32_t *signs;
-    ik_gp_solve solve;
-    IK_TRY(new_solve(system, IK_GP_BATCH, &solve, &b));
-    IK_TRY(IK_NEW(&system->scratch, solve.preconditioned_b, n * IK_GP_BATCH));
-    IK_TRY(IK_NEW(&system->scratch, signs, sign_count));
-    solve.quadrature = true;
-
-    for (int batch = 0; batch < batches; batch++) {
-        bool has_target = batch == 0;
-        IK_TRY(ik_gp_probe_signs(system->problem, batch, sign_count, signs));
-        IK_TRY(preconditioner->sample(system, preconditioner, signs, b));
-        if (has_target)
-            ik_gp_copy_view(first_column(b, n), ik_gp_row_major(system->problem->data.y, n, 1));
-        IK_TRY(ik_gp_cg_solve(system, &solve));
-        if (has_target) {
-            bias += fabs(solve.errors[0]);
-            take_target(system, &solve, terms);
-        }
-        double sizes = 0;
-        for (int c = has_target; c < IK_GP_BATCH; c++) {
-            forms[terms->probes++] = solve.log_forms[c];
-            bias += solve.log_form_errors[c] / (batches * IK_GP_BATCH - 1);
-            sizes += solve.sizes[c];
-        }
-        if (traces != IK_GP_NO_TRACES)
-            IK_TRY(ik_gp_add_probes(system, solve.x, solve.preconditioned_b, IK_GP_BATCH, sizes,
-                                    terms));
-    }
-    if (traces != IK_GP_NO_TRACES)
-        ik_gp_average_traces(system, terms);
-    estimate_log_determinant(system, forms, bias, terms);
-    return IK_OK;
-}
-
-/* out = beta out + alpha (B^T X + X^T R) for a row-major B[n, p] that is solved batch by batch. */
-static ik_status add_quadratic(ik_gp_system *system, const double *b, int64_t p, ik_gp_solve goal,
-                               double alpha, double beta, double *out) {
-    int64_t n = system->rows;
-    double *batch, *x, *residual;
-    ik_gp_solve solve;
-    IK_TRY(new_solve(system, ik_min(p, IK_GP_BATCH), &solve, &batch));
-    IK_TRY(IK_NEW(&system->scratch, x, n * p));
-    IK_TRY(IK_NEW(&system->scratch, residual, n * p));
-    solve.tol = goal.tol;
-    solve.rough = goal.rough;
-    for (int64_t first = 0; first < p; first += IK_GP_BATCH) {
-        int64_t columns = solve.columns = (int)ik_min(IK_GP_BATCH, p - first);
-        ik_gp_copy_view(ik_gp_row_major(batch, n, columns),
-                        (ik_gp_view){(void *)(b + first), n, columns, p, 1});
-        IK_TRY(ik_gp_cg_solve(system, &solve));
-        ik_gp_copy_view((ik_gp_view){x + first, n, columns, p, 1},
-                        ik_gp_row_major(solve.x, n, columns));
-        ik_gp_copy_view((ik_gp_view){residual + first, n, columns, p, 1},
-                        ik_gp_row_major(solve.residual, n, columns));
-    }
-    ik_dense_engine *host = &system->team->host->dense;
-    ik_dense_product product = {
-        ik_dense_packed(b, p, n), ik_dense_packed(x, p, n), ik_dense_packed(out, p, p),
-        .transpose_b = true,      .alpha = alpha,           .beta = beta};
-    IK_TRY(ik_dense_multiply(host, &product));
-    product.a = product.b;
-    product.b.data = residual;
-    product.beta = 1;
-    return ik_dense_multiply(host, &product);
-}
-
-static ik_status quadratic(ik_gp_system *system, const double *b, int64_t p, double *out) {
-    IK_TRY(
-        add_quadratic(system, b, p, (ik_gp_solve){.tol = curvature_tol, .rough = true}, 1, 0, out));
-    for (int64_t j = 0; j < p; j++) /* what the early stop left out */
-        out[j * (p + 1)] *= 1 + 2 * curvature_tol * curvature_tol;
-    return IK_OK;
-}
-
-/* A variance is what little the data leave of the prior's, so its solve must be tighter. */
-static double variance_tol(const ik_gp_system *system) {
-    double share = fmin(1, system->mean_noise / system->kernel.outputscale);
-    return fmin(system->problem->tol, fmax(system->problem->tol * sqrt(share), 1e-9));
-}
-
-/* Row-major K(training, points), which is column-major K(points, training). */
+/* Row-major K(rows, points), which is column-major K(points, rows). */
 static ik_status fill_cross(ik_gp_system *system, const double *points, int64_t m, double *cross) {
     return ik_gp_start_fill(system->team->host, &system->kernel, points, system->x, false,
                             ik_dense_packed(cross, m, system->rows));
 }
 
-static ik_status variance(ik_gp_system *system, const double *points, int64_t m, double *out) {
-    double *cross;
-    ik_gp_solve solve;
-    IK_TRY(new_solve(system, ik_min(m, IK_GP_BATCH), &solve, &cross));
-    solve.tol = variance_tol(system);
-    for (int64_t first = 0; first < m; first += IK_GP_BATCH) {
-        solve.columns = (int)ik_min(IK_GP_BATCH, m - first);
-        IK_TRY(fill_cross(system, points + first * system->kernel.dims, solve.columns, cross));
-        IK_TRY(ik_gp_cg_solve(system, &solve));
-        explained_by(system, &solve, out + first);
+/* Solves batch by batch. `residual` may be NULL. */
+static ik_status solve_batches(ik_gp_system *system, const ik_gp_solve *solve, double *residual) {
+    int64_t n = system->rows, p = solve->columns;
+    double *b;
+    ik_gp_cg_batch batch;
+    IK_TRY(new_batch(system, ik_min(p, IK_GP_BATCH), &batch, &b));
+    batch.tol = solve->rough ? rough_tol : solve->tol > 0 ? solve->tol : system->tol;
+    batch.rough = solve->rough;
+    for (int64_t first = 0; first < p; first += IK_GP_BATCH) {
+        int64_t count = batch.columns = (int)ik_min(IK_GP_BATCH, p - first);
+        if (solve->b)
+            ik_gp_copy_view(ik_gp_row_major(b, n, count), columns_of(solve->b, n, p, first, count));
+        else
+            IK_TRY(fill_cross(system, solve->points + first * system->kernel.dims, count, b));
+        IK_TRY(ik_gp_cg_solve(system, &batch));
+        if (solve->squares)
+            find_squares(system, &batch, solve->squares + first);
+        if (solve->x)
+            ik_gp_copy_view(columns_of(solve->x, n, p, first, count),
+                            ik_gp_row_major(batch.x, n, count));
+        if (residual)
+            ik_gp_copy_view(columns_of(residual, n, p, first, count),
+                            ik_gp_row_major(batch.residual, n, count));
     }
-    for (int64_t i = 0; i < m; i++)
-        out[i] = ik_gp_prior_variance(&system->kernel, points + i * system->kernel.dims) - out[i];
     return IK_OK;
 }
 
-static ik_status covariance(ik_gp_system *system, const double *points, int64_t m, double *out) {
-    double *cross;
-    IK_TRY(IK_NEW(&system->scratch, cross, system->rows * m));
-    IK_TRY(fill_cross(system, points, m, cross));
-    IK_TRY(ik_gp_start_fill(system->team->host, &system->kernel, points, points, false,
-                            ik_dense_packed(out, m, m)));
-    return add_quadratic(system, cross, m, (ik_gp_solve){.tol = variance_tol(system)}, -1, 1, out);
+/* The Gram matrix is B^T X + X^T R, as with the squares. */
+static ik_status solve_with_gram(ik_gp_system *system, ik_gp_solve solve) {
+    int64_t n = system->rows, p = solve.columns;
+    double *cross, *residual, *squares;
+    if (!solve.b) {
+        IK_TRY(IK_NEW(&system->scratch, cross, n * p));
+        IK_TRY(fill_cross(system, solve.points, p, cross));
+        solve.b = cross;
+    }
+    if (!solve.x)
+        IK_TRY(IK_NEW(&system->scratch, solve.x, n * p));
+    IK_TRY(IK_NEW(&system->scratch, residual, n * p));
+    IK_TRY(IK_NEW(&system->scratch, squares, p));
+    solve.squares = solve.squares ? solve.squares : squares;
+    IK_TRY(solve_batches(system, &solve, residual));
+    const double *factors[] = {solve.b, solve.x, residual};
+    for (int i = 0; i < 2; i++)
+        IK_TRY(ik_dense_multiply(&system->team->host->dense,
+                                 &(ik_dense_product){ik_dense_packed(factors[i], p, n),
+                                                     ik_dense_packed(factors[i + 1], p, n),
+                                                     ik_dense_packed(solve.gram, p, p),
+                                                     .transpose_b = true,
+                                                     .alpha = solve.gram_weight, .beta = 1}));
+    for (int64_t j = 0; solve.rough && j < p; j++) /* what the early stop left out */
+        solve.gram[j * (p + 1)] += solve.gram_weight * 2 * rough_tol * rough_tol * solve.squares[j];
+    return IK_OK;
 }
 
-static ik_status weights(ik_gp_system *system, const double *points, int64_t m, double *out) {
-    double *cross;
-    ik_gp_solve solve;
-    IK_TRY(new_solve(system, m, &solve, &cross));
-    solve.tol = variance_tol(system);
-    solve.x = out;
-    IK_TRY(fill_cross(system, points, m, cross));
-    return ik_gp_cg_solve(system, &solve);
+static ik_status solve_columns(ik_gp_system *system, const ik_gp_solve *solve) {
+    return solve->gram ? solve_with_gram(system, *solve) : solve_batches(system, solve, NULL);
 }
 
-const ik_gp_method ik_gp_iterative = {ik_gp_cg_open, compute_terms, quadratic,
-                                      variance,      covariance,    weights};
+/* ---- The determinant and its derivatives ---- */
+
+/* Hands over the first column's solution, and clears it so that it counts as no probe. Returns its
+ * square. */
+static double take_first_column(const ik_gp_system *system, ik_gp_cg_batch *batch,
+                                const ik_gp_solve *solve) {
+    double squares[IK_GP_BATCH];
+    find_squares(system, batch, squares);
+    for (int64_t i = 0; i < system->rows; i++) {
+        if (solve->x)
+            solve->x[i] = batch->x[i * IK_GP_BATCH];
+        batch->x[i * IK_GP_BATCH] = 0;
+    }
+    if (solve->squares)
+        *solve->squares = squares[0];
+    return squares[0];
+}
+
+/* log det A = log det P + the mean of the probes' log forms, for probes with covariance P. */
+static void estimate_logarithm(const ik_gp_system *system, const double *forms, double bias,
+                               double square, ik_gp_determinant *determinant) {
+    double probes = determinant->probes, n = (double)system->rows, mean = 0, squares = 0;
+    for (int i = 0; i < determinant->probes; i++)
+        mean += forms[i] / probes;
+    for (int i = 0; i < determinant->probes; i++)
+        squares += (forms[i] - mean) * (forms[i] - mean);
+    double contrast =
+        system->mean_variance / fmax(system->mean_diagonal, ik_gp_least_diagonal(system));
+    double rounding = DBL_EPSILON * (n + square) * sqrt(n) * (8 + contrast);
+    determinant->logarithm = system->cg->preconditioner.log_determinant + mean;
+    determinant->error = hypot(sqrt(squares / (probes - 1) / probes), bias + rounding);
+}
+
+static ik_status log_det(ik_gp_system *system, ik_gp_determinant *determinant) {
+    const ik_gp_preconditioner *preconditioner = &system->cg->preconditioner;
+    const ik_gp_solve *solve = determinant->solve;
+    int64_t n = system->rows, sign_count = n + preconditioner->low_rank.rank;
+    int batches = (int)ik_min(ik_ceil_div(ROWS_TIMES_PROBES, n * IK_GP_BATCH), MOST_BATCHES);
+    double *b, forms[MOST_BATCHES * IK_GP_BATCH] = {0}, bias = 0, square = 0;
+    uint32_t *signs;
+    ik_gp_cg_batch batch;
+    ik_gp_trace_sums sums = {0};
+    IK_TRY(new_batch(system, IK_GP_BATCH, &batch, &b));
+    IK_TRY(IK_NEW(&system->scratch, batch.preconditioned_b, n * IK_GP_BATCH));
+    IK_TRY(IK_NEW(&system->scratch, signs, sign_count));
+    if (determinant->inverse_diagonal)
+        IK_TRY(ik_gp_traces_begin(system, determinant, &sums));
+    batch.quadrature = true;
+
+    for (int number = 0; number < batches; number++) {
+        bool shared = solve && number == 0;
+        IK_TRY(ik_gp_probe_signs(system, number, sign_count, signs));
+        IK_TRY(preconditioner->sample(system, preconditioner, signs, b));
+        if (shared)
+            ik_gp_copy_view(columns_of(b, n, IK_GP_BATCH, 0, 1), ik_gp_row_major(solve->b, n, 1));
+        IK_TRY(ik_gp_cg_solve(system, &batch));
+        if (shared) {
+            bias += fabs(batch.errors[0]);
+            square = take_first_column(system, &batch, solve);
+        }
+        double sizes = 0;
+        for (int c = shared; c < IK_GP_BATCH; c++) {
+            forms[determinant->probes++] = batch.log_forms[c];
+            bias += batch.log_form_errors[c] / (batches * IK_GP_BATCH - 1);
+            sizes += batch.sizes[c];
+        }
+        if (sums.result)
+            IK_TRY(ik_gp_traces_add_probes(&sums, batch.x, batch.preconditioned_b, sizes));
+    }
+    if (sums.result)
+        ik_gp_traces_end(&sums);
+    estimate_logarithm(system, forms, bias, square, determinant);
+    return IK_OK;
+}
+
+/* Only the preconditioner is kept between solves, and it costs less than one of them. */
+static ik_status append(ik_gp_system *system, int64_t old_rows) {
+    (void)old_rows;
+    ik_gp_cg_close(system);
+    ik_pool_release(&system->state, IK_OK);
+    return ik_gp_cg_open(system);
+}
+
+const ik_gp_solver_methods ik_gp_iterative = {ik_gp_cg_open, solve_columns, log_det, append,
+                                              ik_gp_cg_close};

@@ -48,26 +48,27 @@ IK_INLINE bool ik_gp_may_expand(ik_gp_kind kind) {
 /* A centred coordinate is cut off here, where the kernel is 0 and squares are still finite. */
 #define IK_GP_FAR_AWAY 1e15
 
-/* A plain kernel is one of the four above on all inputs, and has tuned passes of its own. For any
- * other, `lengthscale` is each input's shortest and `outputscale` the sum of the terms'. */
+/* Every kernel is a sum of products of factors. */
 typedef struct ik_gp_kernel {
-    ik_gp_kind kind;
     int64_t dims;
-    const double *lengthscale;
-    double outputscale;
     const ik_gp_expression *expression;
-    bool plain;
+    const double *lengthscale; /* each input's shortest in any factor, or infinity */
 } ik_gp_kernel;
 
-/* How many parameters the derivative pass covers: a plain kernel's outputscale needs no pass. */
-static inline int64_t ik_gp_derived_count(const ik_gp_kernel *kernel) {
-    return kernel->expression->parameter_count - kernel->plain;
-}
+/* The kernel's factor, if its terms let it take the tuned passes: it is a multiple of one of the
+ * four above, and leaves few inputs out. Otherwise NULL, for the general passes. */
+const ik_gp_factor *ik_gp_tuned_factor(const ik_gp_kernel *kernel);
 
-/* The place of the noise among the hyperparameters, which is the last. */
-static inline int64_t ik_gp_noise_index(const ik_gp_kernel *kernel) {
-    return kernel->expression->parameter_count;
-}
+/* Whether it is what the bare name of one of those four gives. */
+bool ik_gp_is_bare_name(const ik_gp_kernel *kernel);
+
+/* How many columns the kernel's derivative pass writes. */
+int64_t ik_gp_derivative_columns(const ik_gp_kernel *kernel);
+
+/* Turns a row of that pass into derivatives by each parameter's logarithm. `of_kernel` is the same
+ * weighted sum of K itself, which a tuned pass leaves to the caller. */
+void ik_gp_by_parameter(const ik_gp_kernel *kernel, const double *columns, double of_kernel,
+                        double *out);
 
 /* k(x, x). */
 double ik_gp_prior_variance(const ik_gp_kernel *kernel, const double *x);

@@ -3,8 +3,9 @@
 #include <string.h>
 
 ik_stored_array ik_gp_kernel_array(const ik_gp_hyper *hyper, double **values) {
-    return (ik_stored_array){hyper->kernel.plain ? "kernel.0.0.lengthscale" : "kernel.parameters",
-                             values, ik_gp_derived_count(&hyper->kernel), 0};
+    bool bare = ik_gp_is_bare_name(&hyper->kernel); /* its outputscale is in the JSON */
+    return (ik_stored_array){bare ? "kernel.0.0.lengthscale" : "kernel.parameters", values,
+                             hyper->expression->parameter_count - bare, 0};
 }
 
 /* Gives NULL, which Jansson passes on, once anything has failed. */
@@ -18,9 +19,9 @@ static json_t *append(json_t *array, json_t *item) {
 json_t *ik_gp_kernel_to_json(const ik_gp_model *model) {
     const ik_gp_kernel *kernel = &model->hyper.kernel;
     const ik_gp_expression *expression = kernel->expression;
-    if (kernel->plain)
-        return json_pack("[{s:f, s:[{s:s}]}]", "outputscale", kernel->outputscale, "factors",
-                         "kind", ik_gp_kind_name(kernel->kind));
+    if (ik_gp_is_bare_name(kernel))
+        return json_pack("[{s:f, s:[{s:s}]}]", "outputscale", expression->outputscales[0],
+                         "factors", "kind", ik_gp_kind_name(expression->factors->kind));
     json_t *factors = json_array(), *terms = json_array();
     for (int f = 0; f < expression->factor_count; f++) {
         json_t *columns = json_array();

@@ -30,12 +30,12 @@ static ik_status leave_one_out(ik_pool *pool, ik_gp_model *model, const ik_gp_pr
     IK_TRY(IK_NEW(pool, deviation, n));
     IK_TRY(ik_gp_use_solver(model, IK_GP_CHOLESKY));
     IK_TRY(
-        ik_pool_release(&model->system.scratch, ik_gp_inverse_diagonal(&model->system, precision)));
+        ik_gp_system_log_det(&model->system, &(ik_gp_determinant){.inverse_diagonal = precision}));
     for (int64_t i = 0; i < n; i++) {
         int64_t row = problem->original_row[i];
         double predicted = problem->data.y[i] - model->shuffled_alpha[i] / precision[i];
         double variance =
-            1 / precision[i] - (request->include_noise ? 0 : model->shuffled_noise[i]);
+            1 / precision[i] - (request->include_noise ? 0 : model->system.diagonal[i]);
         mean[row] = model->target_mean + model->target_scale * predicted;
         deviation[row] = model->target_scale * sqrt(fmax(variance, 0));
     }

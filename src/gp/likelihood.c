@@ -3,36 +3,45 @@
 #include <math.h>
 #include <string.h>
 
+/* One evaluation's state. */
+typedef struct terms {
+    ik_gp_system system;
+    const double *y;
+    const ik_gp_hyper *hyper;
+} terms;
+
 /* changes[n, parameters] = dA alpha. */
-static ik_status change_of_fit(ik_gp_system *system, const double *alpha, double *changes) {
-    int64_t n = system->rows, derived = ik_gp_derived_count(&system->kernel);
-    int64_t noise = ik_gp_noise_index(&system->kernel);
+static ik_status change_of_fit(terms *t, const double *alpha, double *changes) {
+    ik_gp_system *system = &t->system;
+    int64_t n = system->rows, p = t->hyper->count;
+    int64_t columns = ik_gp_derivative_columns(&system->kernel);
     double *ones, *by_row;
     IK_TRY(IK_NEW(&system->scratch, ones, n));
-    IK_TRY(IK_NEW(&system->scratch, by_row, n * derived));
+    IK_TRY(IK_NEW(&system->scratch, by_row, n * columns));
     for (int64_t i = 0; i < n; i++)
         ones[i] = 1;
     ik_gp_job job = ik_gp_own_job(system);
     job.u = ik_gp_row_major(ones, n, 1);
     job.v = ik_gp_row_major(alpha, n, 1);
-    job.out = ik_gp_row_major(by_row, n, derived);
+    job.out = ik_gp_row_major(by_row, n, columns);
     IK_TRY(ik_gp_team_run(system->team, IK_GP_DERIVATIVE, &job));
     for (int64_t i = 0; i < n; i++) {
-        double *row = changes + i * (noise + 1);
-        memcpy(row, by_row + i * derived, (size_t)derived * sizeof *row);
-        if (system->kernel.plain)
-            row[derived] = system->problem->data.y[i] - system->noise[i] * alpha[i];
-        row[noise] = system->fitted_noise * alpha[i];
+        ik_gp_by_parameter(&system->kernel, by_row + i * columns,
+                           t->y[i] - system->diagonal[i] * alpha[i], changes + i * p);
+        changes[i * p + p - 1] = t->hyper->noise * alpha[i];
     }
     return IK_OK;
 }
 
-/* The gradient holds the traces on entry. */
-static ik_status differentiate(ik_gp_system *system, ik_gp_evaluation *out) {
-    int64_t n = system->rows, p = ik_gp_noise_index(&system->kernel) + 1;
+/* The gradient holds the kernel's traces on entry. */
+static ik_status differentiate(terms *t, const double *inverse_diagonal, ik_gp_evaluation *out) {
+    int64_t n = t->system.rows, p = t->hyper->count;
     double *changes;
-    IK_TRY(IK_NEW(&system->scratch, changes, n * p));
-    IK_TRY(change_of_fit(system, out->alpha, changes));
+    IK_TRY(IK_NEW(&t->system.pool, changes, n * p));
+    IK_TRY(ik_pool_release(&t->system.scratch, change_of_fit(t, out->alpha, changes)));
+    out->gradient[p - 1] = 0;
+    for (int64_t i = 0; i < n; i++)
+        out->gradient[p - 1] += t->hyper->noise * inverse_diagonal[i];
     for (int64_t k = 0; k < p; k++)
         out->gradient[k] /= -2;
     for (int64_t i = 0; i < n; i++)
@@ -40,38 +49,45 @@ static ik_status differentiate(ik_gp_system *system, ik_gp_evaluation *out) {
             out->gradient[k] += out->alpha[i] * changes[i * p + k] / 2;
     if (!out->information)
         return IK_OK;
-    IK_TRY(system->method->quadratic(system, changes, p, out->information));
+    memset(out->information, 0, (size_t)(p * p) * sizeof(double));
+    ik_gp_solve solve = {p, changes, .rough = true, .gram = out->information, .gram_weight = 0.5};
+    IK_TRY(ik_gp_system_solve(&t->system, &solve));
     for (int64_t i = 0; i < p; i++)
-        for (int64_t j = 0; j <= i; j++)
+        for (int64_t j = 0; j < i; j++)
             out->information[i * p + j] = out->information[j * p + i] =
-                (out->information[i * p + j] + out->information[j * p + i]) / 4;
+                (out->information[i * p + j] + out->information[j * p + i]) / 2;
     return IK_OK;
 }
 
-static ik_status evaluate(ik_gp_system *system, ik_gp_traces traces, ik_gp_evaluation *out) {
-    ik_gp_terms terms = {.alpha = out->alpha, .traces = out->gradient};
+static ik_status evaluate(terms *t, ik_gp_traces traces, ik_gp_evaluation *out) {
+    ik_gp_system *system = &t->system;
+    double misfit = 0, n = (double)system->rows;
+    ik_gp_determinant determinant = {
+        .traces = out->gradient,
+        .may_sample = traces == IK_GP_SAMPLED_TRACES,
+        .solve = &(ik_gp_solve){1, t->y, .x = out->alpha, .squares = &misfit}};
     if (out->gradient)
-        memset(out->gradient, 0, (size_t)(ik_gp_noise_index(&system->kernel) + 1) * sizeof(double));
-    IK_TRY(system->method->terms(system, out->gradient ? traces : IK_GP_NO_TRACES, &terms));
-    ik_pool_release(&system->scratch, IK_OK);
-    out->value = -(terms.misfit + terms.log_determinant + (double)system->rows * log(2 * M_PI)) / 2;
-    out->standard_error = terms.error / 2;
-    out->probes = terms.probes;
+        IK_TRY(IK_NEW(&system->pool, determinant.inverse_diagonal, system->rows));
+    IK_TRY(ik_gp_system_log_det(system, &determinant));
+    out->value = -(misfit + determinant.logarithm + n * log(2 * M_PI)) / 2;
+    out->standard_error = determinant.error / 2;
+    out->probes = determinant.probes;
     out->accuracy = system->accuracy;
     if (!isfinite(out->value) || !isfinite(out->standard_error))
         return IK_FAIL(IK_ERR_NUMERIC,
                        "the likelihood is not finite at noise %g and outputscale %g: raise the "
                        "noise, or rescale the target",
-                       system->fitted_noise, system->kernel.outputscale);
-    return out->gradient ? differentiate(system, out) : IK_OK;
+                       t->hyper->noise, system->mean_variance);
+    return out->gradient ? differentiate(t, determinant.inverse_diagonal, out) : IK_OK;
 }
 
 static ik_status open_and_evaluate(const ik_gp_problem *problem, const ik_gp_hyper *hyper,
                                    ik_gp_traces traces, ik_gp_evaluation *evaluation) {
-    ik_gp_system system;
-    ik_status status = ik_gp_system_open(&system, problem, hyper, evaluation->solver);
-    return ik_gp_system_close(&system,
-                              status == IK_OK ? evaluate(&system, traces, evaluation) : status);
+    terms t = {.y = problem->data.y, .hyper = hyper};
+    ik_status status =
+        ik_gp_problem_system(problem, hyper, ik_gp_methods_of(evaluation->solver), &t.system);
+    return ik_gp_system_close(&t.system,
+                              status == IK_OK ? evaluate(&t, traces, evaluation) : status);
 }
 
 /* A singular matrix is no failure of the job: all ranks must learn of it, and try elsewhere. */

@@ -3,7 +3,13 @@
 #ifndef IK_GP_LIKELIHOOD_H
 #define IK_GP_LIKELIHOOD_H
 
-#include "gp/system.h"
+#include "gp/problem.h"
+
+typedef enum ik_gp_traces {
+    IK_GP_NO_TRACES,
+    IK_GP_SAMPLED_TRACES, /* good enough to steer the optimiser */
+    IK_GP_BEST_TRACES     /* exact where the solver can */
+} ik_gp_traces;
 
 /* The caller supplies the arrays. `gradient` may be NULL, and `information` needs it. */
 typedef struct ik_gp_evaluation {

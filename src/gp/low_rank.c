@@ -1,6 +1,7 @@
 /* The low-rank preconditioner. Each device builds and keeps the factor's entries for its own rows;
  * only rank-sized sums meet on the host. */
 #include "gp/preconditioner.h"
+#include "gp/traces.h"
 
 #include <math.h>
 #include <string.h>
@@ -154,12 +155,11 @@ ik_status ik_gp_build_low_rank(ik_gp_system *system, const ik_gp_pivots *pivots,
     ik_gp_seating_store(team->seating, (double)(n * (rank + 16)) * sizeof(double));
     IK_TRY(fill_rows(&work, start_basis, self->inverse_root, 1));
     /* The floor also bounds I + U U^T's condition number, so that its factor exists. */
-    double least =
-        fmax(ik_gp_least_diagonal(system), 1e-15 * (double)n * system->kernel.outputscale);
+    double least = fmax(ik_gp_least_diagonal(system), 1e-15 * (double)n * system->mean_variance);
     for (int64_t i = 0; i < n; i++) {
         double prior = ik_gp_prior_variance(&system->kernel, system->x + i * system->kernel.dims);
         double unexplained = fmax(prior - self->inverse_root[i], 0);
-        double diagonal = fmax(unexplained + system->noise[i], least);
+        double diagonal = fmax(unexplained + system->diagonal[i], least);
         self->inverse_root[i] = 1 / sqrt(diagonal);
         built->log_determinant += log(diagonal);
     }
@@ -174,7 +174,7 @@ ik_status ik_gp_build_low_rank(ik_gp_system *system, const ik_gp_pivots *pivots,
     if (!positive)
         return IK_FAIL(IK_ERR_NUMERIC,
                        "the preconditioner is singular at noise %g: raise the noise",
-                       system->fitted_noise);
+                       system->mean_diagonal);
     for (int64_t j = 0; j < rank; j++)
         built->log_determinant += 2 * log(work.vectors[j * (rank + 1)]);
     return ik_group_agree(ik_gp_group(team), &built->log_determinant, sizeof(double));

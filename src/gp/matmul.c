@@ -116,15 +116,15 @@ static ik_status begin_shared(shared_call *call, const ik_gp_options *given,
     int64_t rows = ik_max(job->x1.rows, job->x2.rows);
     IK_TRY(ik_gp_open_devices(&call->team, &call->options, home, rows, call->group));
     const ik_gp_kernel *kernel = &call->hyper.kernel;
-    job->kind = kernel->kind;
-    job->outputscale = kernel->outputscale;
-    job->expression = kernel->plain ? NULL : kernel->expression;
-    job->dtype = kernel->plain ? job->dtype : IK_FLOAT64;
+    ik_gp_job chosen = ik_gp_job_between(kernel, NULL, 0, NULL, 0);
+    job->kind = chosen.kind;
+    job->outputscale = chosen.outputscale;
+    job->expression = chosen.expression;
+    job->dtype = chosen.expression ? IK_FLOAT64 : job->dtype;
 
     ik_tensor lengthscale = ik_vector(kernel->lengthscale, IK_HOST, IK_FLOAT64, dims);
-    job->lengthscale = ik_gp_row_major(NULL, 1, dims);
-    IK_TRY(gather(&call->pool, (ik_operand){"lengthscale", &lengthscale}, NULL, job->dtype,
-                  &job->lengthscale));
+    job->lengthscale = chosen.lengthscale;
+    IK_TRY(ik_tensor_read(&call->pool, &lengthscale, NULL, job->dtype, &job->lengthscale.data));
     ik_gp_view *inputs[] = {&job->x1, &job->x2, &job->v, &job->u};
     uint64_t print =
         ik_fingerprint(0, kernel->expression, ik_gp_expression_bytes(kernel->expression));
@@ -227,7 +227,7 @@ static ik_status backward(shared_call *call, const ik_gp_options *given,
     job->dtype = IK_FLOAT64;
     job->u = view_of(operands[3].tensor);
     IK_TRY(begin_shared(call, given, operands, 6));
-    if (by_lengthscale && job->expression)
+    if (by_lengthscale && !ik_gp_is_bare_name(&call->hyper.kernel))
         return IK_FAIL(IK_ERR_ARGUMENT,
                        "only a plain kernel has one length scale per input to differentiate by");
     if (by_lengthscale)

@@ -3,6 +3,7 @@
 #include "table/schema/schema.h"
 
 #include <jansson.h>
+#include <math.h>
 #include <string.h>
 
 /* With fewer rows than this for each fitted hyperparameter, the fit has learnt part of their noise.
@@ -123,6 +124,18 @@ static ik_status survey_columns(ik_gp_model *model) {
     return IK_OK;
 }
 
+static ik_status summarize_kernel(ik_gp_model *model) {
+    const double unused_lengthscale = 1e5;
+    const ik_gp_hyper *hyper = &model->hyper;
+    IK_TRY(IK_NEW(&model->pool, model->shown_lengthscale, model->data.dims));
+    for (int64_t k = 0; k < model->data.dims; k++)
+        model->shown_lengthscale[k] =
+            isinf(hyper->lengthscale[k]) ? unused_lengthscale : hyper->lengthscale[k];
+    for (int t = 0; t < hyper->expression->term_count; t++)
+        model->total_outputscale += hyper->expression->outputscales[t];
+    return IK_OK;
+}
+
 ik_status ik_gp_model_finish(ik_gp_model *model) {
     ik_gp_team *team = &model->team;
     ik_gp_problem *problem = &model->problem;
@@ -134,6 +147,7 @@ ik_status ik_gp_model_finish(ik_gp_model *model) {
     if (!model->schema)
         IK_TRY(ik_schema_of_numbers(model->input_names, model->data.dims, &model->schema));
     IK_TRY(survey_columns(model));
+    IK_TRY(summarize_kernel(model));
     IK_TRY(IK_NEW(&model->pool, model->devices, team->count));
     for (int i = 0; i < team->count; i++)
         model->devices[i] = team->workers[i].queue.device;
@@ -147,8 +161,7 @@ ik_status ik_gp_model_finish(ik_gp_model *model) {
     IK_TRY(IK_NEW(&model->pool, model->shuffled_alpha, model->data.rows));
     for (int64_t i = 0; i < model->data.rows; i++)
         model->shuffled_alpha[i] = model->alpha[problem->original_row[i]];
-    return ik_gp_row_noise(&model->pool, &problem->data, model->hyper.noise,
-                           &model->shuffled_noise);
+    return IK_OK;
 }
 
 ik_status ik_gp_describe(const ik_gp_model *model, ik_gp_summary *summary) {
@@ -161,8 +174,8 @@ ik_status ik_gp_describe(const ik_gp_model *model, ik_gp_summary *summary) {
         .target_name = model->target_name,
         .kernel = model->kernel_text,
         .solver = ik_gp_solver_name(model->solver_used),
-        .lengthscale = model->hyper.lengthscale,
-        .outputscale = model->hyper.kernel.outputscale,
+        .lengthscale = model->shown_lengthscale,
+        .outputscale = model->total_outputscale,
         .noise = model->hyper.noise,
         .input_scale = model->input_scale,
         .target_scale = model->target_scale,
@@ -178,7 +191,7 @@ ik_status ik_gp_describe(const ik_gp_model *model, ik_gp_summary *summary) {
         .device_count = model->team.count,
         .hyperparameters = model->hyperparameters,
         .hyperparameter_count = model->hyper.count,
-        .is_expression = !model->hyper.kernel.plain,
+        .is_expression = !ik_gp_is_bare_name(&model->hyper.kernel),
         .noise_name = model->noise_name,
         .mean_known_noise = model->mean_known_noise * model->target_scale * model->target_scale,
         .fitted_count = model->fitted_count,

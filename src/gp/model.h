@@ -42,15 +42,16 @@ struct ik_gp_model {
     ik_gp_hyperparameter *hyperparameters;
     const char **warning_texts;
     int64_t warning_count;
+    double *shown_lengthscale, total_outputscale;
     double mean_known_noise; /* in the model's units */
     int32_t *input_used;     /* whether the kernel uses the input's column */
     int64_t used_count;
     bool *category_seen;  /* per input: whether it is a category that a training row has */
     pthread_mutex_t lock; /* guards the team and all below */
     ik_gp_problem problem;
-    double *shuffled_alpha, *shuffled_noise;
+    double *shuffled_alpha;
     ik_gp_summaries summaries;
-    ik_gp_system system; /* kept from the last exact variance; no method if there is none */
+    ik_gp_system system; /* kept from the last exact variance; no solver if there is none */
 };
 
 ik_status ik_gp_model_new(ik_gp_model **model);

@@ -200,7 +200,7 @@ static ik_status read_model(ik_gp_model *model, const ik_safetensors *file, json
     for (int i = 0; i < ARRAY_COUNT; i++)
         if (i < ARRAY_COUNT - 1 || json_object_get(file->header, arrays[i].name))
             IK_TRY(ik_safetensors_read(&model->pool, file, arrays[i]));
-    for (int64_t i = 0; kernel_values && i < ik_gp_derived_count(&model->hyper.kernel); i++)
+    for (int64_t i = 0; kernel_values && i < ik_gp_kernel_array(&model->hyper, NULL).rows; i++)
         model->hyper.values[i] = kernel_values[i];
     IK_TRY(as_damage(read_additions(model, description)));
     return as_damage(check_values(model, &stored, solver_used));

@@ -41,7 +41,7 @@ static ik_status assess(ik_gp_system *system, int64_t first, ik_gp_pivots *pivot
         round->diagonal[i] = fmax(round->residual.data[i * (count + 1)], 0);
         pivots->mean_residual += round->diagonal[i] / (double)count;
         pivots->mean_log_diagonal +=
-            log(round->diagonal[i] + system->noise[first + i] + ik_gp_least_diagonal(system)) /
+            log(round->diagonal[i] + system->diagonal[first + i] + ik_gp_least_diagonal(system)) /
             (double)count;
     }
     return IK_OK;
@@ -77,7 +77,7 @@ static void add_pivot(int64_t dims, int64_t chosen, int64_t step, round_state *r
 static int64_t run_round(const ik_gp_system *system, int64_t most, round_state *round,
                          ik_gp_pivots *pivots) {
     double negligible =
-        fmax(system->mean_noise / (double)system->rows / 8, 10 * ik_gp_least_diagonal(system));
+        fmax(system->mean_diagonal / (double)system->rows / 8, 10 * ik_gp_least_diagonal(system));
     int64_t step = 0;
     for (; step < most; step++) {
         int64_t best = 0; /* ties go to the lower row */
@@ -123,7 +123,7 @@ ik_status ik_gp_choose_pivots(ik_gp_system *system, int64_t most, ik_gp_pivots *
          * noise, when CG needs only a few iterations. */
         int64_t rank = pivots->factor.rows;
         bool enough =
-            rank && 2 * pivots->mean_residual * (double)n <= system->mean_noise * (double)rank;
+            rank && 2 * pivots->mean_residual * (double)n <= system->mean_diagonal * (double)rank;
         if (enough || run_round(system, ik_min(ROUND_PIVOTS, limit - rank), &round, pivots) == 0)
             break;
     }

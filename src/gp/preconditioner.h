@@ -59,7 +59,7 @@ ik_status ik_gp_build_sparse_inverse(ik_gp_system *system, ik_gp_preconditioner 
 
 /* Keeps a preconditioner's diagonal positive where the noise is 0. */
 static inline double ik_gp_least_diagonal(const ik_gp_system *system) {
-    return 1e-12 * system->kernel.outputscale;
+    return 1e-12 * system->mean_variance;
 }
 
 #endif

@@ -1,5 +1,6 @@
 /* Means, variances and covariances from a model. */
 #include "core/transfer.h"
+#include "gp/posterior.h"
 #include "gp/query.h"
 #include "table/schema/schema.h"
 
@@ -49,7 +50,7 @@ static ik_status compute_mean(ik_gp_query *q, double **mean) {
 static ik_gp_solver exact_solver(const ik_gp_query *q) {
     const ik_gp_model *model = q->model;
     int64_t n = model->data.rows;
-    if (model->system.method == &ik_gp_cholesky)
+    if (model->system.solver == &ik_gp_cholesky)
         return IK_GP_CHOLESKY;
     bool cheaper = n <= EXACT_VARIANCE_ROWS ||
                    (model->solver_asked != IK_GP_CG && q->count * ROWS_PER_SOLVED_POINT >= n);
@@ -59,10 +60,11 @@ static ik_gp_solver exact_solver(const ik_gp_query *q) {
 
 ik_status ik_gp_use_solver(ik_gp_model *model, ik_gp_solver solver) {
     ik_gp_system *system = &model->system;
-    if (system->method == (solver == IK_GP_CG ? &ik_gp_iterative : &ik_gp_cholesky))
+    if (system->solver == ik_gp_methods_of(solver))
         return IK_OK;
     ik_gp_system_close(system, IK_OK);
-    ik_status status = ik_gp_system_open(system, &model->problem, &model->hyper, solver);
+    ik_status status =
+        ik_gp_problem_system(&model->problem, &model->hyper, ik_gp_methods_of(solver), system);
     return status == IK_OK ? IK_OK : ik_gp_system_close(system, status);
 }
 
@@ -74,15 +76,16 @@ ik_status ik_gp_begin_exact(const ik_gp_query *q) {
 
 ik_status ik_gp_end_exact(const ik_gp_query *q, ik_status status) {
     q->request->converged &= !q->model->system.accuracy.fell_short;
-    return ik_pool_release(&q->model->system.scratch, status);
+    return status;
 }
 
 /* Fills `out` with exact variances, or the whole covariance. */
 static ik_status solve_exactly(const ik_gp_query *q, bool covariance, double *out) {
     ik_gp_system *system = &q->model->system;
     IK_TRY(ik_gp_begin_exact(q));
-    return ik_gp_end_exact(q, (covariance ? system->method->covariance : system->method->variance)(
-                                  system, q->points, q->count, out));
+    return ik_gp_end_exact(
+        q, covariance ? ik_gp_posterior_covariance(system, q->points, q->count, out)
+                      : ik_gp_posterior_variances(system, q->points, q->count, out, NULL));
 }
 
 static ik_status predict_deviation(ik_gp_query *q) {

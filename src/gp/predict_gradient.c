@@ -1,5 +1,6 @@
 /* The gradients of the predictive mean and deviation by the query's inputs. */
 #include "core/transfer.h"
+#include "gp/posterior.h"
 #include "gp/query.h"
 
 #include <math.h>
@@ -36,17 +37,12 @@ static ik_status differentiate_mean(ik_gp_query *query, double *gradient) {
 }
 
 /* The variance is k(x, x) - k^T w with w = A^-1 k, so its gradient is dk(x, x) - 2 dk^T w. */
-static ik_status differentiate_batch(const ik_gp_query *batch, double *weights, double *cross,
-                                     double *gradient) {
+static ik_status differentiate_batch(const ik_gp_query *batch, double *weights, double *gradient) {
     ik_gp_model *model = batch->model;
     ik_gp_system *system = &model->system;
     int64_t n = system->rows, m = batch->count, dims = model->data.dims;
-    IK_TRY(ik_pool_release(&system->scratch,
-                           system->method->weights(system, batch->points, m, weights)));
-    IK_TRY(ik_gp_start_fill(model->team.host, &model->hyper.kernel, batch->points, system->x, false,
-                            ik_dense_packed(cross, m, n)));
-    double explained[IK_GP_BATCH];
-    ik_gp_dots(ik_gp_batch_of(system, m), weights, cross, NULL, explained);
+    double variances[IK_GP_BATCH];
+    IK_TRY(ik_gp_posterior_variances(system, batch->points, m, variances, weights));
     ik_gp_job job = by_input(batch, gradient);
     job.w = ik_gp_view_of(ik_dense_packed(weights, m, n));
     IK_TRY(ik_gp_start(model->team.host, IK_GP_DERIVATIVE, job));
@@ -54,8 +50,8 @@ static ik_status differentiate_batch(const ik_gp_query *batch, double *weights, 
         double *row = gradient + i * dims;
         for (int64_t k = 0; k < dims; k++)
             row[k] *= -2;
-        double prior = ik_gp_expression_diagonal(job.expression, batch->points + i * dims, row);
-        double variance = fmax(prior - explained[i], 0) + batch->noise[i];
+        ik_gp_expression_diagonal(job.expression, batch->points + i * dims, row);
+        double variance = fmax(variances[i], 0) + batch->noise[i];
         for (int64_t k = 0; k < dims; k++) /* a deviation of 0 is a minimum */
             row[k] = variance > 0 ? row[k] / (2 * sqrt(variance)) : 0;
     }
@@ -65,14 +61,13 @@ static ik_status differentiate_batch(const ik_gp_query *batch, double *weights, 
 static ik_status differentiate_deviation(ik_gp_query *query, double *gradient) {
     int64_t dims = query->model->data.dims,
             size = query->model->data.rows * ik_min(query->count, IK_GP_BATCH);
-    double *weights, *cross;
+    double *weights;
     IK_TRY(IK_NEW(&query->pool, weights, size));
-    IK_TRY(IK_NEW(&query->pool, cross, size));
     for (int64_t first = 0; first < query->count; first += IK_GP_BATCH) {
         ik_gp_query batch = {query->model, query->request, .points = query->points + first * dims,
                              .noise = query->noise + first,
                              .count = ik_min(IK_GP_BATCH, query->count - first)};
-        IK_TRY(differentiate_batch(&batch, weights, cross, gradient + first * dims));
+        IK_TRY(differentiate_batch(&batch, weights, gradient + first * dims));
     }
     return IK_OK;
 }

@@ -7,8 +7,8 @@
 
 #include <string.h>
 
-/* Streams of the user's seed, away from the low ones that splits and epochs take. */
-static const uint64_t shuffle_stream = 0x6770000000000000, first_probe_stream = 0x6770000000000001;
+/* A stream of the user's seed, away from the low ones that splits and epochs take. */
+static const uint64_t shuffle_stream = 0x6770000000000000;
 
 /* About where an evaluation by CG overtakes one by Cholesky, on a CPU or a card with slow float64,
  * and on a card with fast float64. */
@@ -120,9 +120,21 @@ ik_gp_solver ik_gp_choose_solver(const ik_gp_problem *problem) {
     return small && ik_gp_factor_fits(problem) ? IK_GP_CHOLESKY : IK_GP_CG;
 }
 
-ik_status ik_gp_probe_signs(const ik_gp_problem *problem, int batch, int64_t count,
-                            uint32_t *words) {
-    ik_random_key key = {.seed = problem->seed, .stream = first_probe_stream + (uint64_t)batch};
-    ik_tensor out = ik_vector(words, IK_HOST, IK_UINT32, count);
-    return ik_random_bits(NULL, &key, 0, &out);
+ik_status ik_gp_problem_system(const ik_gp_problem *problem, const ik_gp_hyper *hyper,
+                               const ik_gp_solver_methods *solver, ik_gp_system *system) {
+    const ik_gp_data *data = &problem->data;
+    double *noise;
+    *system = (ik_gp_system){problem->team,
+                             hyper->kernel,
+                             data->rows,
+                             data->x,
+                             .seed = problem->seed,
+                             .tol = problem->tol,
+                             .heartbeat = problem->heartbeat,
+                             .heartbeat_context = problem->heartbeat_context};
+    IK_TRY(IK_NEW(&system->pool, noise, data->rows));
+    for (int64_t i = 0; i < data->rows; i++)
+        noise[i] = hyper->noise + (data->known_noise ? data->known_noise[i] : 0);
+    system->diagonal = noise;
+    return ik_gp_system_open(system, solver);
 }

@@ -3,6 +3,7 @@
 #define IK_GP_PROBLEM_H
 
 #include "gp/options.h"
+#include "gp/system.h"
 
 /* Larger data would overflow when squared and summed. */
 #define IK_GP_LARGEST_VALUE 1e100
@@ -54,12 +55,12 @@ bool ik_gp_factor_fits(const ik_gp_problem *problem);
  * rather than after the optimiser's subsets. */
 ik_status ik_gp_check_factor_fits(const ik_gp_problem *problem);
 
-/* Bit c of words[i] is the sign of row i in probe c of this batch. */
-ik_status ik_gp_probe_signs(const ik_gp_problem *problem, int batch, int64_t count,
-                            uint32_t *words);
-
-static inline double ik_gp_sign(uint32_t word, int probe) {
-    return word >> probe & 1 ? -1.0 : 1.0;
+static inline const ik_gp_solver_methods *ik_gp_methods_of(ik_gp_solver solver) {
+    return solver == IK_GP_CG ? &ik_gp_iterative : &ik_gp_cholesky;
 }
+
+/* Opens K plus the fitted and the known noise. Close it even after a failure. */
+ik_status ik_gp_problem_system(const ik_gp_problem *problem, const ik_gp_hyper *hyper,
+                               const ik_gp_solver_methods *solver, ik_gp_system *system);
 
 #endif

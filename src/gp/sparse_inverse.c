@@ -1,6 +1,7 @@
 /* The nearest-neighbour preconditioner. The devices find the weights for their rows; applying them
  * is a sparse product on the host, small beside a pass over the kernel. */
 #include "gp/preconditioner.h"
+#include "gp/traces.h"
 
 #include <math.h>
 #include <string.h>
@@ -108,14 +109,15 @@ ik_status ik_gp_build_sparse_inverse(ik_gp_system *system, ik_gp_preconditioner 
 
     ik_gp_job job = ik_gp_own_job(system);
     job.out = ik_gp_row_major(self->precision, n, 1);
-    job.noise = system->noise;
+    job.noise = system->diagonal;
     job.neighbour_count = NEIGHBOURS;
     job.earlier_only = true;
     job.neighbours = self->neighbours;
     job.weights = self->weights;
     IK_TRY(ik_gp_team_run(system->team, IK_GP_CONDITION, &job));
     for (int64_t i = 0; i < n; i++) {
-        double variance = fmax(self->precision[i] + system->noise[i], ik_gp_least_diagonal(system));
+        double variance =
+            fmax(self->precision[i] + system->diagonal[i], ik_gp_least_diagonal(system));
         self->precision[i] = 1 / variance;
         built->log_determinant += log(variance);
     }

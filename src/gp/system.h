@@ -1,9 +1,9 @@
-/* The linear system A = K + noise of one problem at one set of hyperparameters, and what either
- * solver must be able to do with it. */
+/* The linear system A = K + D, for a kernel on some rows and a positive diagonal D, and the
+ * interface that every solver gives to it. A solver knows nothing of the target. */
 #ifndef IK_GP_SYSTEM_H
 #define IK_GP_SYSTEM_H
 
-#include "gp/problem.h"
+#include "gp/team.h"
 #include "gp/vectors.h"
 
 typedef struct ik_gp_system ik_gp_system;
@@ -15,86 +15,88 @@ typedef struct ik_gp_accuracy {
     bool fell_short;
 } ik_gp_accuracy;
 
-typedef enum ik_gp_traces {
-    IK_GP_NO_TRACES,
-    IK_GP_SAMPLED_TRACES, /* good enough to steer the optimiser */
-    IK_GP_BEST_TRACES     /* exact where the solver can */
-} ik_gp_traces;
+/* What is wanted of X = A^-1 B. All arrays are row-major and on the host, and each result may be
+ * NULL. An iterative solver errs towards smaller `squares` and a smaller `gram`. */
+typedef struct ik_gp_solve {
+    int64_t columns;
+    const double *b;      /* [rows, columns], or else */
+    const double *points; /* [columns, dims], for B = K(rows, points) */
+    double tol;           /* of an iterative solver; 0 is the system's */
+    bool rough;           /* to a percent or so, and unchecked */
 
-/* The parts of the likelihood and its gradient. Starts as zeros, but for the arrays' addresses. */
-typedef struct ik_gp_terms {
-    double *alpha; /* A^-1 y */
-    double misfit; /* y^T A^-1 y */
-    double log_determinant;
-    double error;   /* the standard error of the sum of those two */
-    double *traces; /* tr(A^-1 dA), by the log of each hyperparameter */
-    int probes;     /* behind the traces; 0 if they are exact */
-} ik_gp_terms;
+    double *x;
+    double *squares; /* the diagonal of B^T X */
+    double *gram;    /* [columns, columns], to which gram_weight B^T X is added */
+    double gram_weight;
+} ik_gp_solve;
 
-typedef struct ik_gp_method {
-    ik_status (*prepare)(ik_gp_system *system);
-    ik_status (*terms)(ik_gp_system *system, ik_gp_traces traces, ik_gp_terms *terms);
-    /* out[p, p] = B^T A^-1 B for a row-major B[n, p], to a percent or so. */
-    ik_status (*quadratic)(ik_gp_system *system, const double *b, int64_t p, double *out);
-    /* The posterior's variances [m] or covariance [m, m] at the points; never too small. */
-    ik_status (*variance)(ik_gp_system *system, const double *points, int64_t m, double *out);
-    ik_status (*covariance)(ik_gp_system *system, const double *points, int64_t m, double *out);
-    /* A^-1 K(training, points) as a row-major [n, m], for at most IK_GP_BATCH points. */
-    ik_status (*weights)(ik_gp_system *system, const double *points, int64_t m, double *out);
-} ik_gp_method;
+/* log det A, and the traces that are its derivatives. */
+typedef struct ik_gp_determinant {
+    /* Each may be NULL, but the traces need the diagonal. */
+    double *inverse_diagonal; /* of A^-1 */
+    double *traces;           /* tr(A^-1 dK), by the logarithm of each of the kernel's parameters */
+    bool may_sample;          /* estimates of those two will do, where they are cheaper */
+    /* Optional: one column `b`, for its `x` and `squares`. It shares an iterative solver's passes.
+     */
+    const ik_gp_solve *solve;
 
-extern const ik_gp_method ik_gp_cholesky, ik_gp_iterative;
+    double logarithm;
+    double error; /* the standard error of the logarithm plus the solve's square */
+    int probes;   /* behind the diagonal and the traces; 0 if they are exact */
+} ik_gp_determinant;
 
-/* The diagonal of A^-1, from a Cholesky system. */
-ik_status ik_gp_inverse_diagonal(ik_gp_system *system, double *diagonal);
+typedef struct ik_gp_solver_methods {
+    ik_status (*open)(ik_gp_system *system);
+    ik_status (*solve)(ik_gp_system *system, const ik_gp_solve *solve);
+    ik_status (*log_det)(ik_gp_system *system, ik_gp_determinant *determinant);
+    ik_status (*append)(ik_gp_system *system, int64_t old_rows);
+    void (*close)(ik_gp_system *system); /* optional */
+} ik_gp_solver_methods;
+
+extern const ik_gp_solver_methods ik_gp_cholesky, ik_gp_iterative;
 
 struct ik_gp_system {
-    const ik_gp_method *method;
-    const ik_gp_problem *problem;
+    /* The caller sets these, and keeps the arrays alive; they may come from `pool`. */
     ik_gp_team *team;
+    ik_gp_kernel kernel;
     int64_t rows;
     const double *x;
-    ik_gp_kernel kernel; /* whose outputscale is the rows' mean prior variance */
-    double fitted_noise;
-    double *noise; /* per row: the fitted and the known */
-    double mean_noise;
-    ik_gp_accuracy accuracy;
+    const double *diagonal;           /* D */
+    uint64_t seed;                    /* of the probes */
+    double tol;                       /* the relative residual of iterative solves */
+    void (*heartbeat)(void *context); /* optional: called at each iteration of a solve */
+    void *heartbeat_context;
 
+    const ik_gp_solver_methods *solver;
+    double mean_variance, mean_diagonal; /* of K's diagonal, and of D */
+    ik_gp_accuracy accuracy;
     ik_pool pool;
-    ik_pool scratch; /* for the length of one method */
-    ik_dense factor; /* Cholesky: on the first device */
+    ik_pool state;   /* the solver's own */
+    ik_pool scratch; /* for the length of one call */
+    ik_dense factor; /* Cholesky: on the first device, with room for `factor_capacity` rows */
+    int64_t factor_capacity;
     struct ik_gp_cg *cg;
 };
 
-/* Fills in the rows, the kernel and the noise, with no method. Close it as below. */
-ik_status ik_gp_system_describe(ik_gp_system *system, const ik_gp_problem *problem,
-                                const ik_gp_hyper *hyper);
-
-/* Close the system even if opening fails. `solver` is not auto. Closing returns `status`. */
-ik_status ik_gp_system_open(ik_gp_system *system, const ik_gp_problem *problem,
-                            const ik_gp_hyper *hyper, ik_gp_solver solver);
+/* Close the system even if opening fails. With `solver` NULL it only describes the matrix, for
+ * pivots and bounds. Closing returns `status`. */
+ik_status ik_gp_system_open(ik_gp_system *system, const ik_gp_solver_methods *solver);
 ik_status ik_gp_system_close(ik_gp_system *system, ik_status status);
 
-/* The fitted noise plus each row's known one. */
-ik_status ik_gp_row_noise(ik_pool *pool, const ik_gp_data *data, double fitted, double **noise);
+ik_status ik_gp_system_solve(ik_gp_system *system, const ik_gp_solve *solve);
+ik_status ik_gp_system_log_det(ik_gp_system *system, ik_gp_determinant *determinant);
+
+/* Grows the system to arrays that begin with its present rows. After a failure, close it. */
+ik_status ik_gp_system_append(ik_gp_system *system, int64_t rows, const double *x,
+                              const double *diagonal);
 
 static inline ik_gp_batch ik_gp_batch_of(const ik_gp_system *system, int64_t columns) {
     return (ik_gp_batch){&system->team->host->queue, system->rows, (int)columns};
 }
 
-/* A float64 job between the training rows and themselves. */
+/* A float64 job between the system's rows and themselves. */
 static inline ik_gp_job ik_gp_own_job(const ik_gp_system *system) {
     return ik_gp_job_between(&system->kernel, system->x, system->rows, system->x, system->rows);
 }
-
-/* Adds parts of tr(A^-1 K) and tr(A^-1), which give the traces that no pass covers. */
-void ik_gp_add_variance_traces(const ik_gp_system *system, double of_kernel, double of_inverse,
-                               double *traces);
-
-/* Adds to the sums behind sampled traces, from probes z with u = A^-1 z and w = cov(z)^-1 z.
- * `z_dot_w` is summed over the columns. ik_gp_average_traces ends the sums. */
-ik_status ik_gp_add_probes(ik_gp_system *system, const double *u, const double *w, int columns,
-                           double z_dot_w, ik_gp_terms *terms);
-void ik_gp_average_traces(const ik_gp_system *system, ik_gp_terms *terms);
 
 #endif

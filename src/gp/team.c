@@ -283,13 +283,14 @@ ik_status ik_gp_team_run(ik_gp_team *team, ik_gp_step step, const ik_gp_job *job
 
 ik_gp_job ik_gp_job_between(const ik_gp_kernel *kernel, const double *x1, int64_t m,
                             const double *x2, int64_t n) {
-    return (ik_gp_job){.kind = kernel->kind,
-                       .expression = kernel->plain ? NULL : kernel->expression,
+    const ik_gp_factor *tuned = ik_gp_tuned_factor(kernel);
+    return (ik_gp_job){.kind = kernel->expression->factors->kind,
+                       .expression = tuned ? NULL : kernel->expression,
                        .dtype = IK_FLOAT64,
                        .x1 = ik_gp_row_major(x1, m, kernel->dims),
                        .x2 = ik_gp_row_major(x2, n, kernel->dims),
                        .lengthscale = ik_gp_row_major(kernel->lengthscale, 1, kernel->dims),
-                       .outputscale = kernel->outputscale};
+                       .outputscale = tuned ? kernel->expression->outputscales[0] : 1};
 }
 
 ik_status ik_gp_start_fill(ik_gp_worker *worker, const ik_gp_kernel *kernel, const double *x1,

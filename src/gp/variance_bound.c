@@ -23,7 +23,7 @@ static ik_gp_job nearest_job(const ik_gp_system *system, const double *points, i
                              int neighbours, double *out) {
     ik_gp_job job = ik_gp_job_between(&system->kernel, points, m, system->x, system->rows);
     job.out = ik_gp_row_major(out, m, 1);
-    job.noise = system->noise;
+    job.noise = system->diagonal;
     job.neighbour_count = (int)ik_min(neighbours, system->rows);
     return job;
 }
@@ -109,7 +109,7 @@ static ik_status make_summaries(ik_gp_system *system, int64_t most, ik_gp_summar
     IK_TRY(IK_NEW(&system->scratch, scales, n));
     ik_dense weights = ik_dense_packed(sums->weights, count, n);
     for (int64_t i = 0; i < n; i++)
-        scales[i] = 1 / (system->noise[i] + pivots.mean_residual + ik_gp_least_diagonal(system));
+        scales[i] = 1 / (system->diagonal[i] + pivots.mean_residual + ik_gp_least_diagonal(system));
     IK_TRY(ik_gp_start_fill(host, &system->kernel, pivots.points, system->x, false, weights));
     IK_TRY(ik_dense_solve(&host->dense, pivots.factor, false, weights));
     IK_TRY(ik_dense_apply(&host->dense, IK_DENSE_SCALE_COLUMNS, weights,
@@ -119,10 +119,10 @@ static ik_status make_summaries(ik_gp_system *system, int64_t most, ik_gp_summar
         IK_TRY(keep_on_devices(system, IK_GP_SUMMARY_WEIGHTS, sums->weights, count));
         IK_TRY(project(system, sums, system->x, n, sums->covariances));
         for (int64_t i = 0; i < n * count; i++)
-            sums->covariances[i] += system->noise[i / count] * sums->weights[i];
+            sums->covariances[i] += system->diagonal[i / count] * sums->weights[i];
         /* Noise on the sums keeps the bound a bound, and this much outweighs their rounding. */
         IK_TRY(whiten(system, weights, ik_dense_packed(sums->covariances, count, n),
-                      1e-14 * (double)n * system->kernel.outputscale, &done));
+                      1e-14 * (double)n * system->mean_variance, &done));
     }
     sums->count = done ? count : 0;
     IK_TRY(keep_on_devices(system, IK_GP_SUMMARY_WEIGHTS, sums->weights, sums->count));
@@ -176,7 +176,7 @@ ik_status ik_gp_bound_variances(const ik_gp_problem *problem, const ik_gp_hyper 
                                 ik_gp_summaries *summaries, const double *points, int64_t m,
                                 double *out) {
     ik_gp_system system;
-    ik_status status = ik_gp_system_describe(&system, problem, hyper);
+    ik_status status = ik_gp_problem_system(problem, hyper, NULL, &system);
     return ik_gp_system_close(&system,
                               status == IK_OK ? bound(&system, summaries, points, m, out) : status);
 }

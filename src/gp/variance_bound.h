@@ -4,7 +4,7 @@
 #ifndef IK_GP_VARIANCE_BOUND_H
 #define IK_GP_VARIANCE_BOUND_H
 
-#include "gp/system.h"
+#include "gp/problem.h"
 
 /* The sums U^T y, with U^T A U at most the identity. All zeros until they are first needed. */
 typedef struct ik_gp_summaries {

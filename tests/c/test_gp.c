@@ -126,9 +126,9 @@ static void cg_notices_when_float32_lies(void **state) {
     assert_ok(ik_gp_read_hyper(&pool, &options, &(ik_gp_inputs){.count = DIMS}, &hyper));
     assert_ok(ik_gp_team_open(&team, &IK_HOST, 1, NULL));
     assert_ok(ik_gp_problem_load(&pool, &(ik_gp_data){N, DIMS, inputs, targets, NULL}, &problem));
-    assert_ok(ik_gp_system_open(&system, &problem, &hyper, IK_GP_CG));
+    assert_ok(ik_gp_problem_system(&problem, &hyper, &ik_gp_iterative, &system));
     system.cg->precise = false;
-    ik_gp_solve solve = {1, problem.data.y, problem.tol, .x = solution, .residual = residual};
+    ik_gp_cg_batch solve = {1, problem.data.y, problem.tol, .x = solution, .residual = residual};
     assert_ok(ik_gp_cg_solve(&system, &solve));
     assert_true(system.cg->precise && !system.accuracy.fell_short);
     assert_true(system.accuracy.residual <= problem.tol);

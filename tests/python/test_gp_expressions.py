@@ -26,6 +26,7 @@ CASES = {
     "rq(lengthscale=0.7, alpha=2.5)": sk.RationalQuadratic(0.7, 2.5),
     "linear(sigma_0=0.4)": sk.DotProduct(0.4),
     "periodic(period=[1.3, 0.4, 7], lengthscale=2)": periodic(2, [1.3, 0.4, 7]),
+    "2 * matern32(columns=[2, 0], lengthscale=[0.5, 3])": on(2 * sk.Matern([0.5, 3], nu=1.5), 2, 0),
     "0.5 + 2 * matern12 * linear": 0.5 + 2 * sk.Matern(nu=0.5) * sk.DotProduct(),
     "(matern32(column=2) + 3*rq(columns=[x1, 0])) * "
     "(rbf(lengthscale=[1,2,3]) + matern52(outputscale=0.2))": (
@@ -88,6 +89,20 @@ def test_the_likelihood_and_its_gradient(device, solver):
     assert found.converged and abs(found.value - value) < 1e-7 + 4 * found.stderr
     slack = 1e-7 if solver == "cholesky" else 0.015
     assert relative_error(gradient_vector(found), [scale, first + second, noise]) < slack
+
+
+@pytest.mark.parametrize("solver", ["cholesky", "cg"])
+def test_a_kernel_on_some_columns_equals_one_on_those_alone(backend, solver):
+    x, y = wavy(700, 4)
+    x[:, 1] *= 1e30
+    options = {"outputscale": 1.3, "noise": 0.3, "solver": solver, "devices": [backend]}
+    some = ik.gp.log_marginal_likelihood(x, y, "rbf(columns=[3, 0])", [1, 9, 9, 2], **options)
+    alone = ik.gp.log_marginal_likelihood(x[:, [3, 0]], y, "rbf", [2, 1], **options)
+    assert some.value == pytest.approx(alone.value, rel=1e-5)
+    assert gradient_vector(some)[[0, 4, 1, 5]] == pytest.approx(gradient_vector(alone), rel=2e-3)
+    single = [part.astype(np.float32) for part in (x, x, y)]
+    product = ik.gp.kernel_matmul(*single, "rbf(columns=[3, 0])", devices=[backend])
+    assert relative_error(product, on(sk.RBF(), 3, 0)(x, x) @ y) < 1e-5
 
 
 @pytest.mark.filterwarnings("ignore::isokern.ConvergenceWarning")

@@ -236,7 +236,8 @@ ik_status ik_gp_space_open(const ik_gp_problem *problem, const ik_gp_options *op
                        MOST_RESTARTS);
     space->restarts_asked = options->restarts > 0;
     space->restarts = space->restarts_asked ? options->restarts : 0;
-    if (options->restarts == 0 && !hyper->kernel.plain && ik_gp_space_seeks_lengths(space))
+    if (options->restarts == 0 && !ik_gp_is_bare_name(&hyper->kernel) &&
+        ik_gp_space_seeks_lengths(space))
         space->restarts = EXPRESSION_RESTARTS;
     return ik_group_agree(ik_gp_group(problem->team), space->ranges,
                           (size_t)hyper->count * sizeof *space->ranges);
