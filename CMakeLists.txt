@@ -2,7 +2,8 @@ cmake_minimum_required(VERSION 3.22)
 project(isokern VERSION 0.1.0 LANGUAGES C)
 
 set(ISOKERN_CUDA AUTO CACHE STRING "Build the GPU kernels: AUTO (if nvcc is found), ON or OFF")
-set(ISOKERN_CUDA_ARCHS "75 80 86 90a ptx80" CACHE STRING "Machine code (90a) and PTX (ptx80)")
+set(ISOKERN_CUDA_ARCHS all CACHE STRING
+    "all, present (this machine's cards), or a list of machine code (90a) and PTX (ptx80)")
 option(ISOKERN_TESTS "Build the C tests and examples" OFF)
 option(ISOKERN_SANITIZE "Build with the address and undefined-behaviour sanitizers" OFF)
 

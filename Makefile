@@ -1,6 +1,7 @@
-# CUDA=ON insists on the GPU kernels and CUDA=OFF leaves them out. CUDA_ARCHS=90a builds one card's.
+# The GPU kernels are built for the cards that are present. CUDA=ON insists on them and CUDA=OFF leaves
+# them out. CUDA_ARCHS=all, or a list such as "86 90a", builds for other machines.
 CUDA ?= AUTO
-CUDA_ARCHS ?= 75 80 86 90a ptx80
+CUDA_ARCHS ?= $(if $(filter dist,$(MAKECMDGOALS)),all,present)
 BUILD ?= build
 VENV ?= .venv
 
