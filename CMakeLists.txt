@@ -30,9 +30,10 @@ include(cmake/Dependencies.cmake)
 include(cmake/Cuda.cmake)
 include(cmake/Library.cmake)
 
-file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.c)
+file(GLOB_RECURSE cli_sources CONFIGURE_DEPENDS cli/*.c)
+list(FILTER cli_sources EXCLUDE REGEX "/mpi/plugin\\.c$")
 add_executable(isokern_cli ${cli_sources} src/io/atomic_file.c)
-target_include_directories(isokern_cli PRIVATE src)
+target_include_directories(isokern_cli PRIVATE cli src)
 set_target_properties(isokern_cli PROPERTIES OUTPUT_NAME isokern)
 target_link_libraries(isokern_cli PRIVATE isokern jansson utf8proc m)
 

@@ -1,6 +1,6 @@
 # Fuzzers of the readers. As tests they run 20,000 seeded mutations.
-set(reader_sources arguments columns dataset examples holdout messages roles table_file unseen)
-list(TRANSFORM reader_sources REPLACE "(.+)" "cli/\\1.c")
+file(GLOB reader_sources CONFIGURE_DEPENDS cli/gp/data/*.c)
+list(APPEND reader_sources cli/arguments.c cli/messages.c cli/table_file.c)
 add_executable(fuzz_table tests/fuzz/fuzz_table.c ${reader_sources})
 add_executable(fuzz_workbook tests/fuzz/fuzz_workbook.c)
 add_executable(fuzz_model tests/fuzz/fuzz_model.c)

@@ -16,7 +16,8 @@ foreach(source IN LISTS test_sources)
   add_test(NAME ${name} COMMAND ${name})
 endforeach()
 
-target_sources(test_families PRIVATE cli/selftest_checks.c cli/selftest_trial.c)
+target_sources(test_families PRIVATE cli/selftest/checks.c cli/selftest/trial.c)
+target_include_directories(test_families PRIVATE cli)
 
 # The fake GPUs can fail: without the device switch, the test of each family must go red.
 foreach(family attention gp mvn quantum random)

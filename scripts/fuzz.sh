@@ -10,8 +10,8 @@ work=$build/fuzzing/$name
 # The library's code is instrumented only where it is compiled in; the rest comes from the build.
 sources=(src/table/*/*.c src/io/*.c src/core/{status,pool}.c)
 case $1 in
-table) sources+=(cli/{arguments,columns,dataset,grid,layout,messages,records,roles,separator,source}.c) ;;
-model) sources+=(src/gp/{hyper,kernel_file,model,model_file,options}.c) ;;
+table) sources+=(cli/gp/data/*.c cli/{arguments,messages,table_file}.c) ;;
+model) sources+=(src/gp/{kernel/hyper,devices/options,model/{kernel_file,model,model_file}}.c) ;;
 qasm) sources+=(src/quantum/{compile,qasm}/*.c) ;;
 esac
 mkdir -p "$work/corpus"

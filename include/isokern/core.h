@@ -1,7 +1,8 @@
 /* Status, devices, tensors and settings that every operator shares.
  *
  * The library never prints, aborts or exits. Every function is safe from any thread.
- * A struct that starts with `size` may grow: zero it, then set `size` to its sizeof.
+ * Zero a struct that starts with `size`, then set that to its sizeof. A call refuses any other, so
+ * a program that was compiled against another release gets an error, not a misread struct.
  */
 #ifndef ISOKERN_CORE_H
 #define ISOKERN_CORE_H

@@ -8,7 +8,7 @@
 
 enum { MESSAGE_BYTES = 400, SUMMED_AT_ONCE = 1 << 16 };
 
-/* An answer to a roll call is the size of the coming exchange, this, or minus a status. */
+/* A rank's status is the size of the coming exchange, this, or minus a status. */
 static const int64_t finished = INT64_MAX;
 
 ik_status ik_group_open(const ik_ranks *ranks, ik_group *storage, ik_group **group) {
@@ -59,7 +59,7 @@ static ik_status learn_failure(ik_group *group, const int64_t *answers, int fail
                    "rank %d stopped: %s", failed, message);
 }
 
-static ik_status call_roll(ik_group *group, int64_t answer) {
+static ik_status exchange_statuses(ik_group *group, int64_t answer) {
     int64_t answers[IK_MAX_RANKS], offsets[IK_MAX_RANKS + 1];
     answers[group->ranks.rank] = answer;
     lay_out_evenly(group, sizeof answer, offsets);
@@ -80,14 +80,14 @@ static ik_status call_roll(ik_group *group, int64_t answer) {
 ik_status ik_group_finish(ik_group *group, ik_status status) {
     if (!group || group->broken)
         return status;
-    return call_roll(group, status == IK_OK ? finished : -(int64_t)status);
+    return exchange_statuses(group, status == IK_OK ? finished : -(int64_t)status);
 }
 
 ik_status ik_group_gather(ik_group *group, void *buffer) {
     if (!group)
         return IK_OK;
     int64_t bytes = group->offsets[group->ranks.count];
-    IK_TRY(call_roll(group, bytes));
+    IK_TRY(exchange_statuses(group, bytes));
     return bytes ? exchange(group, buffer, group->offsets) : IK_OK;
 }
 
@@ -97,7 +97,7 @@ ik_status ik_group_gather_evenly(ik_group *group, void *buffer, size_t bytes) {
     return ik_group_gather(group, buffer);
 }
 
-ik_status ik_group_agree(ik_group *group, void *data, size_t bytes) {
+ik_status ik_group_broadcast(ik_group *group, void *data, size_t bytes) {
     if (group)
         lay_out_from(group, 0, bytes, group->offsets);
     return ik_group_gather(group, data);

@@ -1,7 +1,7 @@
 /* Collectives over ik_ranks that cannot hang on a rank that has returned.
  *
- * Each exchange opens with a roll call. A rank that fails answers the next one with its error, from
- * ik_group_finish, so all ranks leave together. A NULL group is one process alone.
+ * Before each collective the ranks exchange their statuses. A rank that has failed sends its error
+ * from ik_group_finish, so all ranks leave together. A NULL group is one process alone.
  */
 #ifndef IK_CORE_GROUP_H
 #define IK_CORE_GROUP_H
@@ -41,7 +41,7 @@ ik_status ik_group_gather_evenly(ik_group *group, void *buffer, size_t bytes);
 
 /* Gives every rank the bytes of rank 0. Unlike CPUs round differently, so whatever steers an
  * algorithm and came from BLAS, libm or a vector kernel passes through here. */
-ik_status ik_group_agree(ik_group *group, void *data, size_t bytes);
+ik_status ik_group_broadcast(ik_group *group, void *data, size_t bytes);
 
 /* Adds the ranks' values, in the order of the ranks. */
 ik_status ik_group_sum(ik_group *group, double *values, int64_t count);

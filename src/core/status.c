@@ -4,7 +4,7 @@
 #include <stdio.h>
 #include <string.h>
 
-enum { MESSAGE_BYTES = 1024, LARGEST_STRUCT = 4096 };
+enum { MESSAGE_BYTES = 1024 };
 
 static _Thread_local char message[MESSAGE_BYTES];
 
@@ -28,23 +28,29 @@ void ik_set_error(const char *format, ...) {
     memcpy(message, text, strlen(text) + 1);
 }
 
-static ik_status copy_sized(const char *name, size_t their_size, void *to, const void *from,
-                            size_t our_size) {
-    if (their_size < sizeof(size_t) || their_size > LARGEST_STRUCT)
-        return IK_FAIL(IK_ERR_ARGUMENT, "%s->size is %zu: set it to the sizeof the struct", name,
-                       their_size);
-    size_t shared = their_size < our_size ? their_size : our_size;
-    memcpy((char *)to + sizeof(size_t), (const char *)from + sizeof(size_t),
-           shared - sizeof(size_t));
+/* A struct of another size was compiled against another release's headers. */
+static ik_status check_size(const char *name, const void *theirs, size_t size) {
+    size_t given = *(const size_t *)theirs;
+    if (given == size)
+        return IK_OK;
+    return IK_FAIL(IK_ERR_ARGUMENT,
+                   "%s->size is %zu, not %zu: set it to the sizeof the struct, and compile against "
+                   "this release's headers",
+                   name, given, size);
+}
+
+ik_status ik_read_sized(const char *name, const void *theirs, void *ours, size_t size) {
+    if (!theirs)
+        return IK_OK;
+    IK_TRY(check_size(name, theirs, size));
+    memcpy(ours, theirs, size);
     return IK_OK;
 }
 
-ik_status ik_read_sized(const char *name, const void *theirs, void *ours, size_t our_size) {
-    return theirs ? copy_sized(name, *(const size_t *)theirs, ours, theirs, our_size) : IK_OK;
-}
-
-ik_status ik_write_sized(const char *name, void *theirs, const void *ours, size_t our_size) {
+ik_status ik_write_sized(const char *name, void *theirs, const void *ours, size_t size) {
     if (!theirs)
         return IK_FAIL(IK_ERR_ARGUMENT, "%s is NULL", name);
-    return copy_sized(name, *(const size_t *)theirs, theirs, ours, our_size);
+    IK_TRY(check_size(name, theirs, size));
+    memcpy((size_t *)theirs + 1, (const size_t *)ours + 1, size - sizeof size);
+    return IK_OK;
 }

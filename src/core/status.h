@@ -30,12 +30,11 @@ void ik_set_error(const char *format, ...) __attribute__((format(printf, 1, 2)))
             return ik_tried;         \
     } while (0)
 
-/* Copies a caller's size-prefixed struct over `ours`, which holds the defaults. Fields that an
- * older caller lacks keep them; a NULL `theirs` keeps all. */
-ik_status ik_read_sized(const char *name, const void *theirs, void *ours, size_t our_size);
+/* Checks a caller's size-prefixed struct and copies it over `ours`. NULL leaves `ours` alone. */
+ik_status ik_read_sized(const char *name, const void *theirs, void *ours, size_t size);
 
-/* Fills as much of a caller's size-prefixed struct as it has room for. */
-ik_status ik_write_sized(const char *name, void *theirs, const void *ours, size_t our_size);
+/* Checks a caller's size-prefixed struct and fills it. */
+ik_status ik_write_sized(const char *name, void *theirs, const void *ours, size_t size);
 
 IK_END_C
 #endif

@@ -45,6 +45,8 @@ static void wrong_devices_are_named(void **state) {
     ik_exec exec = {.size = sizeof exec, .workspace = host, .workspace_bytes = 16};
     assert_fails(ik_launch(&exec, both, 1, 512, touch, data), IK_ERR_ARGUMENT, "needs 512");
     assert_fails(ik_launch(&exec, both, 1, 16, touch, data), IK_ERR_DEVICE, "the workspace");
+    exec.size -= sizeof(void *);
+    assert_fails(ik_launch(&exec, both, 1, 0, touch, data), IK_ERR_ARGUMENT, "exec->size is");
     x.device = IK_HOST;
     assert_fails(ik_launch(NULL, both, 1, 0, touch, data), IK_ERR_DEVICE,
                  "x should be on cpu, but its memory is on cuda:2");

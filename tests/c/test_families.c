@@ -1,6 +1,6 @@
 /* The self-test's checks of every family, on fake GPUs that have no peer access. */
-#include "../../cli/selftest.h"
 #include "checking/checking.h"
+#include "selftest/selftest.h"
 
 #include <math.h>
 #include <pthread.h>

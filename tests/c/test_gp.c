@@ -1,7 +1,7 @@
 /* The Gaussian process's host code on fake GPUs: devices, failing allocations and damaged files. */
 #include "checking/checking.h"
-#include "gp/cg.h"
-#include "gp/model.h"
+#include "gp/model/model.h"
+#include "gp/solver/cg.h"
 
 #include <math.h>
 #include <pthread.h>
@@ -119,12 +119,12 @@ static void cg_notices_when_float32_lies(void **state) {
     ik_gp_options options = {sizeof options, .kernel = "rbf(lengthscale=3)",
                              .noise = &(double){1e-7}};
     ik_gp_hyper hyper;
-    ik_gp_team team = {0};
-    ik_gp_problem problem = {&team, .tol = 1e-3};
+    ik_gp_device_set device_set = {0};
+    ik_gp_problem problem = {&device_set, .tol = 1e-3};
     ik_gp_system system;
     ik_pool pool = {0};
     assert_ok(ik_gp_read_hyper(&pool, &options, &(ik_gp_inputs){.count = DIMS}, &hyper));
-    assert_ok(ik_gp_team_open(&team, &IK_HOST, 1, NULL));
+    assert_ok(ik_gp_device_set_open(&device_set, &IK_HOST, 1, NULL));
     assert_ok(ik_gp_problem_load(&pool, &(ik_gp_data){N, DIMS, inputs, targets, NULL}, &problem));
     assert_ok(ik_gp_problem_system(&problem, &hyper, &ik_gp_iterative, &system));
     system.cg->precise = false;
@@ -133,7 +133,7 @@ static void cg_notices_when_float32_lies(void **state) {
     assert_true(system.cg->precise && !system.accuracy.fell_short);
     assert_true(system.accuracy.residual <= problem.tol);
     ik_gp_system_close(&system, IK_OK);
-    ik_pool_release(&pool, ik_gp_team_close(&team, IK_OK));
+    ik_pool_release(&pool, ik_gp_device_set_close(&device_set, IK_OK));
 }
 
 static ik_status predict_all(ik_gp_model *model, double *means) {

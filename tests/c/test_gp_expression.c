@@ -1,6 +1,6 @@
 /* Kernel expressions: every derivative against differences, and the parser on mangled text. */
 #include "checking/checking.h"
-#include "gp/likelihood.h"
+#include "gp/fit/likelihood.h"
 
 #include <math.h>
 
@@ -16,14 +16,14 @@ static void each_gradient_matches_its_differences(void **state) {
     for (int i = 0; i < ROWS * DIMS; i++)
         y[i / DIMS] = sin(x[i] = 2 * sin(1 + 0.37 * i * i));
     ik_pool pool = {0};
-    ik_gp_team team = {0};
+    ik_gp_device_set device_set = {0};
     ik_gp_hyper hyper;
-    ik_gp_problem problem = {.team = &team};
+    ik_gp_problem problem = {.device_set = &device_set};
     ik_gp_options options = {sizeof options, .kernel = formula};
     checking_reset();
     assert_ok(ik_gp_read_hyper(&pool, &options, &(ik_gp_inputs){.count = DIMS}, &hyper));
     assert_int_equal(hyper.count, 18);
-    assert_ok(ik_gp_team_open(&team, &(ik_device){IK_DEVICE_CUDA, 2}, 1, NULL));
+    assert_ok(ik_gp_device_set_open(&device_set, &(ik_device){IK_DEVICE_CUDA, 2}, 1, NULL));
     assert_ok(ik_gp_problem_load(&pool, &(ik_gp_data){ROWS, DIMS, x, y, NULL}, &problem));
     assert_ok(ik_gp_evaluate(&problem, &hyper, IK_GP_BEST_TRACES,
                              &(ik_gp_evaluation){alpha, .gradient = gradient}));
@@ -42,7 +42,7 @@ static void each_gradient_matches_its_differences(void **state) {
             fail_msg("parameter %d has gradient %.9g and slope %.9g", i, gradient[i], slope);
     }
     assert_int_equal(checking_violations(), 0);
-    ik_pool_release(&pool, ik_gp_team_close(&team, IK_OK));
+    ik_pool_release(&pool, ik_gp_device_set_close(&device_set, IK_OK));
 }
 
 static void mangled_text_is_read_or_refused(void **state) {

@@ -1,6 +1,6 @@
 /* Ranks as threads, each with fake GPUs of its own; and how rows are shared out. */
 #include "checking/checking.h"
-#include "gp/seating.h"
+#include "gp/devices/row_partition.h"
 
 #include <isokern/gp.h>
 
@@ -234,21 +234,21 @@ static void a_fit_resumes_on_another_count_of_ranks(void **state) {
 
 static void rows_go_by_speed_until_memory_runs_out(void **state) {
     (void)state;
-    const ik_gp_seat seats[] = {{{3, 1, 3, 3}, .memory = 300}, {{1, 4, 1, 1}, .memory = 1000}};
+    const ik_gp_shard shards[] = {{{3, 1, 3, 3}, .memory = 300}, {{1, 4, 1, 1}, .memory = 1000}};
     const struct {
         double bytes;
-        int64_t first_seat_rows;
+        int64_t first_shard_rows;
     } cases[] = {{100, 750}, {600, 500}, {1200, 250}, {1e6, 231}};
     ik_pool pool = {0};
-    ik_gp_seating seating;
-    assert_ok(ik_gp_seating_open(&pool, NULL, seats, 2, &seating));
-    assert_int_equal(ik_gp_first_row(&seating, IK_GP_FLOAT32_PASS, 1000, 1), 750);
-    assert_int_equal(ik_gp_first_row(&seating, IK_GP_FLOAT64_PASS, 1000, 1), 200);
+    ik_gp_row_partition partition;
+    assert_ok(ik_gp_partition_open(&pool, NULL, shards, 2, &partition));
+    assert_int_equal(ik_gp_first_row(&partition, IK_GP_FLOAT32_PASS, 1000, 1), 750);
+    assert_int_equal(ik_gp_first_row(&partition, IK_GP_FLOAT64_PASS, 1000, 1), 200);
     for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) {
-        ik_gp_seating_store(&seating, cases[i].bytes);
-        assert_int_equal(ik_gp_first_row(&seating, IK_GP_STORED_ROWS, 1000, 1),
-                         cases[i].first_seat_rows);
-        assert_int_equal(ik_gp_first_row(&seating, IK_GP_STORED_ROWS, 1000, 2), 1000);
+        ik_gp_partition_storage(&partition, cases[i].bytes);
+        assert_int_equal(ik_gp_first_row(&partition, IK_GP_STORED_ROWS, 1000, 1),
+                         cases[i].first_shard_rows);
+        assert_int_equal(ik_gp_first_row(&partition, IK_GP_STORED_ROWS, 1000, 2), 1000);
     }
     ik_pool_release(&pool, IK_OK);
 }

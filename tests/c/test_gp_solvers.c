@@ -1,7 +1,7 @@
 /* The solvers' interface, with right-hand sides and a diagonal that belong to no target. */
 #include "checking/checking.h"
-#include "gp/hyper.h"
-#include "gp/system.h"
+#include "gp/kernel/hyper.h"
+#include "gp/solver/system.h"
 
 #include <math.h>
 
@@ -36,11 +36,11 @@ typedef struct answers {
 static void ask(const ik_gp_solver_methods *solver, int first_rows, answers *found) {
     ik_pool pool = {0};
     ik_gp_hyper hyper;
-    ik_gp_team team = {0};
+    ik_gp_device_set device_set = {0};
     ik_gp_options options = {sizeof options, .kernel = "1.5 * rbf"};
     assert_ok(ik_gp_read_hyper(&pool, &options, &(ik_gp_inputs){.count = DIMS}, &hyper));
-    assert_ok(ik_gp_team_open(&team, devices, 2, NULL));
-    ik_gp_system system = {&team, hyper.kernel, first_rows, x, diagonal, .tol = 1e-9};
+    assert_ok(ik_gp_device_set_open(&device_set, devices, 2, NULL));
+    ik_gp_system system = {&device_set, hyper.kernel, first_rows, x, diagonal, .tol = 1e-9};
     assert_ok(ik_gp_system_open(&system, solver));
     const int sizes[] = {first_rows + 1, first_rows + 34, ROWS};
     for (int i = 0; first_rows < ROWS && i < 3; i++)
@@ -51,7 +51,7 @@ static void ask(const ik_gp_solver_methods *solver, int first_rows, answers *fou
                                                          .gram = found->gram, .gram_weight = 2}));
     assert_ok(ik_gp_system_log_det(&system, &found->determinant));
     ik_gp_system_close(&system, IK_OK);
-    ik_pool_release(&pool, ik_gp_team_close(&team, IK_OK));
+    ik_pool_release(&pool, ik_gp_device_set_close(&device_set, IK_OK));
 }
 
 static void check_solutions(const answers *found) {

@@ -2,7 +2,7 @@
 #include "checking/checking.h"
 #include "core/blas.h"
 #include "core/resources.h"
-#include "gp/throughput.h"
+#include "gp/kernel/throughput.h"
 
 #include <isokern/gp.h>
 

@@ -1,6 +1,6 @@
 /* The Gaussian process's operations on the fake GPUs. */
 #include "checking/checking.h"
-#include "gp/backend.h"
+#include "gp/kernel/backend.h"
 
 /* A workspace query touches no memory, and may come while any device is current. */
 static ik_status begin(const ik_queue *queue, const ik_gp_job *job, bool query, ik_queue *host) {

@@ -1,7 +1,7 @@
 /* Reads arbitrary bytes as gp fit does, for training and again for testing. */
 #include "fuzz.h"
 
-#include "dataset.h"
+#include "gp/data/dataset.h"
 
 #include <math.h>
 #include <stdlib.h>

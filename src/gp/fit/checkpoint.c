@@ -66,9 +66,9 @@ ik_status ik_gp_checkpoint_read(ik_gp_checkpoint *checkpoint, bool resume) {
             ik_set_error("the checkpoint '%s' %s", checkpoint->path, ik_last_error());
         IK_TRY(ik_pool_release(&pool, status));
     }
-    IK_TRY(ik_group_agree(checkpoint->group, &checkpoint->rows, sizeof checkpoint->rows));
-    return ik_group_agree(checkpoint->group, checkpoint->at,
-                          checkpoint->rows ? (size_t)checkpoint->size * sizeof(double) : 0);
+    IK_TRY(ik_group_broadcast(checkpoint->group, &checkpoint->rows, sizeof checkpoint->rows));
+    return ik_group_broadcast(checkpoint->group, checkpoint->at,
+                              checkpoint->rows ? (size_t)checkpoint->size * sizeof(double) : 0);
 }
 
 ik_status ik_gp_checkpoint_move(ik_gp_checkpoint *checkpoint, int64_t rows) {

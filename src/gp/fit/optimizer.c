@@ -2,7 +2,7 @@
 #include "gp/fit/optimizer.h"
 
 #include "gp/fit/checkpoint.h"
-#include "gp/fit/search.h"
+#include "gp/fit/search/search.h"
 
 #include <math.h>
 #include <string.h>
@@ -87,13 +87,14 @@ static ik_status save_place(void *context, const ik_gp_candidate *candidate) {
 /* ---- Stages ---- */
 
 static ik_status find_start(optimizer *o) {
-    ik_group *group = ik_gp_group(o->problem.team);
+    ik_group *group = ik_gp_group(o->problem.device_set);
     o->stage_rows = ik_min(o->problem.data.rows, IK_GP_SEARCH_ROWS);
     if (ik_group_rank(group) == 0) {
         IK_TRY(ik_gp_search(&o->climber, &o->problem, &o->best));
         pack(o, &o->best);
     }
-    IK_TRY(ik_group_agree(group, o->checkpoint.at, (size_t)o->checkpoint.size * sizeof(double)));
+    IK_TRY(
+        ik_group_broadcast(group, o->checkpoint.at, (size_t)o->checkpoint.size * sizeof(double)));
     return ik_gp_checkpoint_move(&o->checkpoint, o->stage_rows);
 }
 
@@ -205,12 +206,12 @@ ik_status ik_gp_optimize(const ik_gp_problem *problem, const ik_gp_options *opti
                    options,
                    {.space = space, .hyper = hyper, .evaluated = count_evaluation, .context = &o},
                    {.pooling.spread = IK_GP_NARROWEST_SPREAD},
-                   .checkpoint = {options->checkpoint, ik_gp_group(problem->team),
+                   .checkpoint = {options->checkpoint, ik_gp_group(problem->device_set),
                                   .size = hyper->count + SAVED_CHOICES},
                    .progress = {.size = sizeof o.progress}};
     o.checkpoint.fingerprint = options->checkpoint ? ik_gp_fingerprint(problem, hyper) : 0;
     ik_gp_checkpoint_delay(&o.checkpoint, options->checkpoint_delay);
-    o.problem.heartbeat = count_iteration;
-    o.problem.heartbeat_context = &o;
+    o.problem.on_iteration = count_iteration;
+    o.problem.iteration_context = &o;
     return ik_pool_release(&o.climber.pool, optimize(&o, optimum));
 }

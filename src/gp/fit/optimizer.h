@@ -2,8 +2,8 @@
 #ifndef IK_GP_FIT_OPTIMIZER_H
 #define IK_GP_FIT_OPTIMIZER_H
 
+#include "gp/fit/likelihood.h"
 #include "gp/fit/space.h"
-#include "gp/likelihood.h"
 
 typedef struct ik_gp_optimum {
     ik_gp_evaluation evaluation; /* the caller supplies `alpha` */

@@ -91,7 +91,7 @@ static ik_status split(const tree *cut, int64_t *rows, int64_t count, int cells)
         return ik_gp_pick_rows(cut->pool, cut->problem, rows, count,
                                &cut->sample->blocks[cut->sample->count++]);
     }
-    IK_TRY(ik_check_cancel(cut->problem->team->host->queue.cancel));
+    IK_TRY(ik_check_cancel(cut->problem->device_set->host->queue.cancel));
     sort_rows(&cut->problem->data, widest_axis(cut, rows, count), rows, count);
     int64_t half = count / 2;
     int lower = (cells + (int)(rows[half] % 2)) / 2; /* rows are shuffled, so that is a coin toss */

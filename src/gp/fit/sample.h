@@ -2,7 +2,7 @@
 #ifndef IK_GP_FIT_SAMPLE_H
 #define IK_GP_FIT_SAMPLE_H
 
-#include "gp/problem.h"
+#include "gp/fit/problem.h"
 
 /* Many starts are tried on a sample whose blocks have at most IK_GP_SEARCH_ROWS. */
 enum { IK_GP_SEARCH_ROWS = 384, IK_GP_MOST_CELLS = 64 };

@@ -239,8 +239,8 @@ ik_status ik_gp_space_open(const ik_gp_problem *problem, const ik_gp_options *op
     if (options->restarts == 0 && !ik_gp_is_bare_name(&hyper->kernel) &&
         ik_gp_space_seeks_lengths(space))
         space->restarts = EXPRESSION_RESTARTS;
-    return ik_group_agree(ik_gp_group(problem->team), space->ranges,
-                          (size_t)hyper->count * sizeof *space->ranges);
+    return ik_group_broadcast(ik_gp_group(problem->device_set), space->ranges,
+                              (size_t)hyper->count * sizeof *space->ranges);
 }
 
 bool ik_gp_is_sought_length(const ik_gp_space *space, int64_t index) {

@@ -2,7 +2,7 @@
 #ifndef IK_GP_FIT_SPACE_H
 #define IK_GP_FIT_SPACE_H
 
-#include "gp/problem.h"
+#include "gp/fit/problem.h"
 
 /* The least noise, as a share of the target's mean square. */
 #define IK_GP_NOISE_FLOOR 1e-6

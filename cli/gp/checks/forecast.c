@@ -1,0 +1,78 @@
+#include "gp/checks/forecast.h"
+
+#include <stdlib.h>
+
+typedef struct result_tensors {
+    ik_tensor mean, deviation;
+} result_tensors;
+
+static int begin(const examples *set, forecast *result, result_tensors *out) {
+    result->set = set;
+    TRY(resize(&result->means, (size_t)set->rows, sizeof(double)));
+    TRY(resize(&result->deviations, (size_t)set->rows, sizeof(double)));
+    TRY(resize(&result->unseen, (size_t)set->rows, sizeof(int64_t)));
+    for (int64_t i = 0; i < set->rows; i++)
+        result->unseen[i] = -1;
+    out->mean = ik_vector(result->means, (ik_device){0}, IK_FLOAT64, set->rows);
+    out->deviation = ik_vector(result->deviations, (ik_device){0}, IK_FLOAT64, set->rows);
+    return EXIT_OK;
+}
+
+static int score(forecast *result, const result_tensors *out) {
+    ik_tensor y = examples_targets(result->set);
+    result->scores.size = sizeof result->scores;
+    return check(ik_gp_score(&y, &out->mean, &out->deviation, &result->scores));
+}
+
+static int forecast_by_model(ik_gp_model *model, const examples *set, bool left_out,
+                             forecast *result) {
+    result_tensors out;
+    TRY(begin(set, result, &out));
+    ik_tensor x = examples_inputs(set), known = examples_noise(set);
+    ik_gp_prediction prediction = {sizeof prediction,           .include_noise = 1,
+                                   .cancel = &stop_signal,      .mean = &out.mean,
+                                   .deviation = &out.deviation, .variance_used = "exact",
+                                   .noise_variance = &known,    .unseen = result->unseen};
+    TRY(check(left_out ? ik_gp_leave_one_out(model, &prediction, NULL)
+                       : ik_gp_predict(model, &x, &prediction)));
+    result->variance = prediction.variance_used;
+    return score(result, &out);
+}
+
+int forecast_rows(ik_gp_model *model, const examples *set, forecast *result) {
+    return forecast_by_model(model, set, false, result);
+}
+
+int forecast_left_out(ik_gp_model *model, const examples *training, forecast *result) {
+    return forecast_by_model(model, training, true, result);
+}
+
+int forecast_folds(const ik_gp_options *options, const dataset *data, int64_t folds,
+                   int64_t fold_limit, bool ordered, forecast *result) {
+    const examples *set = &data->training;
+    result_tensors out;
+    TRY(begin(set, result, &out));
+    ik_tensor x = examples_inputs(set), y = examples_targets(set), known = examples_noise(set),
+              keys = examples_keys(set);
+    ik_gp_validation validation = {sizeof validation,
+                                   folds,
+                                   fold_limit,
+                                   .keys = ordered ? &keys : NULL,
+                                   .mean = &out.mean,
+                                   .deviation = &out.deviation,
+                                   .unseen = result->unseen};
+    TRY(check(
+        ik_gp_cross_validate(options, &x, &y, data->noise_name ? &known : NULL, &validation)));
+    result->variance = validation.variance_used;
+    result->folds = folds;
+    result->ordered = ordered;
+    result->fell_short = !validation.converged;
+    return score(result, &out);
+}
+
+void forecast_free(forecast *result) {
+    free(result->means);
+    free(result->deviations);
+    free(result->unseen);
+    *result = (forecast){0};
+}

@@ -1,0 +1,45 @@
+#include "gp/data/examples.h"
+
+#include "gp/data/columns.h"
+
+#include <string.h>
+
+static ik_tensor column_of(const examples *set, int64_t column) {
+    ik_tensor view = ik_vector(set->values + column, (ik_device){0}, IK_FLOAT64, set->rows);
+    view.strides[0] = example_width(set);
+    return view;
+}
+
+ik_tensor examples_inputs(const examples *set) {
+    ik_tensor view =
+        ik_matrix(set->values, (ik_device){0}, IK_FLOAT64, set->rows, example_width(set));
+    view.shape[1] = set->inputs;
+    return view;
+}
+
+ik_tensor examples_targets(const examples *set) {
+    return column_of(set, set->inputs + EXAMPLE_TARGET);
+}
+
+ik_tensor examples_noise(const examples *set) {
+    return column_of(set, set->inputs + EXAMPLE_NOISE);
+}
+
+ik_tensor examples_keys(const examples *set) {
+    return column_of(set, set->inputs + EXAMPLE_KEY);
+}
+
+int pick_rows(const examples *from, const int64_t *order, int64_t count, examples *to) {
+    size_t row_bytes = (size_t)example_width(from) * sizeof(double);
+    if (to != from)
+        TRY(resize(&to->values, (size_t)count, row_bytes));
+    *to = (examples){to->values, 0, from->inputs, 0};
+    for (int64_t i = 0; i < count; i++) {
+        const double *row = example_at(from, order ? order[i] : i);
+        if (has_missing(row, example_width(from)))
+            to->dropped++;
+        else
+            memmove(example_at(to, to->rows++), row, row_bytes);
+    }
+    return EXIT_OK;
+}

@@ -1,0 +1,30 @@
+/* Which of a training table's columns are the inputs, the target and the noise. */
+#ifndef CLI_GP_DATA_ROLES_H
+#define CLI_GP_DATA_ROLES_H
+
+#include "gp/data/columns.h"
+
+typedef struct dataset_flags {
+    const char *data, *target, *ignore, *categorical, *noise_column, *test, *holdout, *inputs,
+        *ordered_by, *unknown;
+    table_flags table;
+} dataset_flags;
+
+typedef enum column_role {
+    ROLE_INPUT,
+    ROLE_CATEGORICAL,
+    ROLE_IGNORED,
+    ROLE_TARGET,
+    ROLE_NOISE
+} column_role;
+
+/* Sets roles[in->info.columns] from the flags alone, so that a mistake shows before a long read.
+ * Each of ranks[in->info.columns] becomes the column's place among the inputs, or some number in
+ * that order. */
+int assign_roles(const table_file *in, const dataset_flags *flags, column_role *roles,
+                 int64_t *ranks);
+
+/* Leaves out an index column and empty ones. Binds the inputs, then the target, then any noise. */
+int bind_roles(const table_file *in, column_role *roles, int64_t *ranks, bound_columns *bound);
+
+#endif

@@ -1,0 +1,66 @@
+/* One input's mean and band, over its rows. */
+#include "plot/parts.h"
+
+enum { CURVE_POINTS = 700, KEY_BASELINE = 52 };
+
+/* How far a forecast goes past the last date, as a share of the dates' span. */
+static const double forecast_share = 0.2;
+
+static int draw_rows(picture *p, const panel *frame, const examples *set, const char *colour) {
+    TRY(choose_rows(set, MOST_DOTS, &p->chosen));
+    begin_dots(p->to, colour);
+    for (int64_t i = 0; i < p->chosen.rows; i++)
+        panel_dot(frame, example_at(&p->chosen, i)[0], example_at(&p->chosen, i)[1], DOT_RADIUS);
+    fputs("</g>\n", p->to);
+    return EXIT_OK;
+}
+
+static void mark_forecast(const picture *p, const panel *frame) {
+    axis trained = axis_for("");
+    for (int64_t i = 0; i < p->data->training.rows; i++)
+        axis_include(&trained, example_at(&p->data->training, i)[0]);
+    panel_divider(frame, trained.high);
+    svg_text(p->to, panel_x(frame, trained.high) + 6, frame->top + 16, "fill=\"#555555\"",
+             "forecast", 40);
+}
+
+int draw_curve(picture *p, const ik_column *input) {
+    const dataset *data = p->data;
+    const forecast *predicted = &p->predicted;
+    panel frame = {p->to, 90, 66, 740, 380, axis_of_input(p, input), axis_for(data->target_name)};
+    for (const examples *set = &data->training; set; set = set == &data->test ? NULL : &data->test)
+        for (int64_t i = 0; i < set->rows; i++)
+            axis_include(&frame.y, target_at(set, i));
+    if (input->kind == IK_CELL_DATE)
+        frame.x.high += forecast_share * (frame.x.high - frame.x.low);
+    axis_pad(&frame.x);
+    double x[CURVE_POINTS], low[CURVE_POINTS], high[CURVE_POINTS], width = 0;
+    TRY(begin_points(p, CURVE_POINTS));
+    for (int i = 0; i < CURVE_POINTS; i++)
+        x[i] = *example_at(&p->chosen, i) = axis_input_at(&frame.x, i / (CURVE_POINTS - 1.0));
+    TRY(forecast_rows(p->model, &p->chosen, &p->predicted));
+    TRY(check(ik_gp_interval_width(0.95, &width)));
+    for (int i = 0; i < CURVE_POINTS; i++) {
+        axis_include(&frame.y, low[i] = predicted->means[i] - width * predicted->deviations[i]);
+        axis_include(&frame.y, high[i] = predicted->means[i] + width * predicted->deviations[i]);
+    }
+    axis_pad(&frame.y);
+
+    svg_begin(p->to, 860, 500, p->title);
+    panel_draw(&frame, "");
+    panel_band(&frame, x, low, high, CURVE_POINTS);
+    TRY(draw_rows(p, &frame, &data->training, "#444444"));
+    if (data->test.rows)
+        TRY(draw_rows(p, &frame, &data->test, SVG_SECOND));
+    panel_curve(&frame, x, p->predicted.means, CURVE_POINTS);
+    if (input->kind == IK_CELL_DATE)
+        mark_forecast(p, &frame);
+    double key = frame.left;
+    draw_key(p->to, &key, KEY_BASELINE, SVG_MAIN, "1", "mean");
+    draw_key(p->to, &key, KEY_BASELINE, SVG_MAIN, "0.18",
+             data->noise_name ? "95% interval, at the mean known noise" : "95% interval");
+    draw_rows_key(p->to, &key, KEY_BASELINE, "#444444", "training", data->training.rows);
+    if (data->test.rows)
+        draw_rows_key(p->to, &key, KEY_BASELINE, SVG_SECOND, "test", data->test.rows);
+    return EXIT_OK;
+}

@@ -1,0 +1,307 @@
+#include "gp/devices/device_set.h"
+
+#include "core/resources.h"
+#include "core/tensor.h"
+#include "core/threads.h"
+
+#include <limits.h>
+#include <math.h>
+#include <string.h>
+
+static ik_status open_worker(ik_gp_worker *worker, ik_device device) {
+    IK_TRY(ik_queue_open(device, NULL, &worker->queue));
+    ik_queue *queue = &worker->queue;
+    worker->dense.queue = queue;
+    if (!queue->gpu)
+        return IK_OK;
+    ik_gpu_visit visit;
+    IK_TRY(ik_queue_enter(queue, &visit));
+    return ik_queue_leave(queue, &visit, ik_gpu.create_stream(&queue->stream));
+}
+
+/* Ranks divide the memory and the processors of whatever machine, cgroup or mask they share. */
+static ik_status divide_host(ik_gp_device_set *device_set, ik_group *group) {
+    int ranks = ik_group_count(group);
+    ik_host_limits *all;
+    IK_TRY(IK_NEW(&device_set->pool, all, ranks));
+    ik_host_limits *own = &all[ik_group_rank(group)];
+    *own = ik_read_host_limits("");
+    IK_TRY(ik_group_gather_evenly(group, all, sizeof *all));
+    double memory = ik_limit_share(&own->bytes, &all->bytes, ranks, sizeof *all);
+    double processors = ik_limit_share(&own->processors, &all->processors, ranks, sizeof *all);
+    bool divides = ranks > 1 && !ik_thread_count_is_given();
+    device_set->most_threads = divides ? (int)fmax(processors, 1) : INT_MAX;
+    for (ik_gp_worker *worker = device_set->workers; worker <= device_set->host; worker++) {
+        worker->memory = worker->queue.gpu ? (double)worker->queue.gpu->memory_bytes : memory;
+        worker->queue.threads = (int)ik_min(worker->queue.threads, device_set->most_threads);
+    }
+    return IK_OK;
+}
+
+static ik_status shard_workers(ik_gp_device_set *device_set, ik_group *group) {
+    ik_gp_shard *shards;
+    IK_TRY(IK_NEW(&device_set->pool, shards, device_set->count));
+    for (int i = 0; i < device_set->count; i++) {
+        const ik_queue *queue = &device_set->workers[i].queue;
+        int sharers = 0;
+        for (int other = 0; other < device_set->count; other++)
+            sharers += ik_same_device(device_set->workers[other].queue.device, queue->device);
+        shards[i] = ik_gp_shard_of(queue, device_set->workers[i].memory, sharers);
+    }
+    ik_gp_work_alone(device_set, !group);
+    IK_TRY(ik_gp_partition_open(&device_set->pool, NULL, shards, device_set->count,
+                                &device_set->local));
+    return group ? ik_gp_partition_open(&device_set->pool, group, shards, device_set->count,
+                                        &device_set->shared)
+                 : IK_OK;
+}
+
+ik_status ik_gp_device_set_open(ik_gp_device_set *device_set, const ik_device *devices,
+                                int64_t count, ik_group *group) {
+    if (count < 1 || count > IK_GP_MAX_DEVICES || !devices)
+        return IK_FAIL(IK_ERR_ARGUMENT, "%" PRId64 " devices: name 1 to %d", count,
+                       IK_GP_MAX_DEVICES);
+    IK_TRY(IK_NEW(&device_set->pool, device_set->workers, count + 1));
+    memset(device_set->workers, 0, (size_t)(count + 1) * sizeof *device_set->workers);
+    device_set->count = (int)count;
+    device_set->host = &device_set->workers[count];
+    ik_gp_worker *next = device_set->workers;
+    for (int gpus = 1; gpus >= 0; gpus--)
+        for (int64_t i = 0; i < count; i++)
+            if (ik_is_gpu(devices[i]) == gpus)
+                IK_TRY(open_worker(next++, devices[i]));
+    IK_TRY(open_worker(device_set->host, IK_HOST));
+    IK_TRY(divide_host(device_set, group));
+    return shard_workers(device_set, group);
+}
+
+static void release_buffer(ik_gp_buffer *buffer) {
+    ik_pool_release(&buffer->pool, IK_OK);
+    *buffer = (ik_gp_buffer){0};
+}
+
+void ik_gp_device_set_trim(ik_gp_device_set *device_set) {
+    for (int i = 0; device_set->workers && i <= device_set->count; i++) {
+        ik_gp_worker *worker = &device_set->workers[i];
+        release_buffer(&worker->workspace);
+        release_buffer(&worker->residents[IK_GP_INPUTS_F32]);
+        for (int slot = 0; slot < IK_GP_SLOTS; slot++)
+            release_buffer(&worker->slots[slot]);
+        worker->slots_used = 0;
+    }
+}
+
+ik_status ik_gp_device_set_close(ik_gp_device_set *device_set, ik_status status) {
+    ik_gp_device_set_trim(device_set);
+    for (int i = 0; device_set->workers && i < device_set->count; i++) {
+        ik_gp_worker *worker = &device_set->workers[i];
+        ik_gpu_visit visit;
+        for (int which = 0; which < IK_GP_RESIDENTS; which++)
+            release_buffer(&worker->residents[which]);
+        ik_dense_close(&worker->dense);
+        if (worker->queue.stream && ik_queue_enter(&worker->queue, &visit) == IK_OK) {
+            ik_gpu.destroy_stream(worker->queue.stream);
+            ik_queue_leave(&worker->queue, &visit, IK_OK);
+        }
+    }
+    ik_pool_release(&device_set->pool, status);
+    *device_set = (ik_gp_device_set){0};
+    return status;
+}
+
+void ik_gp_device_set_begin(ik_gp_device_set *device_set, const volatile int *cancel) {
+    int threads = (int)ik_min(ik_get_num_threads(), device_set->most_threads);
+    for (int i = 0; i <= device_set->count; i++) {
+        ik_gp_worker *worker = &device_set->workers[i];
+        worker->queue.cancel = cancel;
+        worker->queue.threads = threads;
+        worker->queue.isa = ik_active_isa();
+        worker->slots_used = 0; /* a failed call may have left results waiting */
+    }
+}
+
+static ik_status reserve(ik_gp_worker *worker, ik_gp_buffer *buffer, size_t bytes) {
+    if (bytes <= buffer->capacity)
+        return IK_OK;
+    release_buffer(buffer);
+    IK_TRY(IK_NEW_ON(&buffer->pool, worker->queue.device, buffer->data, (int64_t)bytes));
+    buffer->capacity = bytes;
+    return IK_OK;
+}
+
+static ik_status fill_buffer(ik_gp_worker *worker, ik_gp_buffer *buffer, ik_gp_flow flow,
+                             const void *host, size_t bytes) {
+    buffer->used = 0;
+    IK_TRY(reserve(worker, buffer, bytes));
+    if (flow & IK_GP_IN)
+        IK_TRY(ik_queue_copy(&worker->queue, buffer->data, host, bytes, IK_TO_DEVICE));
+    buffer->host = (char *)host;
+    buffer->used = bytes;
+    buffer->fetch = flow & IK_GP_OUT;
+    return IK_OK;
+}
+
+ik_status ik_gp_keep_resident(ik_gp_device_set *device_set, ik_gp_resident which, const void *host,
+                              size_t bytes) {
+    for (ik_gp_worker *worker = device_set->workers; worker < device_set->host && worker->queue.gpu;
+         worker++)
+        IK_TRY(fill_buffer(worker, &worker->residents[which], IK_GP_IN, host, bytes));
+    return IK_OK;
+}
+
+/* `pointer` is the address of a pointer to `bytes` on the host, or to NULL. */
+static ik_status mirror(ik_gp_worker *worker, ik_gp_flow flow, void *pointer, size_t bytes) {
+    char *host;
+    memcpy(&host, pointer, sizeof host);
+    if (!worker->queue.gpu || !host)
+        return IK_OK;
+    for (int which = 0; flow == IK_GP_IN && which < IK_GP_RESIDENTS; which++) {
+        const ik_gp_buffer *kept = &worker->residents[which];
+        size_t offset = (uintptr_t)host - (uintptr_t)kept->host;
+        if (offset < kept->used && bytes <= kept->used - offset) {
+            memcpy(pointer, &(char *){kept->data + offset}, sizeof host);
+            return IK_OK;
+        }
+    }
+    if (worker->slots_used == IK_GP_SLOTS)
+        return IK_FAIL(IK_ERR_MEMORY, "too many arrays are in flight on one device");
+    ik_gp_buffer *slot = &worker->slots[worker->slots_used++];
+    IK_TRY(fill_buffer(worker, slot, flow, host, bytes));
+    memcpy(pointer, &slot->data, sizeof host);
+    return IK_OK;
+}
+
+ik_status ik_gp_mirror(ik_gp_worker *worker, ik_gp_flow flow, ik_dense *matrix) {
+    return mirror(worker, flow, &matrix->data,
+                  (size_t)(matrix->rows * matrix->columns) * sizeof(double));
+}
+
+ik_status ik_gp_collect(ik_gp_worker *worker) {
+    int used = worker->slots_used;
+    worker->slots_used = 0;
+    for (const ik_gp_buffer *slot = worker->slots; slot < worker->slots + used; slot++)
+        if (slot->fetch)
+            IK_TRY(ik_queue_copy(&worker->queue, slot->host, slot->data, slot->used, IK_TO_HOST));
+    return ik_check_cancel(worker->queue.cancel);
+}
+
+static ik_status mirror_job(ik_gp_worker *worker, ik_gp_step step, ik_gp_job *job) {
+    size_t size = ik_dtype_size(job->dtype);
+    ik_view *views[] = {&job->x1, &job->x2,         &job->lengthscale, &job->v,
+                        &job->u,  &job->summaries1, &job->summaries2,  &job->out};
+    for (size_t i = 0; i < sizeof views / sizeof(ik_view *) - (step == IK_GP_FILL); i++)
+        IK_TRY(mirror(worker, views[i] == &job->out ? IK_GP_OUT : IK_GP_IN, &views[i]->data,
+                      (size_t)(views[i]->rows * views[i]->columns) * size));
+    size_t links = (size_t)(job->x1.rows * job->neighbour_count);
+    if (job->expression)
+        IK_TRY(mirror(worker, IK_GP_IN, &job->expression, ik_gp_expression_bytes(job->expression)));
+    IK_TRY(mirror(worker, IK_GP_IN, &job->noise, (size_t)job->x2.rows * sizeof(double)));
+    IK_TRY(mirror(worker, IK_GP_OUT, &job->neighbours, links * sizeof(int32_t)));
+    return mirror(worker, IK_GP_OUT, &job->weights, links * sizeof(double));
+}
+
+ik_status ik_gp_start(ik_gp_worker *worker, ik_gp_step step, ik_gp_job job) {
+    ik_queue *queue = &worker->queue;
+    ik_gp_backend backend = ik_gp_backend_for(queue, &job);
+    ik_gp_operation operation = (ik_gp_operation[]){backend.product, backend.fill,
+                                                    backend.derivative, backend.condition}[step];
+    size_t bytes = 0;
+    IK_TRY(ik_check_cancel(queue->cancel));
+    IK_TRY(mirror_job(worker, step, &job));
+    IK_TRY(operation(queue, &job, &bytes));
+    IK_TRY(reserve(worker, &worker->workspace, bytes));
+    queue->workspace = worker->workspace.data;
+    ik_gpu_visit visit;
+    IK_TRY(ik_queue_enter(queue, &visit));
+    return ik_queue_leave(queue, &visit, operation(queue, &job, NULL));
+}
+
+ik_status ik_gp_run_shares(ik_gp_device_set *device_set, ik_gp_load_kind load, int64_t rows,
+                           ik_status (*start)(const ik_gp_share *share, void *context),
+                           void *context) {
+    for (int i = 0; i < device_set->count; i++) {
+        ik_gp_worker *worker = &device_set->workers[i];
+        int64_t first = ik_gp_first_row(device_set->partition, load, rows, i);
+        int64_t end = ik_gp_first_row(device_set->partition, load, rows, i + 1);
+        if (end > first)
+            IK_TRY(start(&(ik_gp_share){worker, i, first, end - first}, context));
+    }
+    for (int i = 0; i < device_set->count; i++)
+        IK_TRY(ik_gp_collect(&device_set->workers[i]));
+    return IK_OK;
+}
+
+/* The part of a job that belongs to some rows of x1. */
+static ik_gp_job rows_of(ik_gp_job job, int64_t first, int64_t count) {
+    ik_view *by_row[] = {&job.x1, &job.out, &job.u, &job.summaries1};
+    for (size_t i = 0; i < sizeof by_row / sizeof(ik_view *); i++) {
+        if (!by_row[i]->data)
+            continue;
+        by_row[i]->data = (char *)by_row[i]->data +
+                          (size_t)(first * by_row[i]->columns) * ik_dtype_size(job.dtype);
+        by_row[i]->rows = count;
+    }
+    job.first_row += first;
+    if (job.neighbours) {
+        job.neighbours += first * job.neighbour_count;
+        job.weights += first * job.neighbour_count;
+    }
+    return job;
+}
+
+typedef struct shared_job {
+    ik_gp_step step;
+    ik_gp_job job;
+} shared_job;
+
+static ik_status start_rows(const ik_gp_share *share, void *context) {
+    const shared_job *whole = context;
+    return ik_gp_start(share->worker, whole->step, rows_of(whole->job, share->first, share->count));
+}
+
+static ik_status run_rows(ik_gp_device_set *device_set, ik_gp_step step, ik_gp_job job) {
+    ik_gp_load_kind load = ik_gp_load_of(&job);
+    int64_t rows = job.x1.rows;
+    size_t links = job.neighbours ? (size_t)job.neighbour_count : 0;
+    IK_TRY(ik_gp_run_shares(device_set, load, rows, start_rows, &(shared_job){step, job}));
+    if (links) {
+        IK_TRY(ik_gp_gather_rows(device_set->partition, load, rows, job.neighbours,
+                                 links * sizeof(int32_t)));
+        IK_TRY(ik_gp_gather_rows(device_set->partition, load, rows, job.weights,
+                                 links * sizeof(double)));
+    }
+    return ik_gp_gather_rows(device_set->partition, load, rows, job.out.data,
+                             (size_t)job.out.columns * ik_dtype_size(job.dtype));
+}
+
+ik_status ik_gp_run(ik_gp_device_set *device_set, ik_gp_step step, const ik_gp_job *job) {
+    int64_t shards = ik_gp_shard_count(device_set->partition);
+    int64_t rows_at_once = ik_gp_rows_at_once(device_set->partition, step, job);
+    /* Later rows see more, so the shares are only even within a narrow band. */
+    if (job->earlier_only && shards > 1)
+        rows_at_once = ik_min(rows_at_once, ik_max(job->x1.rows / 8, 1024 * shards));
+    for (int64_t first = 0; first < job->x1.rows; first += rows_at_once)
+        IK_TRY(run_rows(device_set, step,
+                        rows_of(*job, first, ik_min(rows_at_once, job->x1.rows - first))));
+    return IK_OK;
+}
+
+ik_gp_job ik_gp_job_between(const ik_gp_kernel *kernel, const double *x1, int64_t m,
+                            const double *x2, int64_t n) {
+    const ik_gp_factor *tuned = ik_gp_tuned_factor(kernel);
+    return (ik_gp_job){.kind = kernel->expression->factors->kind,
+                       .expression = tuned ? NULL : kernel->expression,
+                       .dtype = IK_FLOAT64,
+                       .x1 = ik_view_row_major(x1, m, kernel->dims),
+                       .x2 = ik_view_row_major(x2, n, kernel->dims),
+                       .lengthscale = ik_view_row_major(kernel->lengthscale, 1, kernel->dims),
+                       .outputscale = tuned ? kernel->expression->outputscales[0] : 1};
+}
+
+ik_status ik_gp_start_fill(ik_gp_worker *worker, const ik_gp_kernel *kernel, const double *x1,
+                           const double *x2, bool lower, ik_dense out) {
+    ik_gp_job job = ik_gp_job_between(kernel, x1, out.rows, x2, out.columns);
+    job.out = ik_gp_dense_view(out);
+    job.lower = lower;
+    return ik_gp_start(worker, IK_GP_FILL, job);
+}

@@ -1,0 +1,192 @@
+#include "gp/fit/likelihood.h"
+
+#include <math.h>
+#include <string.h>
+
+/* One evaluation's state. */
+typedef struct terms {
+    ik_gp_system system;
+    const double *y;
+    const ik_gp_hyper *hyper;
+} terms;
+
+/* changes[n, parameters] = dA alpha. */
+static ik_status change_of_fit(terms *t, const double *alpha, double *changes) {
+    ik_gp_system *system = &t->system;
+    int64_t n = system->rows, p = t->hyper->count;
+    int64_t columns = ik_gp_derivative_columns(&system->kernel);
+    double *ones, *by_row;
+    IK_TRY(IK_NEW(&system->scratch, ones, n));
+    IK_TRY(IK_NEW(&system->scratch, by_row, n * columns));
+    for (int64_t i = 0; i < n; i++)
+        ones[i] = 1;
+    ik_gp_job job = ik_gp_own_job(system);
+    job.u = ik_view_row_major(ones, n, 1);
+    job.v = ik_view_row_major(alpha, n, 1);
+    job.out = ik_view_row_major(by_row, n, columns);
+    IK_TRY(ik_gp_run(system->device_set, IK_GP_DERIVATIVE, &job));
+    for (int64_t i = 0; i < n; i++) {
+        ik_gp_by_parameter(&system->kernel, by_row + i * columns,
+                           t->y[i] - system->diagonal[i] * alpha[i], changes + i * p);
+        changes[i * p + p - 1] = t->hyper->noise * alpha[i];
+    }
+    return IK_OK;
+}
+
+/* The gradient holds the kernel's traces on entry. */
+static ik_status differentiate(terms *t, const double *inverse_diagonal, ik_gp_evaluation *out) {
+    int64_t n = t->system.rows, p = t->hyper->count;
+    double *changes;
+    IK_TRY(IK_NEW(&t->system.pool, changes, n * p));
+    IK_TRY(ik_pool_release(&t->system.scratch, change_of_fit(t, out->alpha, changes)));
+    out->gradient[p - 1] = 0;
+    for (int64_t i = 0; i < n; i++)
+        out->gradient[p - 1] += t->hyper->noise * inverse_diagonal[i];
+    for (int64_t k = 0; k < p; k++)
+        out->gradient[k] /= -2;
+    for (int64_t i = 0; i < n; i++)
+        for (int64_t k = 0; k < p; k++)
+            out->gradient[k] += out->alpha[i] * changes[i * p + k] / 2;
+    if (!out->information)
+        return IK_OK;
+    memset(out->information, 0, (size_t)(p * p) * sizeof(double));
+    ik_gp_solve solve = {p, changes, .rough = true, .gram = out->information, .gram_weight = 0.5};
+    IK_TRY(ik_gp_system_solve(&t->system, &solve));
+    for (int64_t i = 0; i < p; i++)
+        for (int64_t j = 0; j < i; j++)
+            out->information[i * p + j] = out->information[j * p + i] =
+                (out->information[i * p + j] + out->information[j * p + i]) / 2;
+    return IK_OK;
+}
+
+static ik_status evaluate(terms *t, ik_gp_traces traces, ik_gp_evaluation *out) {
+    ik_gp_system *system = &t->system;
+    double misfit = 0, n = (double)system->rows;
+    ik_gp_determinant determinant = {
+        .traces = out->gradient,
+        .may_sample = traces == IK_GP_SAMPLED_TRACES,
+        .solve = &(ik_gp_solve){1, t->y, .x = out->alpha, .squares = &misfit}};
+    if (out->gradient)
+        IK_TRY(IK_NEW(&system->pool, determinant.inverse_diagonal, system->rows));
+    IK_TRY(ik_gp_system_log_det(system, &determinant));
+    out->value = -(misfit + determinant.logarithm + n * log(2 * M_PI)) / 2;
+    out->standard_error = determinant.error / 2;
+    out->probes = determinant.probes;
+    out->accuracy = system->accuracy;
+    if (!isfinite(out->value) || !isfinite(out->standard_error))
+        return IK_FAIL(IK_ERR_NUMERIC,
+                       "the likelihood is not finite at noise %g and outputscale %g: raise the "
+                       "noise, or rescale the target",
+                       t->hyper->noise, system->mean_variance);
+    return out->gradient ? differentiate(t, determinant.inverse_diagonal, out) : IK_OK;
+}
+
+static ik_status open_and_evaluate(const ik_gp_problem *problem, const ik_gp_hyper *hyper,
+                                   ik_gp_traces traces, ik_gp_evaluation *evaluation) {
+    terms t = {.y = problem->data.y, .hyper = hyper};
+    ik_status status =
+        ik_gp_problem_system(problem, hyper, ik_gp_methods_of(evaluation->solver), &t.system);
+    return ik_gp_system_close(&t.system,
+                              status == IK_OK ? evaluate(&t, traces, evaluation) : status);
+}
+
+/* A singular matrix is no failure of the job: all ranks must learn of it, and try elsewhere. */
+static ik_status take_from_first_rank(ik_group *group, ik_status status, int64_t rows,
+                                      int64_t parameters, ik_gp_evaluation *evaluation) {
+    if (status != IK_OK && status != IK_ERR_NUMERIC)
+        return status;
+    ik_status first_status = status;
+    IK_TRY(ik_group_broadcast(group, &first_status, sizeof first_status));
+    if (first_status != IK_OK)
+        return status == IK_OK
+                   ? IK_FAIL(first_status, "the kernel matrix is singular: raise the noise")
+                   : status;
+    ik_gp_evaluation own = *evaluation;
+    IK_TRY(ik_group_broadcast(group, evaluation, sizeof *evaluation));
+    evaluation->alpha = own.alpha;
+    evaluation->gradient = own.gradient;
+    evaluation->information = own.information;
+    size_t row_bytes = (size_t)parameters * sizeof(double);
+    IK_TRY(ik_group_broadcast(group, own.alpha, (size_t)rows * sizeof(double)));
+    IK_TRY(ik_group_broadcast(group, own.gradient, own.gradient ? row_bytes : 0));
+    return ik_group_broadcast(group, own.information,
+                              own.information ? (size_t)parameters * row_bytes : 0);
+}
+
+ik_status ik_gp_evaluate(const ik_gp_problem *problem, const ik_gp_hyper *hyper,
+                         ik_gp_traces traces, ik_gp_evaluation *evaluation) {
+    ik_group *group = ik_gp_group(problem->device_set);
+    evaluation->solver = ik_gp_choose_solver(problem);
+    IK_TRY(ik_group_broadcast(group, &evaluation->solver, sizeof evaluation->solver));
+    bool direct = evaluation->solver == IK_GP_CHOLESKY;
+    ik_gp_work_alone(problem->device_set, !group || direct);
+    ik_status status = direct && ik_group_rank(group) > 0
+                           ? IK_OK
+                           : open_and_evaluate(problem, hyper, traces, evaluation);
+    ik_gp_work_alone(problem->device_set, !group);
+    return take_from_first_rank(group, status, problem->data.rows, hyper->count, evaluation);
+}
+
+/* By the options' values, each of which may set several hyperparameters. */
+static void copy_gradient(const ik_gp_options *options, const ik_gp_hyper *hyper,
+                          const double *ours, double *theirs) {
+    int64_t count = options->lengthscale ? options->lengthscale_count : 1;
+    memset(theirs, 0, (size_t)(count + 2) * sizeof *theirs);
+    for (int64_t i = 0; i < hyper->count; i++) {
+        const ik_gp_parameter *parameter = &hyper->parameters[i];
+        if (parameter->role == IK_GP_LENGTHSCALE && !parameter->written)
+            theirs[count == 1 ? 0 : parameter->column] += ours[i];
+        else if (parameter->role >= IK_GP_OUTPUTSCALE)
+            theirs[count + (parameter->role == IK_GP_NOISE)] += ours[i];
+    }
+}
+
+static ik_status log_marginal_likelihood(ik_pool *pool, ik_gp_problem *problem, ik_group *group,
+                                         const ik_gp_options *given, const ik_tensor *x,
+                                         const ik_tensor *y, ik_gp_likelihood *result,
+                                         double *gradient) {
+    ik_gp_data data;
+    ik_gp_hyper hyper;
+    ik_device home;
+    ik_gp_evaluation found = {0};
+    ik_gp_options options;
+    IK_TRY(ik_gp_read_options(given, &options, &problem->solver));
+    problem->seed = options.seed;
+    problem->tol = options.tol;
+    IK_TRY(ik_write_sized("result", result, &(ik_gp_likelihood){.value = NAN}, sizeof *result));
+    IK_TRY(ik_gp_read_data(pool, x, y, NULL, options.stream, &data, &home));
+    IK_TRY(ik_gp_read_hyper(pool, &options,
+                            &(ik_gp_inputs){data.dims, .names = options.input_names}, &hyper));
+    for (int64_t i = 0; i < data.rows; i++)
+        data.y[i] -= options.mean;
+    IK_TRY(ik_gp_open_devices(problem->device_set, &options, home, data.rows, group));
+    IK_TRY(ik_gp_problem_load(pool, &data, problem));
+    IK_TRY(ik_gp_check_ranks(problem, &hyper));
+    IK_TRY(IK_NEW(pool, found.alpha, data.rows));
+    if (gradient)
+        IK_TRY(IK_NEW(pool, found.gradient, hyper.count));
+    IK_TRY(ik_gp_evaluate(problem, &hyper, IK_GP_BEST_TRACES, &found));
+    if (gradient)
+        copy_gradient(&options, &hyper, found.gradient, gradient);
+    ik_gp_likelihood likelihood = {.solver = ik_gp_solver_name(found.solver),
+                                   .value = found.value,
+                                   .standard_error = found.standard_error,
+                                   .residual = found.accuracy.residual,
+                                   .iterations = found.accuracy.iterations,
+                                   .converged = !found.accuracy.fell_short};
+    return ik_write_sized("result", result, &likelihood, sizeof likelihood);
+}
+
+ik_status ik_gp_log_marginal_likelihood(const ik_gp_options *given, const ik_tensor *x,
+                                        const ik_tensor *y, ik_gp_likelihood *result,
+                                        double *gradient) {
+    ik_gp_device_set device_set = {0};
+    ik_gp_problem problem = {.device_set = &device_set};
+    ik_pool pool = {0};
+    ik_group storage, *group = NULL;
+    IK_TRY(ik_gp_open_group(given, &storage, &group));
+    ik_status status =
+        log_marginal_likelihood(&pool, &problem, group, given, x, y, result, gradient);
+    return ik_pool_release(&pool,
+                           ik_gp_device_set_close(&device_set, ik_group_finish(group, status)));
+}

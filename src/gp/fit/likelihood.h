@@ -1,0 +1,32 @@
+/* The log marginal likelihood, by either solver. Parameters are the logarithms of the
+ * hyperparameters. */
+#ifndef IK_GP_FIT_LIKELIHOOD_H
+#define IK_GP_FIT_LIKELIHOOD_H
+
+#include "gp/fit/problem.h"
+
+typedef enum ik_gp_traces {
+    IK_GP_NO_TRACES,
+    IK_GP_SAMPLED_TRACES, /* good enough to steer the optimiser */
+    IK_GP_BEST_TRACES     /* exact where the solver can */
+} ik_gp_traces;
+
+/* The caller supplies the arrays. `gradient` may be NULL, and `information` needs it. */
+typedef struct ik_gp_evaluation {
+    double *alpha;
+    double *gradient;
+    /* The average information (dA alpha)^T A^-1 (dA alpha) / 2. It stands in for the negative
+     * Hessian at the cost of one more batch of solves, and is never indefinite. */
+    double *information;
+
+    double value, standard_error;
+    int probes; /* behind the gradient; 0 if it is exact */
+    ik_gp_solver solver;
+    ik_gp_accuracy accuracy;
+} ik_gp_evaluation;
+
+/* Every rank gets the same bits. */
+ik_status ik_gp_evaluate(const ik_gp_problem *problem, const ik_gp_hyper *hyper,
+                         ik_gp_traces traces, ik_gp_evaluation *evaluation);
+
+#endif

@@ -1,0 +1,140 @@
+#include "gp/fit/problem.h"
+
+#include "core/tensor.h"
+#include "core/transfer.h"
+
+#include <isokern/random.h>
+
+#include <string.h>
+
+/* A stream of the user's seed, away from the low ones that splits and epochs take. */
+static const uint64_t shuffle_stream = 0x6770000000000000;
+
+/* About where an evaluation by CG overtakes one by Cholesky, on a CPU or a card with slow float64,
+ * and on a card with fast float64. */
+enum { CHOLESKY_ROWS = 10000, FAST_GPU_CHOLESKY_ROWS = 40000, FAST_FLOAT64_SLOWDOWN = 4 };
+
+static ik_status read_column(ik_pool *pool, ik_operand column, int64_t rows, void *stream,
+                             double **values) {
+    int64_t length = column.tensor->shape[0];
+    if (length != rows)
+        return IK_FAIL(IK_ERR_SHAPE,
+                       "X has %" PRId64 " rows but %s has %" PRId64 ": row %" PRId64
+                       " is in only one of them",
+                       rows, column.name, length, ik_min(rows, length));
+    IK_TRY(ik_tensor_read(pool, column.tensor, stream, IK_FLOAT64, values));
+    return ik_check_finite(column.name, *values, IK_FLOAT64, rows, 1, IK_GP_LARGEST_VALUE);
+}
+
+ik_status ik_gp_read_data(ik_pool *pool, const ik_tensor *x, const ik_tensor *y,
+                          const ik_tensor *noise_variance, void *stream, ik_gp_data *data,
+                          ik_device *home) {
+    const ik_operand operands[] = {{"X", x}, {"y", y}, {"noise_variance", noise_variance}};
+    for (int i = 0; i < (noise_variance ? 3 : 2); i++)
+        IK_TRY(ik_tensor_check(operands[i].name, operands[i].tensor, i ? 1 : 2, IK_REAL_DTYPES));
+    *data = (ik_gp_data){.rows = x->shape[0], .dims = x->shape[1]};
+    if (data->rows < 1 || data->rows > IK_GP_MAX_ROWS || data->dims < 1 ||
+        data->dims > IK_GP_MAX_INPUTS)
+        return IK_FAIL(IK_ERR_SHAPE, "X has shape %s, but needs 1 to %d rows and 1 to %d columns",
+                       ik_shape_name(x).text, IK_GP_MAX_ROWS, IK_GP_MAX_INPUTS);
+    IK_TRY(ik_operands_device(operands, 3, home));
+    IK_TRY(read_column(pool, operands[1], data->rows, stream, &data->y));
+    IK_TRY(ik_tensor_read(pool, x, stream, IK_FLOAT64, &data->x));
+    IK_TRY(ik_check_finite("X", data->x, IK_FLOAT64, data->rows, data->dims, IK_GP_LARGEST_VALUE));
+    if (!noise_variance)
+        return IK_OK;
+    IK_TRY(read_column(pool, operands[2], data->rows, stream, &data->known_noise));
+    for (int64_t i = 0; i < data->rows; i++)
+        if (data->known_noise[i] < 0)
+            return IK_FAIL(IK_ERR_VALUE, "noise_variance is negative in row %" PRId64, i);
+    return IK_OK;
+}
+
+static ik_status gather(ik_pool *pool, const int64_t *rows, int64_t count, int64_t width,
+                        double **values) {
+    const double *all = *values;
+    IK_TRY(IK_NEW(pool, *values, count * width));
+    for (int64_t i = 0; i < count; i++)
+        memcpy(*values + i * width, all + rows[i] * width, (size_t)width * sizeof *all);
+    return IK_OK;
+}
+
+ik_status ik_gp_gather_data(ik_pool *pool, const int64_t *rows, int64_t count, ik_gp_data *data) {
+    data->rows = count;
+    IK_TRY(gather(pool, rows, count, data->dims, &data->x));
+    IK_TRY(gather(pool, rows, count, 1, &data->y));
+    return data->known_noise ? gather(pool, rows, count, 1, &data->known_noise) : IK_OK;
+}
+
+ik_status ik_gp_problem_load(ik_pool *pool, const ik_gp_data *data, ik_gp_problem *problem) {
+    int64_t n = data->rows;
+    problem->data = *data;
+    IK_TRY(IK_NEW(pool, problem->original_row, n));
+    ik_tensor order = ik_vector(problem->original_row, IK_HOST, IK_INT64, n);
+    ik_random_key key = {.seed = problem->seed, .stream = shuffle_stream};
+    IK_TRY(ik_random_permutation(NULL, &key, n, 0, 1, &order));
+    IK_TRY(ik_gp_gather_data(pool, problem->original_row, n, &problem->data));
+    return ik_gp_keep_resident(problem->device_set, IK_GP_INPUTS, problem->data.x,
+                               (size_t)(n * data->dims) * sizeof(double));
+}
+
+uint64_t ik_gp_fingerprint(const ik_gp_problem *problem, const ik_gp_hyper *hyper) {
+    const ik_gp_data *data = &problem->data;
+    size_t column_bytes = (size_t)data->rows * sizeof(double);
+    uint64_t print = ik_fingerprint(problem->seed, data->x, column_bytes * (size_t)data->dims);
+    print = ik_fingerprint(print, data->y, column_bytes);
+    print = ik_fingerprint(print, data->known_noise, column_bytes);
+    print = ik_fingerprint(print, &hyper->noise, sizeof hyper->noise);
+    return ik_fingerprint(print, hyper->expression, ik_gp_expression_bytes(hyper->expression));
+}
+
+ik_status ik_gp_check_ranks(const ik_gp_problem *problem, const ik_gp_hyper *hyper) {
+    ik_group *group = ik_gp_group(problem->device_set);
+    return group ? ik_group_check_same(group, ik_gp_fingerprint(problem, hyper)) : IK_OK;
+}
+
+bool ik_gp_factor_fits(const ik_gp_problem *problem) {
+    int64_t n = problem->data.rows;
+    return (double)(n * n) * sizeof(double) <= problem->device_set->workers->memory / 2;
+}
+
+ik_status ik_gp_check_factor_fits(const ik_gp_problem *problem) {
+    ik_device device = problem->device_set->workers->queue.device;
+    int64_t n = problem->data.rows;
+    double needed = (double)(n * n) * sizeof(double), memory = (double)ik_device_memory(device);
+    if (problem->solver != IK_GP_CHOLESKY || needed <= memory ||
+        ik_group_rank(ik_gp_group(problem->device_set)) > 0)
+        return IK_OK;
+    return IK_FAIL(IK_ERR_MEMORY,
+                   "the Cholesky factor of %" PRId64
+                   " rows needs %.1f GiB of memory, and %s has %.1f: use the cg solver",
+                   n, needed / (1 << 30), ik_device_name(device).text, memory / (1 << 30));
+}
+
+ik_gp_solver ik_gp_choose_solver(const ik_gp_problem *problem) {
+    if (problem->solver != IK_GP_AUTO)
+        return problem->solver;
+    const ik_gpu_properties *gpu = problem->device_set->workers->queue.gpu;
+    bool fast = gpu && gpu->float64_slowdown <= FAST_FLOAT64_SLOWDOWN;
+    bool small = problem->data.rows <= (fast ? FAST_GPU_CHOLESKY_ROWS : CHOLESKY_ROWS);
+    return small && ik_gp_factor_fits(problem) ? IK_GP_CHOLESKY : IK_GP_CG;
+}
+
+ik_status ik_gp_problem_system(const ik_gp_problem *problem, const ik_gp_hyper *hyper,
+                               const ik_gp_solver_methods *solver, ik_gp_system *system) {
+    const ik_gp_data *data = &problem->data;
+    double *noise;
+    *system = (ik_gp_system){problem->device_set,
+                             hyper->kernel,
+                             data->rows,
+                             data->x,
+                             .seed = problem->seed,
+                             .tol = problem->tol,
+                             .on_iteration = problem->on_iteration,
+                             .iteration_context = problem->iteration_context};
+    IK_TRY(IK_NEW(&system->pool, noise, data->rows));
+    for (int64_t i = 0; i < data->rows; i++)
+        noise[i] = hyper->noise + (data->known_noise ? data->known_noise[i] : 0);
+    system->diagonal = noise;
+    return ik_gp_system_open(system, solver);
+}

@@ -1,0 +1,66 @@
+/* Training rows, ready for the solvers. */
+#ifndef IK_GP_FIT_PROBLEM_H
+#define IK_GP_FIT_PROBLEM_H
+
+#include "gp/devices/options.h"
+#include "gp/solver/system.h"
+
+/* Larger data would overflow when squared and summed. */
+#define IK_GP_LARGEST_VALUE 1e100
+
+/* Dense host arrays, in the caller's order. */
+typedef struct ik_gp_data {
+    int64_t rows, dims;
+    double *x, *y;
+    double *known_noise; /* may be NULL */
+} ik_gp_data;
+
+/* Checks and copies the tensors, and says where they were. `noise_variance` may be NULL. */
+ik_status ik_gp_read_data(ik_pool *pool, const ik_tensor *x, const ik_tensor *y,
+                          const ik_tensor *noise_variance, void *stream, ik_gp_data *data,
+                          ik_device *home);
+
+/* Replaces the arrays by copies of these rows. */
+ik_status ik_gp_gather_data(ik_pool *pool, const int64_t *rows, int64_t count, ik_gp_data *data);
+
+/* The rows are shuffled by the seed, so that any leading part is a fair sample: a copy with fewer
+ * `rows` is a subset, and pivots and neighbours are drawn in this order. */
+typedef struct ik_gp_problem {
+    ik_gp_device_set *device_set;
+    ik_gp_data data;
+    int64_t *original_row;
+    uint64_t seed;
+    ik_gp_solver solver; /* as asked for */
+    double tol;
+    void (*on_iteration)(void *context); /* optional: called at each iteration of a solve */
+    void *iteration_context;
+} ik_gp_problem;
+
+/* Fills in `data` and `original_row`, and copies the inputs to every device. */
+ik_status ik_gp_problem_load(ik_pool *pool, const ik_gp_data *data, ik_gp_problem *problem);
+
+/* Of the rows, the seed, and the kernel with its values: what ranks and checkpoints must share. */
+uint64_t ik_gp_fingerprint(const ik_gp_problem *problem, const ik_gp_hyper *hyper);
+
+/* Fails unless every rank has that fingerprint. */
+ik_status ik_gp_check_ranks(const ik_gp_problem *problem, const ik_gp_hyper *hyper);
+
+/* Cholesky or CG, from the size and the first device's properties. */
+ik_gp_solver ik_gp_choose_solver(const ik_gp_problem *problem);
+
+/* Whether a Cholesky factor would take at most half of the first device's memory. */
+bool ik_gp_factor_fits(const ik_gp_problem *problem);
+
+/* Refuses at once a Cholesky factor that was asked for and that the first device could never hold,
+ * rather than after the optimiser's subsets. */
+ik_status ik_gp_check_factor_fits(const ik_gp_problem *problem);
+
+static inline const ik_gp_solver_methods *ik_gp_methods_of(ik_gp_solver solver) {
+    return solver == IK_GP_CG ? &ik_gp_iterative : &ik_gp_cholesky;
+}
+
+/* Opens K plus the fitted and the known noise. Close it even after a failure. */
+ik_status ik_gp_problem_system(const ik_gp_problem *problem, const ik_gp_hyper *hyper,
+                               const ik_gp_solver_methods *solver, ik_gp_system *system);
+
+#endif

@@ -1,0 +1,49 @@
+/* One call's questions to a model, whose lock it holds. */
+#ifndef IK_GP_MODEL_PREDICT_QUERY_H
+#define IK_GP_MODEL_PREDICT_QUERY_H
+
+#include "gp/model/model.h"
+
+typedef struct ik_gp_query {
+    ik_gp_model *model;
+    ik_gp_prediction *request;
+    ik_pool pool;
+    double *points; /* in the model's units */
+    double *noise;  /* to add to each point's variance, likewise */
+    int64_t count;
+    int64_t width; /* of the caller's x: all the inputs, or the used ones */
+    bool exact;    /* whether the deviations are, or only a bound */
+} ik_gp_query;
+
+/* Checks x against the request, and sets the points, their noise, the count and the width. */
+ik_status ik_gp_read_query(ik_gp_query *query, const ik_tensor *x);
+
+static inline bool ik_gp_query_has_input(const ik_gp_query *query, int64_t input) {
+    return query->width == query->model->data.dims || query->model->input_used[input];
+}
+
+/* Writes the request's results, taking the points as they are. */
+ik_status ik_gp_answer(ik_gp_query *query);
+
+/* The first column in which the point has a category that no training row has, or -1. */
+int64_t ik_gp_unseen_column(const ik_gp_model *model, const double *point);
+
+/* ik_gp_answer for points that may have such categories; without covariance or samples. */
+ik_status ik_gp_answer_unseen(ik_gp_query *query);
+
+/* Readies the model's system for `solver`, unless it has that one already. */
+ik_status ik_gp_use_solver(ik_gp_model *model, ik_gp_solver solver);
+
+/* Readies the system that suits this many exact variances. Pair a success with ik_gp_end_exact. */
+ik_status ik_gp_begin_exact(const ik_gp_query *query);
+ik_status ik_gp_end_exact(const ik_gp_query *query, ik_status status);
+
+/* A job from the query's points to the training rows. */
+ik_gp_job ik_gp_query_job(const ik_gp_query *query);
+
+ik_status ik_gp_predict_gradients(ik_gp_query *query);
+
+/* The covariance is in the target's units, and is overwritten. */
+ik_status ik_gp_draw_samples(ik_gp_query *query, const double *mean, double *covariance);
+
+#endif

@@ -1,0 +1,312 @@
+#include "gp/solver/cg.h"
+
+#include <math.h>
+#include <string.h>
+
+enum { MOST_ITERATIONS = 1000, MOST_RESTARTS = 8 };
+
+/* The largest low-rank preconditioner. */
+enum { RANK = 1024, MANY_ROWS = 65536, MANY_ROWS_RANK = 1536 };
+
+/* A float32 run aims no further than this below where it starts; its recurrence would go on
+ * falling, but the true residual would not. */
+static const double float32_reach = 1e-4;
+
+/* Past this true residual, float32's Lanczos coefficients are no use for the log determinant. */
+static const double quadrature_drift = 0.02;
+
+/* ---- Setting up ---- */
+
+/* P's log determinant exceeds A's by about twice their divergence, so the lower one is nearer. */
+static ik_status build_preconditioner(ik_gp_system *system, ik_gp_preconditioner *best,
+                                      ik_gp_preconditioner *alternative) {
+    ik_gp_pivots pivots;
+    IK_TRY(ik_gp_choose_pivots(system, system->rows > MANY_ROWS ? MANY_ROWS_RANK : RANK, &pivots));
+    if (2 * pivots.mean_residual <= system->mean_diagonal)
+        return ik_gp_build_low_rank(system, &pivots, best);
+    IK_TRY(ik_gp_build_sparse_inverse(system, best));
+    if (best->log_determinant < pivots.mean_log_diagonal * (double)system->rows)
+        return IK_OK; /* below the low-rank one's diagonal part alone */
+    IK_TRY(ik_gp_build_low_rank(system, &pivots, alternative));
+    if (alternative->log_determinant < best->log_determinant) {
+        ik_gp_preconditioner loser = *best;
+        *best = *alternative;
+        *alternative = loser;
+    }
+    return IK_OK;
+}
+
+/* Makes the float32 points, and returns the root mean square of their size. */
+static double narrow_points(const ik_gp_system *system, ik_gp_cg *cg) {
+    int64_t n = system->rows, dims = system->kernel.dims;
+    double squares = 0;
+    for (int64_t k = 0; k < dims; k++) {
+        double centre = 0;
+        for (int64_t i = 0; i < n; i++)
+            centre += system->x[i * dims + k] / (double)n;
+        for (int64_t i = 0; i < n; i++) {
+            double scaled = (system->x[i * dims + k] - centre) / system->kernel.lengthscale[k];
+            cg->points[i * dims + k] = (float)fmin(fmax(scaled, -IK_GP_FAR_AWAY), IK_GP_FAR_AWAY);
+            squares += scaled * scaled;
+        }
+        cg->ones[k] = 1;
+    }
+    return sqrt(squares / (double)n);
+}
+
+ik_status ik_gp_cg_open(ik_gp_system *system) {
+    ik_pool *pool = &system->state;
+    int64_t n = system->rows, dims = system->kernel.dims;
+    IK_TRY(IK_NEW(pool, system->cg, 1));
+    ik_gp_cg *cg = system->cg;
+    *cg = (ik_gp_cg){0};
+    IK_TRY(IK_NEW(pool, cg->points, n * dims));
+    IK_TRY(IK_NEW(pool, cg->ones, dims));
+    IK_TRY(IK_NEW(pool, cg->narrow_in, n * IK_GP_BATCH));
+    IK_TRY(IK_NEW(pool, cg->narrow_out, n * IK_GP_BATCH));
+    IK_TRY(IK_NEW(pool, cg->direction, n * IK_GP_BATCH));
+    IK_TRY(IK_NEW(pool, cg->image, n * IK_GP_BATCH));
+    IK_TRY(IK_NEW(pool, cg->steps, MOST_ITERATIONS));
+
+    /* A guess at the residual that float32's sums and coordinates would leave. It only saves a
+     * doomed attempt; the true residual has the last word. */
+    double contrast = system->mean_variance / system->mean_diagonal;
+    double drift =
+        2e-7 * sqrt((double)n) * contrast + 1e-6 * narrow_points(system, cg) * sqrt(contrast);
+    cg->precise = !ik_gp_tuned_factor(&system->kernel) || !(drift < 0.1);
+    if (!cg->precise)
+        IK_TRY(ik_gp_keep_resident(system->device_set, IK_GP_INPUTS_F32, cg->points,
+                                   (size_t)(n * dims) * sizeof(float)));
+    ik_gp_preconditioner alternative = {0};
+    return ik_pool_release(&alternative.pool,
+                           build_preconditioner(system, &cg->preconditioner, &alternative));
+}
+
+void ik_gp_cg_close(ik_gp_system *system) {
+    if (!system->cg)
+        return;
+    ik_gp_keep_resident(system->device_set, IK_GP_INPUTS_F32, NULL, 0);
+    ik_pool_release(&system->cg->preconditioner.pool, IK_OK);
+    system->cg = NULL;
+}
+
+/* ---- out = A v ---- */
+
+typedef struct product {
+    const ik_gp_system *system;
+    const double *v;
+    double *out;
+    bool precise;
+    double outputscale;        /* applied after the pass, as float32 may not hold it */
+    double norms[IK_GP_BATCH]; /* float32 sees unit vectors, whatever the data's units */
+} product;
+
+static void narrow_rows(const void *context, int64_t first, int64_t end, int columns) {
+    const product *work = context;
+    for (int64_t i = first * columns; i < end * columns; i += columns)
+        for (int c = 0; c < columns; c++)
+            work->system->cg->narrow_in[i + c] = (float)(work->v[i + c] / work->norms[c]);
+}
+
+static void add_diagonal_rows(const void *context, int64_t first, int64_t end, int columns) {
+    const product *work = context;
+    const ik_gp_system *system = work->system;
+    for (int64_t i = first; i < end; i++)
+        for (int64_t c = 0, at = i * columns; c < columns; c++, at++) {
+            double kernel_part =
+                work->precise ? work->out[at] : work->norms[c] * system->cg->narrow_out[at];
+            work->out[at] = work->outputscale * kernel_part + system->diagonal[i] * work->v[at];
+        }
+}
+
+static ik_status multiply(ik_gp_system *system, bool precise, const double *v, int columns,
+                          double *out) {
+    const ik_gp_cg *cg = system->cg;
+    ik_gp_batch batch = ik_gp_batch_of(system, columns);
+    ik_gp_job job = ik_gp_own_job(system);
+    product work = {system, v, out, precise, job.outputscale, {0}};
+    job.outputscale = 1;
+    job.v = ik_view_row_major(precise ? (const void *)v : cg->narrow_in, batch.rows, columns);
+    job.out = ik_view_row_major(precise ? (void *)out : cg->narrow_out, batch.rows, columns);
+    if (!precise) {
+        ik_gp_dots(batch, v, v, NULL, work.norms);
+        for (int c = 0; c < columns; c++)
+            work.norms[c] = work.norms[c] > 0 ? sqrt(work.norms[c]) : 1;
+        ik_gp_for_rows(batch, narrow_rows, &work);
+        job.dtype = IK_FLOAT32;
+        job.x1.data = job.x2.data = cg->points;
+        job.lengthscale.data = cg->ones;
+        job.assume_narrow = true;
+    }
+    IK_TRY(ik_gp_run(system->device_set, IK_GP_PRODUCT, &job));
+    ik_gp_for_rows(batch, add_diagonal_rows, &work);
+    return IK_OK;
+}
+
+/* ---- The iteration ---- */
+
+typedef struct progress {
+    ik_gp_cg_batch *solve;
+    ik_gp_batch batch;
+    double b_squares[IK_GP_BATCH], squares[IK_GP_BATCH];
+    int iterations;
+    int lengths[IK_GP_BATCH]; /* of each column's latest run */
+} progress;
+
+/* Leaves P^-1 r in cg->image, and both norms of r. */
+static ik_status measure(ik_gp_system *system, progress *state) {
+    ik_gp_cg *cg = system->cg;
+    ik_gp_cg_batch *solve = state->solve;
+    IK_TRY(cg->preconditioner.apply(system, &cg->preconditioner, solve->residual, solve->columns,
+                                    cg->image));
+    ik_gp_dots(state->batch, solve->residual, cg->image, NULL, solve->errors);
+    ik_gp_dots(state->batch, solve->residual, solve->residual, NULL, state->squares);
+    return IK_OK;
+}
+
+/* The worse of a column's two relative residuals. NaN counts as infinite. */
+static double column_residual(const progress *state, int c) {
+    if (state->b_squares[c] == 0)
+        return 0;
+    double plain = state->squares[c] / state->b_squares[c];
+    double weighted = fabs(state->solve->errors[c] / state->solve->sizes[c]);
+    return isnan(plain + weighted) ? INFINITY : sqrt(fmax(plain, weighted));
+}
+
+static double worst_residual(const progress *state) {
+    double worst = 0;
+    for (int c = 0; c < state->batch.columns; c++)
+        worst = fmax(worst, column_residual(state, c));
+    return worst;
+}
+
+/* One run from a measured residual. A column stops at its goal, whatever the others do. */
+static ik_status iterate(ik_gp_system *system, double goal, progress *state) {
+    ik_gp_cg *cg = system->cg;
+    ik_gp_cg_batch *solve = state->solve;
+    int columns = solve->columns, running = 0;
+    bool active[IK_GP_BATCH];
+    for (int c = 0; c < columns; c++) {
+        running += active[c] = column_residual(state, c) > goal;
+        state->lengths[c] = 0;
+    }
+    memcpy(cg->direction, cg->image, (size_t)(system->rows * columns) * sizeof(double));
+    for (int run = 0; running && state->iterations < MOST_ITERATIONS; run++, state->iterations++) {
+        double *lengths = cg->steps[run][0], *ratios = cg->steps[run][1];
+        double curvatures[IK_GP_BATCH], before[IK_GP_BATCH], backwards[IK_GP_BATCH],
+            ones[IK_GP_BATCH];
+        IK_TRY(multiply(system, cg->precise, cg->direction, columns, cg->image));
+        ik_gp_dots(state->batch, cg->direction, cg->image, NULL, curvatures);
+        for (int c = 0; c < columns; c++) {
+            before[c] = solve->errors[c];
+            active[c] = active[c] && curvatures[c] > 0 && before[c] > 0; /* else rounding has won */
+            lengths[c] = active[c] ? before[c] / curvatures[c] : 0;
+            backwards[c] = -lengths[c];
+            state->lengths[c] += active[c];
+        }
+        ik_gp_combine(state->batch, NULL, solve->x, lengths, cg->direction);
+        ik_gp_combine(state->batch, NULL, solve->residual, backwards, cg->image);
+        IK_TRY(measure(system, state));
+        running = 0;
+        for (int c = 0; c < columns; c++) {
+            running += active[c] = active[c] && column_residual(state, c) > goal;
+            ratios[c] = active[c] ? solve->errors[c] / before[c] : 0;
+            ones[c] = 1;
+        }
+        ik_gp_combine(state->batch, ratios, cg->direction, ones, cg->image);
+        if (system->on_iteration)
+            system->on_iteration(system->iteration_context);
+    }
+    return IK_OK;
+}
+
+/* e1^T log(T) e1 for the Lanczos matrix T of a column's run. It integrates
+ * log x = the integral over t of 1 / (1 + t) - 1 / (x + t), in log t, where the trapezoid rule is
+ * exact to rounding; each resolvent is a continued fraction, so no eigenvectors are needed. */
+static double log_quadrature(const ik_gp_cg *cg, int c, int length) {
+    enum { NODES = 120 };
+    const double spacing = 0.5;
+    double sum = 0;
+    for (int node = -NODES; length && node <= NODES; node++) {
+        double t = exp(node * spacing), tail = 0, diagonal = 0;
+        for (int j = length - 1; j >= 0; j--) {
+            double step = cg->steps[j][0][c];
+            double carried = j ? cg->steps[j - 1][1][c] / cg->steps[j - 1][0][c] : 0;
+            diagonal = 1 / step + carried - tail;
+            tail = j ? carried / cg->steps[j - 1][0][c] / (diagonal + t) : 0;
+        }
+        sum += spacing * t * (diagonal - 1) / ((1 + t) * (diagonal + t));
+    }
+    return sum;
+}
+
+static ik_status start_from_zero(ik_gp_system *system, progress *state) {
+    ik_gp_cg_batch *solve = state->solve;
+    size_t bytes = (size_t)(system->rows * solve->columns) * sizeof(double);
+    memset(solve->x, 0, bytes);
+    memcpy(solve->residual, solve->b, bytes);
+    IK_TRY(measure(system, state));
+    memcpy(solve->sizes, solve->errors, sizeof solve->sizes);
+    memcpy(state->b_squares, state->squares, sizeof state->squares);
+    if (solve->preconditioned_b)
+        memcpy(solve->preconditioned_b, system->cg->image, bytes);
+    return IK_OK;
+}
+
+static ik_status measure_true_residual(ik_gp_system *system, progress *state) {
+    ik_gp_cg_batch *solve = state->solve;
+    IK_TRY(multiply(system, true, solve->x, solve->columns, solve->residual));
+    for (int64_t i = 0; i < system->rows * solve->columns; i++)
+        solve->residual[i] = solve->b[i] - solve->residual[i];
+    return measure(system, state);
+}
+
+static void record_quadrature(const ik_gp_cg *cg, const progress *state) {
+    ik_gp_cg_batch *solve = state->solve;
+    const double float32_bias = 1e-6;
+    for (int c = 0; c < solve->columns; c++) {
+        solve->log_forms[c] = solve->sizes[c] * log_quadrature(cg, c, state->lengths[c]);
+        solve->log_form_errors[c] =
+            fabs(solve->errors[c]) + (cg->precise ? 0 : float32_bias * solve->sizes[c]);
+    }
+}
+
+ik_status ik_gp_cg_solve(ik_gp_system *system, ik_gp_cg_batch *solve) {
+    ik_gp_cg *cg = system->cg;
+    progress state = {solve, .batch = ik_gp_batch_of(system, solve->columns)};
+    IK_TRY(start_from_zero(system, &state));
+    double residual = worst_residual(&state);
+    bool fresh = true;
+    for (int run = 0; run < MOST_RESTARTS && residual > solve->tol; run++) {
+        /* A little past tol, so that rounding seldom forces another run. */
+        IK_TRY(iterate(system, fmax(0.9 * solve->tol, cg->precise ? 0 : float32_reach * residual),
+                       &state));
+        if (solve->rough)
+            return IK_OK;
+        IK_TRY(measure_true_residual(system, &state));
+        double previous = residual;
+        residual = worst_residual(&state);
+        if (fresh && solve->quadrature)
+            record_quadrature(cg, &state);
+        bool spoilt = fresh && residual > fmax(quadrature_drift, solve->tol);
+        fresh = false;
+        if (state.iterations >= MOST_ITERATIONS || (cg->precise && residual > previous / 2))
+            break;
+        if (cg->precise || !(spoilt || residual > fmax(previous / 4, solve->tol)))
+            continue;
+        cg->precise = true;
+        if (spoilt) {
+            IK_TRY(start_from_zero(system, &state));
+            residual = worst_residual(&state);
+            fresh = true;
+        }
+    }
+    ik_gp_accuracy *accuracy = &system->accuracy;
+    for (int c = 0; c < solve->columns && !solve->rough; c++)
+        if (state.b_squares[c] > 0)
+            accuracy->residual =
+                fmax(accuracy->residual, sqrt(state.squares[c] / state.b_squares[c]));
+    accuracy->iterations = (int)ik_max(accuracy->iterations, state.iterations);
+    accuracy->fell_short |= residual > solve->tol;
+    return IK_OK;
+}

@@ -1,0 +1,46 @@
+#include "gp/solver/system.h"
+
+static void average_diagonals(ik_gp_system *system) {
+    double n = (double)system->rows;
+    system->mean_variance = system->mean_diagonal = 0;
+    for (int64_t i = 0; i < system->rows; i++) {
+        system->mean_diagonal += system->diagonal[i] / n;
+        system->mean_variance +=
+            ik_gp_prior_variance(&system->kernel, system->x + i * system->kernel.dims) / n;
+    }
+}
+
+ik_status ik_gp_system_open(ik_gp_system *system, const ik_gp_solver_methods *solver) {
+    average_diagonals(system);
+    system->solver = solver;
+    return solver ? ik_pool_release(&system->scratch, solver->open(system)) : IK_OK;
+}
+
+ik_status ik_gp_system_close(ik_gp_system *system, ik_status status) {
+    if (system->solver && system->solver->close)
+        system->solver->close(system);
+    ik_pool_release(&system->scratch, status);
+    ik_pool_release(&system->state, status);
+    ik_pool_release(&system->pool, status);
+    *system = (ik_gp_system){0};
+    return status;
+}
+
+ik_status ik_gp_system_solve(ik_gp_system *system, const ik_gp_solve *solve) {
+    return ik_pool_release(&system->scratch, system->solver->solve(system, solve));
+}
+
+ik_status ik_gp_system_log_det(ik_gp_system *system, ik_gp_determinant *determinant) {
+    determinant->logarithm = determinant->error = determinant->probes = 0;
+    return ik_pool_release(&system->scratch, system->solver->log_det(system, determinant));
+}
+
+ik_status ik_gp_system_append(ik_gp_system *system, int64_t rows, const double *x,
+                              const double *diagonal) {
+    int64_t old_rows = system->rows;
+    system->rows = rows;
+    system->x = x;
+    system->diagonal = diagonal;
+    average_diagonals(system);
+    return ik_pool_release(&system->scratch, system->solver->append(system, old_rows));
+}
