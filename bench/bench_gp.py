@@ -10,6 +10,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -215,28 +216,43 @@ def gpu_cg_protein() -> None:
     gpu_protein("cg")
 
 
-def gpu_bound() -> None:
-    """How far the bound's deviations lie above the exact ones, on public data."""
+def bound_cases() -> Iterator[tuple[str, ik.gp.GPRegressor, np.ndarray]]:
+    """Fitted models, with points to predict."""
+    rng = np.random.default_rng(0)
+    for inputs in (1, 2, 5, 10):
+        x = rng.uniform(-1, 1, (32_000, inputs))
+        shapes = {
+            "smooth": np.sin(3 * x[:, 0]) + x[:, 1:].sum(1) + rng.normal(0, 0.5, len(x)),
+            "rough": np.abs(np.sin(60 / inputs**2 * x)).sum(1) + rng.normal(0, 0.1, len(x)),
+        }
+        for shape, y in shapes.items():
+            model = ik.gp.GPRegressor().fit(x[:30_000], y[:30_000])
+            yield f"{shape}, {inputs} inputs", model, x[30_000:]
     data, bike = protein(), harness.SHARED / "data" / "bike.csv"
     if data is None or not bike.exists():
         return
+    model = ik.gp.GPRegressor("matern32", optimize=False, **PROTEIN_OPTIMUM)
+    yield "protein", model.fit(*data[:2]), data[2]
     rides = np.loadtxt(bike, delimiter=",", skiprows=1, usecols=[*range(2, 14), 16])
     held = np.arange(len(rides)) % 5 == 4
-    cases = {
-        "protein": (ik.gp.GPRegressor("matern32", optimize=False, **PROTEIN_OPTIMUM), *data[:3]),
-        "bike": (ik.gp.GPRegressor(), rides[~held, :-1], rides[~held, -1], rides[held, :-1]),
-    }
-    for name, (model, x, y, points) in cases.items():
-        model.fit(x, y)
+    yield "bike", ik.gp.GPRegressor().fit(rides[~held, :-1], rides[~held, -1]), rides[held, :-1]
+
+
+def gpu_bound() -> None:
+    """How far the bound's deviations lie above the exact ones, and what a point costs."""
+    for name, model, points in bound_cases():
         for noisy in (True, False):
-            bound, exact = (
-                model.predict(points, return_std=True, include_noise=noisy, variance=kind)[1]
-                for kind in ("bound", "exact")
-            )
-            excess = np.percentile(100 * (bound / exact - 1), [0, 50, 99, 100])
+            seconds = []
+            for _ in range(2):
+                start = time.perf_counter()
+                bound = model.predict(points, True, include_noise=noisy, variance="bound")[1]
+                seconds.append(time.perf_counter() - start)
+            exact = model.predict(points, True, include_noise=noisy, variance="exact")[1]
+            excess = np.percentile(100 * (bound / exact - 1), [0, 50, 100]).round(2)
             print(
-                f"{name}, noise included {noisy}: least, median, 99th, most % above exact",
-                excess.round(3),
+                f"{name}, noise included {noisy}: least, median, most % above exact {excess};",
+                f"{harness.duration(seconds[1] / len(points))} a point,",
+                f"and {harness.duration(max(seconds[0] - seconds[1], 0))} once",
             )
 
 

@@ -1,10 +1,11 @@
-"""The quality of kernel expressions and of priors, beside scikit-learn and plain likelihood.
+"""The quality of kernel expressions beside scikit-learn, and of the default fit as rows grow.
 
 Usage: python bench/bench_gp_models.py [row prefix ...]. One row needs statsmodels.
 """
 
 from __future__ import annotations
 
+import dataclasses
 import time
 import warnings
 
@@ -16,11 +17,13 @@ import harness  # puts the checkout's package on the path
 
 # isort: split
 import isokern as ik
-from bench_gp import read_table
+from bench_gp import scores
+from gp_tasks import GROWING, Task
 
 
 def cpu_mauna_loa() -> None:
-    """Monthly means up to 1991 predict the ten years after. scikit-learn is given good starts."""
+    """Monthly means up to 1991 predict the ten years after. scikit-learn is given good starts,
+    but for the last kernel."""
     from statsmodels.datasets import co2
 
     series = co2.load().data["co2"].resample("MS").mean().dropna()
@@ -32,6 +35,7 @@ def cpu_mauna_loa() -> None:
         + season * sk.RBF(50)
         + 0.01 * sk.RationalQuadratic(),
         "rbf(lengthscale=50) + periodic(period=1)": trend + season,
+        "rbf + periodic": 1.0 * sk.RBF() + 1.0 * sk.ExpSineSquared(),
     }
     for text, kernel in cases.items():
         peer = GaussianProcessRegressor(kernel + sk.WhiteKernel(1e-3, (1e-6, 1)), normalize_y=True)
@@ -47,25 +51,30 @@ def cpu_mauna_loa() -> None:
         harness.report(text, seconds[0], "scikit-learn", seconds[1], note=" against ".join(notes))
 
 
-def cpu_few_rows() -> None:
-    table = read_table("concrete.csv", ";")
-    if table is None:
-        return
+def growth(device: str, sizes: tuple[int, ...], tasks: dict[str, Task]) -> None:
+    """Scores should improve steadily with the rows, through every change of stage and solver."""
     warnings.simplefilter("ignore", ik.ConvergenceWarning)
-    for priors in (False, True):
-        covered = []
-        for seed in range(100):
-            train, test = np.split(np.random.default_rng(seed).permutation(table), [20])
-            model = ik.gp.GPRegressor(priors=priors, devices=["cpu"]).fit(
-                train[:, :-1], train[:, -1]
-            )
-            mean, std = model.predict(test[:, :-1], return_std=True, include_noise=True)
-            covered.append(np.mean(np.abs(test[:, -1] - mean) < 1.96 * std))
-        medians = np.median(np.reshape(covered, (5, 20)), axis=1).round(3)
-        print(f"20 concrete rows, priors {priors}: median coverage of each 20 splits {medians}")
+    for name, task in tasks.items():
+        x, y, points, actual = dataclasses.replace(task, training=max(sizes) + 1000).split(0)
+        x, y = np.concatenate([x, points]), np.concatenate([y, actual])
+        for rows in (size for size in sizes if size + 2000 <= len(y)):
+            start = time.perf_counter()
+            model = ik.gp.GPRegressor(devices=[device]).fit(x[:rows], y[:rows])
+            seconds = time.perf_counter() - start
+            mean, deviation = model.predict(x[-2000:], return_std=True)
+            note = scores(y[-2000:] / y.std(), mean / y.std(), deviation / y.std())
+            print(f"{name}, {rows} rows: {note}, {model.solver_} in {harness.duration(seconds)}")
 
 
-ROWS = [cpu_mauna_loa, cpu_few_rows]
+def cpu_growth() -> None:
+    growth("cpu", (100, 199, 200, 384, 385, 500, 800, 1500, 3000, 3100), GROWING)
+
+
+def gpu_growth() -> None:
+    growth("cuda:0", (3000, 12_000, 12_500, 40_000, 41_000, 50_000), GROWING)
+
+
+ROWS = [cpu_mauna_loa, cpu_growth, gpu_growth]
 
 if __name__ == "__main__":
     harness.main("Gaussian process", {}, harness.by_name(ROWS))

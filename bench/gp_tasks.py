@@ -181,3 +181,17 @@ TASKS = {
     "ripple on a map, 500": function(lambda a, b: 5 * sin(2 * b) + sin(90 * a), 2, 500, 0.1),
     "bursts, 200": bursts(200, 9, 2e-4, 0.1),
 }
+
+# For any number of rows. The fine ripples are below the spacing of a few hundred.
+GROWING = {
+    "ripple on a trend": TASKS["ripple on a trend, 600"],
+    "fine ripple": function(lambda t: 9 * t**2 + sin(9000 * t), 1, 0, 0.15),
+    "ripple on a map": TASKS["ripple on a map, 500"],
+    "fine map": function(lambda a, b: 5 * a + sin(120 * a) * sin(120 * b), 2, 0, 0.1),
+    "ripple among inputs": function(lambda t, *x: sin(400 * t) + 2 * x[0] + x[1] ** 2, 5, 0, 0.1),
+    "map among inputs": function(lambda a, b, *x: sin(60 * a) * sin(60 * b) + 2 * x[0], 5, 0, 0.1),
+    "bursts": bursts(0, 60, 2e-5, 0.1),
+    "5 of 10 inputs": TASKS["5 of 10 inputs, 80"],
+    "bike": TASKS["bike, 500"],
+    "california": TASKS["california, 300"],
+}

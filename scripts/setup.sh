@@ -62,6 +62,7 @@ need_peer() {
 }
 install=("$venv/bin/pip" install -q)
 device=$("$venv/bin/python" -c 'import torch; print("gpu" if torch.cuda.is_available() else "cpu")')
+need_peer botorch "${install[@]}" botorch -c "$root/requirements-dev.txt"
 need_peer matplotlib "${install[@]}" matplotlib
 need_peer fast_transformers "$root/scripts/install_fast_transformers.sh" "$venv" "$device"
 if [ "$device" = gpu ]; then
