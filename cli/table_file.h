@@ -56,7 +56,7 @@ static inline int64_t table_line(const table_file *in, int64_t row) {
     return ik_table_line(in->table, in->first + row);
 }
 
-/* Says what was passed over or assumed. With --quiet, only that rows were left out. */
+/* Says what was passed over or assumed. With --quiet, only what it says of totals. */
 void table_explain(const table_file *in);
 
 /* Reports a problem with a cell of a row in use. */

@@ -82,7 +82,7 @@ IK_API int32_t ik_table_has_points(const ik_table *table, int64_t column);
 IK_API ik_status ik_table_rewind(ik_table *table);
 
 /* Once all rows are read: sentences that count and show what was passed over, and say what was
- * assumed. NULL past the last. *is_warning, if given, marks one about a row that was left out. */
+ * assumed. NULL past the last. *is_warning, if given, marks one about totals. */
 IK_API const char *ik_table_note(const ik_table *table, int64_t index, int32_t *is_warning);
 
 #ifdef __cplusplus

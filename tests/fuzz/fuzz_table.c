@@ -18,6 +18,8 @@ const char *const fuzz_seeds[] = {
     "sep=|\n|a|y|\n|---|---|\n|\"x\ny\"|1|\n|X|2|\n",
     "a\ty\n0\t1\t2\n1\t3\t4\n",
     "1,2\n3,4\r5,6",
+    "P,a,a\nT,B,C\nD,,\n20-Mar-50,1,59:10\n20180614:0000,2,1:00:00\n,,\n\nSource: me\n",
+    "a,y\nm,kg\n15,28\n1,2\n2,3\n3,-999\n4,5\n5,8\n1,1\n2,2\n3,3\nTotal,1\nMax,2\n",
     NULL};
 
 const char *const fuzz_words[] = {
@@ -50,6 +52,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     flags.table.dates = size % 3 ? NULL : "day-first";
     flags.table.header = size % 7 == 0 ? "yes" : size % 7 == 1 ? "no" : NULL;
     flags.table.skip = size % 11 ? NULL : "1";
+    flags.table.missing = size % 5 ? NULL : "-999,x";
+    flags.target = size % 17 ? NULL : "a";
     flags.holdout = size % 10 ? NULL : "0.5";
     flags.ordered_by = size % 4 ? NULL : "a";
     flags.inputs = size % 13 ? NULL : "a";

@@ -152,9 +152,16 @@ def test_a_row_of_empty_cells_is_a_row(tmp_path):
         ),
         (",t,t\n,min,max\nsoil,,\n", NAMED, "soil,min,max"),
         ("a,b,y\nm,1,kg\n", NUMBERS, "a,b,y"),
+        (
+            "T,s,a,y\nTS,,Deg C,Volts\n,Smp,Min,Avg\n",
+            "".join(f"2024-05-{i + 1:02},{row}\n" for i, row in enumerate(NAMED.split())),
+            "T,s,a,y",
+        ),
+        ("Total,78,720\nsoil,a,y\n", NAMED, "soil,a,y"),
+        ("Station,Kew,UK\nPosition,51.5,0.3\na,b,y\n", NUMBERS, "a,b,y"),
         ("Latitude (degrees):\t45\nElevation:\t250\n\n\ntime,G(i),T2m\n", DATED, "time,G(i),T2m"),
     ],
-    ids=range(7),
+    ids=range(10),
 )
 def test_headers_of_several_rows(tmp_path, header, rows, names):
     file, said = fit(tmp_path, header + rows)
@@ -183,6 +190,7 @@ def line(*cells):
     ("above", "rows", "below"),
     [
         (line(*SUMS), NUMBERS, ""),
+        ("", NUMBERS, line(21, 7, SUMS[2])),
         ("", NUMBERS, line(*SUMS) + line(*MEANS)),
         ("", NUMBERS, line(*MEANS) + line(*SUMS) + ",,\n"),
         (line("Total", SUMS[0], SUMS[2]), DATED, ""),
@@ -191,7 +199,7 @@ def line(*cells):
         ("", NAMED, ",,\n" + line("Sum", "", SUMS[2]) + line("Average", 1, 2) + line("Max", 3, 4)),
         ("", NAMED, line("Total:", "", 1441)),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_totals_are_left_out_of_a_fit_and_a_split(tmp_path, above, rows, below):
     clean, text = f"a,b,y\n{rows}", f"a,b,y\n{above}{rows}{below}"

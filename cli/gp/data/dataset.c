@@ -212,6 +212,14 @@ static void report_merged_case(const dataset *data, const loaded *table, const e
         }
 }
 
+static void report_constants(const dataset *data, const loaded *table) {
+    ik_column column = {.size = sizeof column};
+    for (int64_t i = 0; ik_schema_column(data->schema, i, &column) == IK_OK; i++)
+        if (column.category_count == 1 && !table->in.flags->quiet)
+            NOTE("%s: '%s' is '%.60s' in every row, so it predicts nothing; --ignore leaves it out",
+                 table->in.info.name, column.name, column.categories[0]);
+}
+
 /* The key is read apart from the inputs, since it need not be one, or may be one as a category. */
 static int infer_key(loaded *table) {
     int64_t index = table->bound.count - 1, source = table->bound.at[index].source;
@@ -250,8 +258,8 @@ static void tally_unlisted(dataset *data, const loaded *table) {
 
 static int load_training(dataset *data, loaded *table, const dataset_flags *flags) {
     examples *set = &data->training;
-    TRY(table_open(&table->in, flags->data, &flags->table,
-                   (ik_table_options){.find_totals = true}));
+    ik_table_options options = {.find_totals = true, .expected = flags->target};
+    TRY(table_open(&table->in, flags->data, &flags->table, options));
     TRY(table_check_sheet(&table->in));
     TRY(resize(&table->roles, (size_t)table->in.info.columns, sizeof *table->roles));
     TRY(resize(&table->ranks, (size_t)table->in.info.columns, sizeof *table->ranks));
@@ -278,6 +286,7 @@ static int load_training(dataset *data, loaded *table, const dataset_flags *flag
         TRY(encode_rows(data, table, set));
     }
     report_merged_case(data, table, set);
+    report_constants(data, table);
     return EXIT_OK;
 }
 

@@ -4,7 +4,9 @@
 
 #include "table/cells/cells.h"
 
-enum { ROWS_TO_COMPARE = 50, MOST_HEADER_ROWS = 8, FEWEST_ROWS_UNDER_LABELS = 3 };
+#include <stdio.h>
+
+enum { ROWS_TO_COMPARE = 50, MOST_HEADER_ROWS = 8, MOST_TOTALS = 3, FEWEST_ROWS_UNDER_LABELS = 3 };
 
 /* ---- One row ---- */
 
@@ -46,21 +48,22 @@ static int64_t count_names(const ik_survey *s, int64_t row, const char **scratch
 }
 
 static bool is_unit(const char *cell) {
-    static const char *const known[] = {
-        "-",     "1",    "$",    "mm",    "cm",    "m",       "km",     "in",    "ft",
-        "g",     "kg",   "mg",   "t",     "lb",    "s",       "ms",     "sec",   "min",
-        "h",     "hr",   "d",    "l",     "ml",    "k",       "c",      "f",     "pa",
-        "hpa",   "kpa",  "mpa",  "bar",   "mbar",  "psi",     "v",      "mv",    "a",
-        "ma",    "w",    "kw",   "mw",    "kwh",   "mwh",     "hz",     "n",     "kn",
-        "j",     "ppm",  "ppb",  "rpm",   "db",    "m2",      "m3",     "days",  "years",
-        "volts", "usd",  "eur",  "gbp",   "mph",   "utc",     "unit",   "units", "percent",
-        "deg",   "degc", "degf", "deg c", "deg f", "degrees", "\u20ac", "\u00a3"};
+    static const char known[] =
+        " - 1 $ \u20ac \u00a3 usd eur gbp mm cm m km in ft m2 m3 l ml g kg mg t lb s ms sec min h "
+        "hr d utc k c f"
+        " deg degc degf pa hpa kpa mpa bar mbar psi v mv a ma w kw mw kwh mwh hz n kn j ppm ppb "
+        "rpm db"
+        " mph unit percent degree celsius metre meter tonne second hour day year volt ";
     static const char *const signs[] = {"%", "^", "\u00b0", "\u00b5", "\u03bc", "\u00b2", "\u00b3"};
     ik_span text = ik_trim(cell);
     bool unit = *text.start == '[' || *text.start == '(' ||
                 (strchr(cell, '/') && ik_span_length(text) <= 8);
-    for (size_t i = 0; i < sizeof known / sizeof *known; i++)
-        unit = unit || ik_is_word(text, known[i]);
+    /* By its first word, as in "Deg C", and without a plural's ending. */
+    char word[16];
+    int length = (int)strcspn(text.start, " ");
+    length -= length > 3 && text.start[length - 1] == 's';
+    snprintf(word, sizeof word, " %.*s ", length < 12 ? length : 12, text.start);
+    unit = unit || (ik_span_length(text) <= 12 && strcasestr(known, word));
     for (size_t i = 0; i < sizeof signs / sizeof *signs; i++)
         unit = unit || strstr(cell, signs[i]);
     return unit;
@@ -160,18 +163,41 @@ static bool replaces(const ik_survey *s, int64_t row, int64_t names, const char 
         !holds_labels(s, row) || (follows_directly(s, row) && holds_units(s, row)))
         return false;
     int64_t more = count_names(s, row, scratch) - count_names(s, names, scratch);
-    bool apart = !follows_directly(s, row) && !holds_units(s, row) &&
+    /* After a gap, or after a pair such as "Latitude,51.5", another table starts. */
+    bool after_pair = row > names + 1 && ik_survey_fits(s, row - 1) &&
+                      ik_survey_count(s, row - 1).of[IK_FIT_TYPICAL] && !holds_units(s, row - 1);
+    bool commented = ik_is_remark(&s->rows, names) ||
+                     (ik_is_commented(&s->rows, names) && !ik_is_commented(&s->rows, row));
+    bool apart = (after_pair || !follows_directly(s, row)) && !holds_units(s, row) &&
                  (counts.of[IK_FIT_WORD] > 1 || !counts.of[IK_FIT_TEXT]);
-    return more > 0 || (more == 0 && (apart || ik_is_commented(&s->rows, names)));
+    return more > 0 || (more == 0 && (apart || commented));
 }
 
 /* A row of numbers that count up is a header if an index or a word stands before them. */
 static void judge_numbers(const ik_survey *s, int64_t row, ik_header_rows *found) {
     bool led = ik_survey_fit(s, row, 0) != IK_FIT_TYPICAL;
-    if (led && ik_survey_fits(s, row + 1) && !are_years(numbers_of(s, row + 1)))
+    series numbers = numbers_of(s, row),
+           next = ik_survey_fits(s, row + 1) ? numbers_of(s, row + 1) : numbers;
+    bool wavelengths =
+        numbers.even && numbers.count >= 3 && numbers.first >= 100 && numbers.last > numbers.first;
+    if (led && (counts_up(numbers) ? !are_years(next) : wavelengths && !next.even))
         found->names = row;
-    else
+    else if (counts_up(numbers))
         doubt_row(found, row);
+}
+
+/* Totals may stand above the header. -1 if no row of names follows the first few of data. */
+static int64_t names_under_totals(const ik_survey *s, int64_t first) {
+    for (int64_t row = first + 1; row <= first + MOST_TOTALS && 2 * row < first + s->rows.row_count;
+         row++) {
+        ik_fit_counts counts =
+            ik_survey_fits(s, row) ? ik_survey_count(s, row) : (ik_fit_counts){{0}};
+        if (counts.of[IK_FIT_WORD] >= (s->typed > 1 ? 2 : 1) && !counts.of[IK_FIT_TYPICAL] &&
+            is_full(s, row) && holds_labels(s, row) &&
+            (s->typed > 1 || ik_cell_says_total(ik_survey_cell(s, first, 0))))
+            return row;
+    }
+    return -1;
 }
 
 static void find_names(const ik_survey *s, ik_header_rows *found, const char **scratch) {
@@ -192,8 +218,10 @@ static void find_names(const ik_survey *s, ik_header_rows *found, const char **s
         if (full && ik_survey_has_expected(s, row) && (found->names < 0 || s->typed)) {
             found->names = row;
         } else if (is_data(counts) && (full || found->names >= 0)) {
-            if (found->names < 0 && counts_up(numbers_of(s, row)))
+            if (found->names < 0)
                 judge_numbers(s, row, found);
+            if (found->names < 0 && !found->doubt)
+                found->names = names_under_totals(s, row);
             break;
         } else if (found->names >= 0) {
             if (replaces(s, row, found->names, scratch))
@@ -266,7 +294,8 @@ static bool continues_header(const ik_survey *s, int64_t row, bool after_another
                   row + FEWEST_ROWS_UNDER_LABELS < s->rows.row_count;
     return enough && !counts.of[IK_FIT_TYPICAL] && counts.of[IK_FIT_WORD] > !after_another &&
            counts.of[IK_FIT_WORD] > counts.of[IK_FIT_SPOILT] &&
-           (!counts.of[IK_FIT_TEXT] || ik_survey_fit(s, row, 0) == IK_FIT_WORD);
+           (!counts.of[IK_FIT_TEXT] || ik_survey_fit(s, row, 0) == IK_FIT_WORD ||
+            (after_another && counts.of[IK_FIT_WORD] > counts.of[IK_FIT_TEXT]));
 }
 
 static void find_further_rows(const ik_survey *s, ik_header_rows *found) {

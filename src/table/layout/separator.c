@@ -105,8 +105,9 @@ static bool beats_one_column(const trial *spaces, const trial *one) {
 static bool beats_delimiter(const trial *resort, const trial *delimited) {
     if (!delimited->separator || resort->has_expected != delimited->has_expected)
         return !delimited->separator || resort->has_expected;
-    bool table = delimited->fitting > 1 && delimited->below <= delimited->fitting &&
-                 (delimited->typed > 0 || delimited->fitting > delimited->above + delimited->below);
+    bool table =
+        delimited->fitting > 1 && delimited->below <= delimited->fitting &&
+        (delimited->typed > 0 || (!delimited->above && delimited->fitting > delimited->below));
     if (delimited->headed && (is_plain(delimited) || (table && !delimited->inside)))
         return false;
     if (resort->separator == IK_NO_SEPARATOR && delimited->parts_first_line)

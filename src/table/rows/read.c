@@ -84,7 +84,7 @@ static bool could_start_legend(const ik_table *table) {
         return true;
     if (!table->after_gap)
         return misplaced && (strchr(text, ' ') || ik_is_spacing(table->layout.separator));
-    return !ik_row_fits(row, table->layout.columns) || (lone && (misplaced || is_sentence(text)));
+    return !ik_row_fits(row, table->layout.columns) || misplaced || (lone && is_sentence(text));
 }
 
 /* A legend is short, and no row of data follows it. This moves the window. */
@@ -172,7 +172,7 @@ static ik_status read_row(ik_table *table) {
             next->bytes = ik_window(&table->source);
             kind = table->in_legend ? IK_PASSED_LEGEND : kind;
         }
-        table->after_gap = !row->filled || (table->after_gap && kind != NOT_PASSED);
+        table->after_gap = !row->filled || kind != NOT_PASSED;
         if (kind != NOT_PASSED) {
             ik_table_pass(table, kind, *next);
             continue;

@@ -157,7 +157,7 @@ void ik_totals_add(ik_totals *totals, const ik_grid *rows, ik_record raw) {
 /* How a row's numbers compare with those of the body. */
 typedef struct comparison {
     int64_t numbers, sums, means, exact_sums;
-    bool towers;   /* a sum is over twice as large as anything in its column */
+    bool towers;   /* a sum is far larger than anything in its column, even one that doubles */
     double chance; /* that values like the body's would be so near the sums */
 } comparison;
 
@@ -176,7 +176,7 @@ static comparison compare(const ik_totals *totals, const edge_row *row) {
         found.sums += sum;
         found.exact_sums += sum && miss <= rounding;
         found.means += !sum && fabs(number - body->sum / (double)body->count) <= rounding;
-        found.towers |= sum && fabs(number) > 2 * fmax(fabs(body->low), fabs(body->high));
+        found.towers |= sum && fabs(number) > 2.5 * fmax(fabs(body->low), fabs(body->high));
         if (sum && body->high > body->low)
             found.chance *=
                 fmin(1, 2 * (miss <= rounding ? rounding : slack) / (body->high - body->low));
@@ -195,8 +195,9 @@ static bool are_totals(ik_totals *totals, int64_t n, int step, int count, int64_
         bool labelled = row->label != NO_LABEL && label_counts[row->label] == 0;
         bool strong = labelled && row->label < FIRST_WEAK_LABEL;
         bool has_numbers = c.numbers || totals->filled_rows > MOST_ADDED;
-        bool sum = body_rows >= FEWEST_TO_TRUST_A_SUM && 2 * (c.sums + c.means) > c.numbers &&
-                   (c.towers || c.chance < 1e-6);
+        bool sum = body_rows >= FEWEST_TO_TRUST_A_SUM &&
+                   (2 * (c.sums + c.means) > c.numbers ? c.towers || c.chance < 1e-6
+                                                       : c.towers && c.chance < 0.05);
         bool mean = c.numbers && 2 * c.means > c.numbers;
         bool plain = sum || (labelled && row->label_leads && row->label_misplaced) ||
                      (labelled && c.towers) || (strong && c.sums + c.means > 0) ||
@@ -246,7 +247,15 @@ void ik_totals_finish(ik_totals *totals, const char *name, ik_notes *notes, int6
         ik_notes_add(notes, true,
                      "%.400s: the row '%s' (line %" PRId64 ") holds totals, and is left out", name,
                      row->text, row->line);
+        totals->label_counts[edge_at(totals, i < top ? i : all - top - bottom + i)->label]--;
     }
+    int64_t subtotals =
+        totals->label_counts[label_of("total")] + totals->label_counts[label_of("subtotal")];
+    if (subtotals)
+        ik_notes_add(notes, true,
+                     "%.400s: %" PRId64
+                     " row%s labelled Total or Subtotal %s among the data, and kept",
+                     name, subtotals, subtotals == 1 ? "" : "s", subtotals == 1 ? "is" : "are");
     *first = top ? edge_at(totals, top)->index : 0;
     int64_t end = bottom == BOTTOM_ROWS ? edge_at(totals, all - bottom)->index
                   : all                 ? edge_at(totals, all - bottom - 1)->index + 1

@@ -102,7 +102,7 @@ static ik_decimal_mark other_mark(ik_decimal_mark mark) {
 }
 
 /* The two readings of 1.234 are a factor of 1,000 apart, so the size of the training values rules
- * one out, unless they were large. Then the file must not come from the other side of the divide.
+ * one out, unless they were large. Then the separator must agree with the reading.
  */
 ik_decimal_mark ik_remembered_mark(int32_t reading, ik_decimal_mark written, char separator) {
     bool large = reading & IK_READING_THOUSANDS, whole = reading & IK_READING_WHOLE;
@@ -113,7 +113,7 @@ ik_decimal_mark ik_remembered_mark(int32_t reading, ik_decimal_mark written, cha
     bool foreign = separator == (point ? ';' : ',');
     if (written != trained)
         return large && !foreign ? trained : IK_DECIMAL_UNKNOWN;
-    if (large && whole && separator != (point ? ',' : ';'))
+    if (large && whole)
         return foreign ? other_mark(written) : IK_DECIMAL_UNKNOWN;
     return large && foreign ? IK_DECIMAL_UNKNOWN : trained;
 }
