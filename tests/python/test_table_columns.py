@@ -110,6 +110,8 @@ def test_one_column_never_changes_anothers_reading(tmp_path):
 
 def test_a_magnitude_is_on_every_cell_or_none(tmp_path):
     refused_fit(column(["900", "1.5k", "2k"]), "'900' lacks the column's unit, 'k'")
+    refused_fit(column(["900", "1.5G", "2G"]), "'900' lacks the column's unit, 'G'")
+    refused_fit(column(["900k", "800k", "2M"]), "'2M' lacks the column's unit, 'k'")
     refused_fit(column(["900", "800", "1.5 M"]), "'1.5 M' is not a plain number")
     refused_fit(column(["900k", "800k", "1.5M"]), "'1.5M' lacks the column's unit, 'k'")
     assert inputs(tmp_path, column(["0", "1.5k", "2k"])).ravel() == pytest.approx([0, 1.5, 2])

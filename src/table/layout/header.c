@@ -341,7 +341,8 @@ static ik_status obey(ik_survey *s, ik_header_rows *found) {
     found->shift = 0;
     if (!wanted || ik_survey_fits(s, first))
         return IK_OK;
-    ik_survey cut = {s->sample, s->separator, s->rows, .columns = s->rows.rows[first].filled};
+    ik_survey cut = {s->sample, s->separator, .rows = s->rows,
+                     .columns = s->rows.rows[first].filled};
     s->rows = (ik_grid){0};
     ik_survey_free(s);
     *s = cut;

@@ -38,7 +38,8 @@ bool ik_is_caption(const char *cell) {
 }
 
 ik_fit ik_fit_of(const char *cell, ik_column_shape shape, const char *missing) {
-    ik_cell_kind kind = ik_cell_classify_with(cell, missing);
+    bool sodium = strcmp(cell, "Na") == 0; /* which names columns */
+    ik_cell_kind kind = sodium ? IK_CELL_CATEGORY : ik_cell_classify_with(cell, missing);
     if (kind == IK_CELL_MISSING || shape.kind == IK_CELL_CATEGORY)
         return kind == IK_CELL_MISSING ? IK_FIT_NONE : IK_FIT_TEXT;
     ik_number number;

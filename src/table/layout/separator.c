@@ -7,9 +7,9 @@ typedef struct trial {
     char separator; /* 0 if it parts nothing */
     int64_t columns, typed_columns;
     int64_t fitting, above, inside, below; /* rows of that width, and where the others stand */
-    int64_t comments;                      /* of another width, which are not among those others */
-    double typed;  /* the share of values that are numbers, dates or times */
-    double quoted; /* the share with a quote left in them */
+    int64_t others; /* comments of another width, and a record that cannot be cut */
+    double typed;   /* the share of values that are numbers, dates or times */
+    double quoted;  /* the share with a quote left in them */
     bool headed, has_expected, parts_first_line;
 } trial;
 
@@ -17,12 +17,24 @@ static bool is_plain(const trial *t) {
     return t->above + t->inside + t->below == 0;
 }
 
+static double share_fitting(const trial *t) {
+    return (double)t->fitting / (double)(t->fitting + t->above + t->inside + t->below + t->others);
+}
+
 static double merit(const trial *t) {
-    if (!t->separator)
-        return -1;
-    double share =
-        (double)t->fitting / (double)(t->fitting + t->above + t->inside + t->below + t->comments);
-    return (share == 1) + share + (t->typed - t->quoted) / 2 + 0.1 * t->headed;
+    return (share_fitting(t) == 1) + share_fitting(t) + (t->typed - t->quoted) / 2 +
+           0.1 * t->headed;
+}
+
+static bool is_better(const trial *next, const trial *best) {
+    if (!next->separator || !best->separator)
+        return next->separator;
+    bool both_plain = share_fitting(next) == 1 && share_fitting(best) == 1 && best->headed;
+    if (both_plain && next->separator == '|')
+        return false;
+    if (both_plain && next->headed && next->typed_columns != best->typed_columns)
+        return next->typed_columns > best->typed_columns;
+    return merit(next) > merit(best);
 }
 
 static void count_rows(const ik_survey *s, const ik_header_rows *header, trial *t) {
@@ -34,7 +46,7 @@ static void count_rows(const ik_survey *s, const ik_header_rows *header, trial *
         first = first && commented;
         if (!ik_survey_fits(s, row) && row != header->names) {
             *(t->fitting ? &t->below : &t->above) += !commented && s->rows.rows[row].filled;
-            t->comments += commented;
+            t->others += commented;
             continue;
         }
         t->fitting++;
@@ -65,7 +77,8 @@ static ik_status judge(ik_survey *s, trial *t) {
     }
     IK_TRY(ik_survey_cells(s));
     IK_TRY(ik_find_header(s, &header));
-    *t = (trial){s->separator, s->columns, s->typed, .headed = header.names >= 0};
+    *t = (trial){s->separator, s->columns, s->typed, .others = s->flawed,
+                 .headed = header.names >= 0};
     t->has_expected = t->headed && ik_survey_has_expected(s, header.names);
     count_rows(s, &header, t);
     t->separator = t->fitting ? t->separator : '\0';
@@ -83,7 +96,7 @@ static ik_status best_of(ik_sample start, const char *candidates, trial *best) {
             status = judge(&s, &next);
         ik_survey_free(&s);
         IK_TRY(status);
-        if (merit(&next) > merit(best))
+        if (is_better(&next, best))
             *best = next;
     }
     return IK_OK;

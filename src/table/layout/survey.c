@@ -41,6 +41,7 @@ ik_status ik_survey_cut(ik_survey *s, ik_sample start, char separator) {
     for (size_t at = 0;
          at < start.length && kept < SAMPLE_ROWS && rows->row_count < 10 * SAMPLE_ROWS;) {
         ik_record next = ik_scan_record(start.text + at, start.length - at, start.whole, separator);
+        s->flawed = next.flaw != IK_SOUND && next.flaw != IK_UNFINISHED;
         if (next.flaw != IK_SOUND || next.length > IK_LONGEST_RECORD)
             break; /* and reading will say what is wrong */
         IK_TRY(ik_grid_add(rows, next, separator, line));

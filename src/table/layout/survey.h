@@ -9,6 +9,7 @@ typedef struct ik_survey {
     ik_sample sample;
     char separator;
     ik_grid rows;    /* without rules and empty lines */
+    bool flawed;     /* the rows end at a record that cannot be cut */
     int64_t columns; /* the usual width */
     ik_column_shape *shapes;
     uint8_t *fits;      /* the ik_fit of each cell of the rows that have that width */

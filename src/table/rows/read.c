@@ -84,7 +84,7 @@ static bool could_start_legend(const ik_table *table) {
         return true;
     if (!table->after_gap)
         return misplaced && (strchr(text, ' ') || ik_is_spacing(table->layout.separator));
-    return !ik_row_fits(row, table->layout.columns) || misplaced || (lone && is_sentence(text));
+    return !ik_row_fits(row, table->layout.columns) || misplaced || (!shaped && is_sentence(text));
 }
 
 /* A legend is short, and no row of data follows it. This moves the window. */
@@ -137,9 +137,11 @@ static ik_passed_kind judge_line(const ik_table *table) {
     if (!ik_is_commented(rows, last))
         return NOT_PASSED;
     bool remark = ik_is_remark(rows, last);
+    bool lone =
+        row->filled == 1 &&
+        (row->padded || (layout->columns == 1 && layout->shapes[0].kind != IK_CELL_CATEGORY));
     bool comment =
-        fits ? remark && !layout->has_hashes && (aligned || (row->padded && row->filled == 1))
-             : remark || !layout->has_hashes;
+        fits ? remark && !layout->has_hashes && (aligned || lone) : remark || !layout->has_hashes;
     return comment ? IK_PASSED_COMMENT : NOT_PASSED;
 }
 

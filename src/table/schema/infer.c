@@ -22,31 +22,9 @@ static bool number_at(const sample *from, int64_t row, ik_number *number) {
 
 /* ---- Numbers ---- */
 
-/* The unit that most numbers carry, if there is one: Boyer and Moore's vote. *labels says that the
- * cells are such as 1st and 2nd, or 3A and 4B, and so no numbers at all. */
-static ik_span usual_unit(const sample *from, bool *labels) {
-    ik_span leader = ik_trim(NULL);
-    ik_number number;
-    int64_t lead = 0;
-    bool mixed = false, all_suffixed = true;
-    for (int64_t i = 0; i < from->count; i++) {
-        if (!number_at(from, i, &number))
-            continue;
-        leader = lead ? leader : number.unit;
-        bool differs = ik_compare_folded(leader, number.unit, IK_FOLD_CODING);
-        lead += differs ? -1 : 1;
-        mixed |= differs;
-        all_suffixed = all_suffixed && ik_has_unit(&number) && !number.has_mark &&
-                       ik_is_letter(*number.unit.start) && number.unit.start > from->cells[i] &&
-                       ik_is_digit(number.unit.start[-1]);
-    }
-    *labels = mixed && all_suffixed;
-    return leader;
-}
-
-static bool is_among(const char *unit, const char *const *words) {
+static bool is_among(ik_span unit, const char *const *words) {
     for (; *words; words++)
-        if (ik_is_word(ik_trim(unit), *words))
+        if (ik_is_word(unit, *words))
             return true;
     return false;
 }
@@ -58,6 +36,29 @@ static const char *const magnitudes[] = {
     "thousand", "million", "billion", "millions", "billions", "trillion", NULL};
 static const char *const magnitudes_or_units[] = {"k",       "m",       "mm", "b",  "t",
                                                   "k\u20ac", "m\u20ac", "k$", "m$", NULL};
+
+/* The unit that most numbers carry, if there is one: Boyer and Moore's vote. *labels says that the
+ * cells are such as 1st and 2nd, or 3A and 4B, and so no numbers at all. */
+static ik_span usual_unit(const sample *from, bool *labels) {
+    ik_span leader = ik_trim(NULL);
+    ik_number number;
+    int64_t lead = 0;
+    bool mixed = false, all_suffixed = true, all_magnitudes = true;
+    for (int64_t i = 0; i < from->count; i++) {
+        if (!number_at(from, i, &number))
+            continue;
+        leader = lead ? leader : number.unit;
+        bool differs = ik_compare_folded(leader, number.unit, IK_FOLD_CODING);
+        lead += differs ? -1 : 1;
+        mixed |= differs;
+        all_magnitudes = all_magnitudes && is_among(number.unit, magnitudes_or_units);
+        all_suffixed = all_suffixed && ik_has_unit(&number) && !number.has_mark &&
+                       ik_is_letter(*number.unit.start) && number.unit.start > from->cells[i] &&
+                       ik_is_digit(number.unit.start[-1]);
+    }
+    *labels = mixed && all_suffixed && !all_magnitudes;
+    return leader;
+}
 
 enum { HIGHEST_GRADE = 20 };
 
@@ -76,8 +77,12 @@ static int32_t reading_of_numbers(const sample *from, const char *unit) {
                     ik_is_digit(number.unit.start[-1]);
         grades = grades && fabs(value) <= HIGHEST_GRADE && (value >= 0 || number.minus_follows);
     }
-    bool scaled = unit && (is_among(unit, magnitudes) || (is_among(unit, magnitudes_or_units) &&
-                                                          (bare || attached || *unit == 'k')));
+    /* Beside bare numbers, any one letter could be a prefix such as G or n. */
+    ik_span name = ik_trim(unit);
+    bool letter = (ik_span_length(name) == 1 && ik_is_letter(*name.start)) ||
+                  ik_is_word(name, "\u00b5") || ik_is_word(name, "\u03bc");
+    bool scaled = is_among(name, magnitudes) || (letter && bare) ||
+                  (is_among(name, magnitudes_or_units) && (bare || attached || *name.start == 'k'));
     return (mark != IK_DECIMAL_COMMA) * IK_READING_POINT |
            (mark != IK_DECIMAL_POINT) * IK_READING_COMMA | whole * IK_READING_WHOLE |
            large * IK_READING_THOUSANDS | scaled * IK_READING_UNIT_NEEDED |
