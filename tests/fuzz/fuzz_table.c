@@ -8,19 +8,21 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+// NOLINTBEGIN(bugprone-suspicious-missing-comma)
 const char *const fuzz_seeds[] = {
     "day,soil,size,y\n2024-01-31,clay,1.5,2\n2024-02-01 10:30+01:00,\"sa\"\"nd\",,3\n2 Mar "
     "2024,clay,3e2,4\n",
     "\xef\xbb\xbfTitle;;\r\n\r\n;gr\xc3\xb6\xc3\x9f;y\r\n0;1.234,5;(2)\r\n1;7 "
     "\xe2\x82\xac;3,5\r\n2;NA;1\r\nTotal;1;1\r\n",
     "# note\n# a b y\n 1   31/01/24  9:30\n 2   13/31/24  1\n",
-    "Fly Ash  when\xe9     y\n[kg]  -  m\n1 kg  9:30 PM  5%\n2 kg  10:00:01.5  6%\n",
+    "Fly Ash  when\xc3\xa9     y\n[kg]  -  m\n1 kg  9:30 PM  5%\n2 kg  10:00:01.5  6%\n",
     "sep=|\n|a|y|\n|---|---|\n|\"x\ny\"|1|\n|X|2|\n",
     "a\ty\n0\t1\t2\n1\t3\t4\n",
     "1,2\n3,4\r5,6",
     "P,a,a\nT,B,C\nD,,\n20-Mar-50,1,59:10\n20180614:0000,2,1:00:00\n,,\n\nSource: me\n",
     "a,y\nm,kg\n15,28\n1,2\n2,3\n3,-999\n4,5\n5,8\n1,1\n2,2\n3,3\nTotal,1\nMax,2\n",
     NULL};
+// NOLINTEND(bugprone-suspicious-missing-comma)
 
 const char *const fuzz_words[] = {
     ",",  ";",        "\t", "|",   " ",     "  ",   "\n",       "\r",    "\"",   "#",        "-",

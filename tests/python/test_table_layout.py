@@ -109,12 +109,13 @@ def test_every_line_is_a_row_or_is_counted(tmp_path, model):
     [
         ("# order,qty,price", [f"#{1001 + i},3,2.5" for i in range(3000)]),
         ("question,answer", ["why?,", *(f"what is {i}?,it is {i}" for i in range(N))]),
+        ("# order,price", ["#1,pending", *(f"#{i + 2},{i}" for i in range(N))]),
         ("name,score", ["Ann,absent", *(f"Bob,{i}" for i in range(N)), "Max,3"]),
         ("name,a,b", ["Ann,absent,sick", "Cy,,", *(f"Bob,{i},1" for i in range(N))]),
         ("town", ["New York", "Rome", "a;b", "Rio de Janeiro", "Area 51", "c;d"]),
         ("x,y", [f"{i},{2**i}" for i in range(N)] + [f"{N},{2**N - 1}"]),
     ],
-    ids=range(6),
+    ids=range(7),
 )
 def test_split_deals_every_row_once(tmp_path, header, rows):
     first, second, _ = split(tmp_path, "\n".join([header, *rows, ""]))

@@ -4,11 +4,7 @@
 
 #include "table/cells/cells.h"
 
-#include <stdio.h>
-
-enum { ROWS_TO_COMPARE = 50, MOST_HEADER_ROWS = 8, MOST_TOTALS = 3, FEWEST_ROWS_UNDER_LABELS = 3 };
-
-/* ---- One row ---- */
+enum { MOST_HEADER_ROWS = 8, MOST_TOTALS = 3, FEWEST_ROWS_UNDER_LABELS = 3 };
 
 static bool is_data(ik_fit_counts counts) {
     return counts.of[IK_FIT_TYPICAL] && !counts.of[IK_FIT_WORD];
@@ -17,88 +13,6 @@ static bool is_data(ik_fit_counts counts) {
 static bool follows_directly(const ik_survey *s, int64_t row) {
     return row > 0 && s->rows.rows[row - 1].filled &&
            s->rows.rows[row].line == s->rows.rows[row - 1].line + 1;
-}
-
-/* Whether it has a cell over most columns that have values. An index needs none. */
-static bool is_full(const ik_survey *s, int64_t row) {
-    int64_t filled = 0, needed = 0;
-    for (int64_t column = 0; column < s->columns; column++) {
-        bool blank = ik_is_blank(ik_survey_cell(s, row, column));
-        filled += !blank;
-        needed += !blank || (column && s->shapes[column].has_values);
-    }
-    return 2 * filled > needed;
-}
-
-static int by_text(const void *a, const void *b) {
-    return strcmp(*(const char *const *)a, *(const char *const *)b);
-}
-
-/* Counts the different cells that could be names. An index's empty one does too. */
-static int64_t count_names(const ik_survey *s, int64_t row, const char **scratch) {
-    int64_t count = 0, different = 0;
-    for (int64_t column = 0; column < s->rows.rows[row].filled; column++)
-        if ((!column || !ik_is_blank(ik_survey_cell(s, row, column))) &&
-            ik_survey_fit(s, row, column) != IK_FIT_TYPICAL)
-            scratch[count++] = ik_survey_cell(s, row, column);
-    qsort(scratch, (size_t)count, sizeof *scratch, by_text);
-    for (int64_t i = 0; i < count; i++)
-        different += !i || strcmp(scratch[i - 1], scratch[i]) != 0;
-    return different;
-}
-
-static bool is_unit(const char *cell) {
-    static const char known[] =
-        " - 1 $ \u20ac \u00a3 usd eur gbp mm cm m km in ft m2 m3 l ml g kg mg t lb s ms sec min h "
-        "hr d utc k c f"
-        " deg degc degf pa hpa kpa mpa bar mbar psi v mv a ma w kw mw kwh mwh hz n kn j ppm ppb "
-        "rpm db"
-        " mph unit percent degree celsius metre meter tonne second hour day year volt ";
-    static const char *const signs[] = {"%", "^", "\u00b0", "\u00b5", "\u03bc", "\u00b2", "\u00b3"};
-    ik_span text = ik_trim(cell);
-    bool unit = *text.start == '[' || *text.start == '(' ||
-                (strchr(cell, '/') && ik_span_length(text) <= 8);
-    /* By its first word, as in "Deg C", and without a plural's ending. */
-    char word[16];
-    int length = (int)strcspn(text.start, " ");
-    length -= length > 3 && text.start[length - 1] == 's';
-    snprintf(word, sizeof word, " %.*s ", length < 12 ? length : 12, text.start);
-    unit = unit || (ik_span_length(text) <= 12 && strcasestr(known, word));
-    for (size_t i = 0; i < sizeof signs / sizeof *signs; i++)
-        unit = unit || strstr(cell, signs[i]);
-    return unit;
-}
-
-/* Its only number may be 1, the unit of a ratio. */
-static bool holds_units(const ik_survey *s, int64_t row) {
-    int64_t units = 0, filled = 0;
-    for (int64_t column = 0; column < s->rows.rows[row].filled; column++) {
-        const char *cell = ik_survey_cell(s, row, column);
-        if (ik_survey_fit(s, row, column) == IK_FIT_TYPICAL && !ik_is_word(ik_trim(cell), "1"))
-            return false;
-        filled += !ik_is_blank(cell);
-        units += !ik_is_blank(cell) && is_unit(cell);
-    }
-    ik_fit_counts counts = ik_survey_count(s, row);
-    return 2 * units > filled && counts.of[IK_FIT_WORD] > counts.of[IK_FIT_TYPICAL];
-}
-
-/* Whether it could label the columns: it has words where no row of data has any, and none of its
- * text comes again among the data. */
-static bool holds_labels(const ik_survey *s, int64_t row) {
-    int64_t words = 0;
-    for (int64_t column = 0; column < s->rows.rows[row].filled; column++) {
-        ik_fit fit = ik_survey_fit(s, row, column);
-        if (fit != IK_FIT_WORD && fit != IK_FIT_TEXT)
-            continue;
-        words += fit == IK_FIT_WORD && s->last_word[column] <= row;
-        for (int64_t later = row + 1; later < s->rows.row_count && later < row + ROWS_TO_COMPARE;
-             later++)
-            if (strcmp(ik_survey_cell(s, row, column), ik_survey_cell(s, later, column)) == 0 &&
-                (fit == IK_FIT_TEXT || later > row + 1))
-                return false;
-    }
-    return 2 * words > ik_survey_count(s, row).of[IK_FIT_WORD];
 }
 
 /* ---- Numbers as names ---- */
@@ -159,18 +73,23 @@ static bool could_be_names(const ik_survey *s, int64_t row) {
 /* Whether a later row names the columns better than `names` does. */
 static bool replaces(const ik_survey *s, int64_t row, int64_t names, const char **scratch) {
     ik_fit_counts counts = ik_survey_count(s, row);
-    if (counts.of[IK_FIT_TYPICAL] || counts.of[IK_FIT_SPOILT] || !is_full(s, row) ||
-        !holds_labels(s, row) || (follows_directly(s, row) && holds_units(s, row)))
+    if (counts.of[IK_FIT_TYPICAL] || counts.of[IK_FIT_SPOILT] || !ik_survey_is_full(s, row) ||
+        !ik_survey_holds_labels(s, row) ||
+        (follows_directly(s, row) && ik_survey_holds_units(s, row)))
         return false;
-    int64_t more = count_names(s, row, scratch) - count_names(s, names, scratch);
+    int64_t more =
+        ik_survey_count_names(s, row, scratch) - ik_survey_count_names(s, names, scratch);
     /* After a gap, or after a pair such as "Latitude,51.5", another table starts. */
     bool after_pair = row > names + 1 && ik_survey_fits(s, row - 1) &&
-                      ik_survey_count(s, row - 1).of[IK_FIT_TYPICAL] && !holds_units(s, row - 1);
-    bool commented = ik_is_remark(&s->rows, names) ||
-                     (ik_is_commented(&s->rows, names) && !ik_is_commented(&s->rows, row));
-    bool apart = (after_pair || !follows_directly(s, row)) && !holds_units(s, row) &&
-                 (counts.of[IK_FIT_WORD] > 1 || !counts.of[IK_FIT_TEXT]);
-    return more > 0 || (more == 0 && (apart || commented));
+                      ik_survey_count(s, row - 1).of[IK_FIT_TYPICAL] &&
+                      !ik_survey_holds_units(s, row - 1);
+    bool commented = ik_is_commented(&s->rows, row)
+                         ? ik_is_remark(&s->rows, names) && ik_is_remark(&s->rows, row)
+                         : ik_is_commented(&s->rows, names);
+    bool apart =
+        (commented || after_pair || !follows_directly(s, row)) && !ik_survey_holds_units(s, row);
+    return more > 0 ||
+           (more == 0 && apart && (counts.of[IK_FIT_WORD] > 1 || !counts.of[IK_FIT_TEXT]));
 }
 
 /* A row of numbers that count up is a header if an index or a word stands before them. */
@@ -193,7 +112,7 @@ static int64_t names_under_totals(const ik_survey *s, int64_t first) {
         ik_fit_counts counts =
             ik_survey_fits(s, row) ? ik_survey_count(s, row) : (ik_fit_counts){{0}};
         if (counts.of[IK_FIT_WORD] >= (s->typed > 1 ? 2 : 1) && !counts.of[IK_FIT_TYPICAL] &&
-            is_full(s, row) && holds_labels(s, row) &&
+            ik_survey_is_full(s, row) && ik_survey_holds_labels(s, row) &&
             (s->typed > 1 || ik_cell_says_total(ik_survey_cell(s, first, 0))))
             return row;
     }
@@ -203,11 +122,11 @@ static int64_t names_under_totals(const ik_survey *s, int64_t first) {
 static void find_names(const ik_survey *s, ik_header_rows *found, const char **scratch) {
     int64_t first = -1, looked = 0;
     bool passed_data = false; /* such as a title's "Rows,20,,," */
-    for (int64_t row = 0; row < s->rows.row_count && looked < ROWS_TO_COMPARE; row++) {
+    for (int64_t row = 0; row < s->rows.row_count && looked < IK_ROWS_TO_COMPARE; row++) {
         if (!ik_survey_fits(s, row) || !s->rows.rows[row].filled)
             continue;
         ik_fit_counts counts = ik_survey_count(s, row);
-        bool full = is_full(s, row), remark = ik_is_remark(&s->rows, row);
+        bool full = ik_survey_is_full(s, row), remark = ik_is_remark(&s->rows, row);
         if (first < 0 && (!remark || is_data(counts)))
             first = row;
         looked += !remark && (full || found->names >= 0);
@@ -215,21 +134,20 @@ static void find_names(const ik_survey *s, ik_header_rows *found, const char **s
                        !ik_is_remark(&s->rows, found->names);
         if (settled)
             break;
-        if (full && ik_survey_has_expected(s, row) && (found->names < 0 || s->typed)) {
-            found->names = row;
-        } else if (is_data(counts) && (full || found->names >= 0)) {
+        bool expected = full && ik_survey_has_expected(s, row) && (found->names < 0 || s->typed);
+        if (!expected && is_data(counts) && (full || found->names >= 0)) {
             if (found->names < 0)
                 judge_numbers(s, row, found);
             if (found->names < 0 && !found->doubt)
                 found->names = names_under_totals(s, row);
             break;
-        } else if (found->names >= 0) {
-            if (replaces(s, row, found->names, scratch))
-                found->names = row;
-        } else if (full && could_be_names(s, row) &&
-                   (!passed_data || (!counts.of[IK_FIT_TYPICAL] && holds_labels(s, row)))) {
-            found->names = row;
         }
+        if (expected ||
+            (found->names >= 0 ? replaces(s, row, found->names, scratch)
+                               : full && could_be_names(s, row) &&
+                                     (!passed_data || (!counts.of[IK_FIT_TYPICAL] &&
+                                                       ik_survey_holds_labels(s, row)))))
+            found->names = row;
         passed_data |= is_data(counts);
     }
     /* A header with few names is still the first row. */
@@ -251,9 +169,9 @@ static bool has_row_names(const ik_survey *s, int64_t above) {
         char *end = NULL;
         const char *cell = ik_survey_cell(s, row, 0);
         long long value = strtoll(cell, &end, 10);
-        bool counted = last < 0 ? value <= 1 : value - 1 == last;
-        if (!s->rows.rows[row].quoted && (end == cell || !ik_is_blank(end) || value <= last ||
-                                          (s->separator == ',' && !counted)))
+        bool counted = last < 0 ? value <= 1 : value > 0 && value - 1 == last;
+        bool rising = end != cell && ik_is_blank(end) && value > last;
+        if (s->separator == ',' ? !rising || !counted : !rising && !s->rows.rows[row].quoted)
             return false;
         last = value;
     }
@@ -313,9 +231,10 @@ static void find_further_rows(const ik_survey *s, ik_header_rows *found) {
             found->index_name = found->data++;
             break;
         }
-        if (!holds_labels(s, row))
+        if (!ik_survey_holds_labels(s, row))
             break;
-        if (!holds_units(s, row) && (only_units || !continues_header(s, row, row > names + 1)))
+        if (!ik_survey_holds_units(s, row) &&
+            (only_units || !continues_header(s, row, row > names + 1)))
             break;
         found->groups = found->groups < 0 ? row : found->groups;
         found->data++;

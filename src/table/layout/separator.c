@@ -32,7 +32,8 @@ static bool is_better(const trial *next, const trial *best) {
     bool both_plain = share_fitting(next) == 1 && share_fitting(best) == 1 && best->headed;
     if (both_plain && next->separator == '|')
         return false;
-    if (both_plain && next->headed && next->typed_columns != best->typed_columns)
+    if (both_plain && next->headed && !ik_is_spacing(next->separator) &&
+        next->typed_columns != best->typed_columns)
         return next->typed_columns > best->typed_columns;
     return merit(next) > merit(best);
 }

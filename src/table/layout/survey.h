@@ -48,6 +48,24 @@ ik_fit_counts ik_survey_count(const ik_survey *s, int64_t row);
 /* Whether the row has the name that the caller expects. */
 bool ik_survey_has_expected(const ik_survey *s, int64_t row);
 
+/* ---- A row that fits, as a row of labels ---- */
+
+enum { IK_ROWS_TO_COMPARE = 50 };
+
+/* Whether it has a cell over most columns that have values. An index needs none. */
+bool ik_survey_is_full(const ik_survey *s, int64_t row);
+
+/* Counts the different cells that could be names. An index's empty one does too.
+ * `scratch` has room for a row. */
+int64_t ik_survey_count_names(const ik_survey *s, int64_t row, const char **scratch);
+
+/* Whether most of its cells are units. Its only number may be 1, the unit of a ratio. */
+bool ik_survey_holds_units(const ik_survey *s, int64_t row);
+
+/* Whether it could label the columns: it has words where no row of data has any, and none of its
+ * text comes again among the data. */
+bool ik_survey_holds_labels(const ik_survey *s, int64_t row);
+
 /* ---- Its header ---- */
 
 /* Places among the survey's rows, or -1. */
