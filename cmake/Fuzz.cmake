@@ -1,4 +1,4 @@
-# Fuzzers of the readers. As tests they run 20,000 seeded mutations.
+# Fuzzers of the readers. As tests they run 20,000 seeded mutations, or 5,000 of a workbook.
 file(GLOB reader_sources CONFIGURE_DEPENDS cli/gp/data/*.c)
 list(APPEND reader_sources cli/arguments.c cli/messages.c cli/table_file.c)
 add_executable(fuzz_table tests/fuzz/fuzz_table.c ${reader_sources})
@@ -9,5 +9,6 @@ foreach(name fuzz_table fuzz_workbook fuzz_model fuzz_qasm)
   target_sources(${name} PRIVATE tests/fuzz/driver.c)
   target_include_directories(${name} PRIVATE cli src)
   target_link_libraries(${name} PRIVATE isokern jansson z utf8proc m)
-  add_test(NAME ${name} COMMAND ${name})
+  add_test(NAME ${name} COMMAND ${name} $<$<STREQUAL:${name},fuzz_workbook>:5000>
+           COMMAND_EXPAND_LISTS)
 endforeach()

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# Usage: fuzz.sh table|model|qasm [SECONDS]. Fuzzes a reader with libFuzzer's guidance, under the
-# sanitizers. Needs clang, and the build that `make test` leaves.
+# Usage: fuzz.sh table|workbook|model|qasm [SECONDS]. Fuzzes a reader with libFuzzer's guidance, under
+# the sanitizers. Needs clang, and the build that `make test` leaves.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 name=fuzz_$1
