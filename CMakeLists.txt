@@ -38,6 +38,7 @@ set_target_properties(isokern_cli PROPERTIES OUTPUT_NAME isokern)
 target_link_libraries(isokern_cli PRIVATE isokern jansson utf8proc m)
 
 include(cmake/Mpi.cmake)
+include(cmake/Python.cmake)
 include(cmake/Install.cmake)
 if(ISOKERN_TESTS)
   include(cmake/Tests.cmake)

@@ -5,7 +5,7 @@ if(SKBUILD)
   set(native isokern/native)
   set_target_properties(isokern isokern_cli PROPERTIES INSTALL_RPATH "$ORIGIN")
   set_target_properties(isokern_static PROPERTIES EXCLUDE_FROM_ALL ON)
-  install(TARGETS isokern isokern_cli DESTINATION ${native})
+  install(TARGETS isokern isokern_cli isokern_python DESTINATION ${native})
   install(FILES ${ISOKERN_OPENBLAS_FILES} DESTINATION ${native}/isokern.libs)
   install(FILES cli/completion/isokern DESTINATION ${SKBUILD_DATA_DIR}/share/${completion_folder})
 

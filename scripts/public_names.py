@@ -7,6 +7,7 @@ Each line is one fact that users' code may rely on. A test fails when one no lon
 
 from __future__ import annotations
 
+import ctypes
 import dataclasses
 import importlib
 import inspect
@@ -19,7 +20,6 @@ from pathlib import Path
 from typing import Any
 
 import isokern
-from isokern._native import library
 from isokern._paths import native_file
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -69,7 +69,7 @@ def c_facts() -> Iterator[str]:
     text = re.sub(r"^#(.*\\\n)*.*", "", text, flags=re.M)
     yield from enum_facts(text)
     for result, name, parameters in re.findall(r"IK_API\s+([^;(]*?)(ik_\w+)\((.*?)\);", text, re.S):
-        if hasattr(library, name):
+        if hasattr(ctypes.CDLL(native_file("libisokern.so")), name):
             types = ", ".join(map(unnamed, split_outside_brackets(tidy(parameters))))
             yield f"c function {name}({types}) -> {tidy(result.replace('IK_DATA_NOT_READ', ''))}"
     for name, body in re.findall(r"typedef struct (\w+) \{(.*?)\}", text, re.S):

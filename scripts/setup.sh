@@ -20,6 +20,8 @@ need_header minizip/unzip.h libminizip-dev
 need_header expat.h libexpat1-dev
 need_header utf8proc.h libutf8proc-dev
 python3 -c 'import ensurepip' 2>/dev/null || missing+=(python3-venv)
+python_headers=$(python3 -c 'import sysconfig; print(sysconfig.get_path("include"))' || true)
+[ -f "$python_headers/Python.h" ] || missing+=(python3-dev)
 if [ "$level" != build ]; then
     need_header cmocka.h libcmocka-dev
     need_command pkg-config pkg-config

@@ -6,14 +6,14 @@ import importlib
 from types import ModuleType
 from typing import TYPE_CHECKING
 
+from . import _native
 from ._settings import build_info, devices, get_num_threads, set_max_isa, set_num_threads
-from ._settings import version as _version
 from .errors import ConvergenceWarning, DeviceError, InputError, PredictionWarning
 
 if TYPE_CHECKING:
     from . import attention, gp, mvn, quantum, random
 
-__version__ = _version()
+__version__: str = _native.VERSION
 __all__ = [
     "ConvergenceWarning",
     "DeviceError",

@@ -1,69 +1,10 @@
-"""The C functions of attention.h, and what the NumPy and torch front ends share."""
+"""What attention's NumPy and torch front ends share."""
 
 from __future__ import annotations
 
-import ctypes
-from collections.abc import Sequence
-from ctypes import POINTER, c_double, c_int32, c_size_t
 from typing import Any
 
-from ._native import check, declare, library
-from ._tensors import EXEC, TENSOR
 from .errors import InputError
-
-
-def _tensors(names: str) -> list[tuple[str, Any]]:
-    return [(name, TENSOR) for name in names.split()]
-
-
-# These are filled by position, size first, which is several times faster than by name.
-class Inputs(ctypes.Structure):
-    _fields_ = (
-        ("size", c_size_t),
-        *_tensors("q k v log_decay cu_seqlens state normalizer"),
-        ("scale", c_double),
-        ("eps", c_double),
-        ("normalize", c_int32),
-        ("heads_first", c_int32),
-    )
-
-
-class Outputs(ctypes.Structure):
-    _fields_ = (("size", c_size_t), *_tensors("out denominator state normalizer ends"))
-
-
-class Gradients(ctypes.Structure):
-    _fields_ = (
-        ("size", c_size_t),
-        *_tensors("out final_state final_normalizer q k v log_decay state normalizer"),
-    )
-
-
-END_TOKENS = 512  # IK_ATTENTION_END_TOKENS
-INPUTS_SIZE, OUTPUTS_SIZE, GRADIENTS_SIZE = map(ctypes.sizeof, (Inputs, Outputs, Gradients))
-
-
-class Operator:
-    """A batch operator with its workspace query."""
-
-    def __init__(self, name: str, *structs: Any, has_workspace: bool = True) -> None:
-        pointers = [POINTER(struct) for struct in structs]
-        self.run = declare(f"ik_attention_{name}", EXEC, *pointers)
-        self.run_unchecked = library[f"ik_attention_{name}"]  # takes only ctypes objects
-        self._query = None
-        if has_workspace:
-            self._query = declare(f"ik_attention_{name}_workspace", *pointers, POINTER(c_size_t))
-
-    def workspace_bytes(self, structs: Sequence[ctypes.Structure]) -> int:
-        size = c_size_t()
-        if self._query is not None:
-            check(self._query(*structs, size))
-        return size.value
-
-
-FORWARD = Operator("forward", Inputs, Outputs)
-BACKWARD = Operator("backward", Inputs, Outputs, Gradients)
-STEP = Operator("step", Inputs, Outputs, has_workspace=False)
 
 
 def check_axes(layout: str, ndim: int, q: Any, k: Any, v: Any) -> None:

@@ -1,45 +1,16 @@
-"""The C functions of mvn.h, and what the NumPy and torch front ends share."""
+"""What the multivariate normal's NumPy and torch front ends share."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from ctypes import POINTER, c_int, c_size_t
 from typing import Any
 
 import numpy as np
 
-from ._native import check, declare
-from ._tensors import EXEC, TENSOR
+from . import _native
 from .errors import InputError
 
-MAX_DIMENSION = 2048
-COVARIANCE, PRECISION, COVARIANCE_LOWER, PRECISION_UPPER = range(4)
-FORMS = {"covariance_matrix": COVARIANCE, "precision_matrix": PRECISION}
-
-
-class Operator:
-    """A batch operator with its workspace query."""
-
-    def __init__(self, name: str, *arguments: Any, has_workspace: bool = True) -> None:
-        self.run = declare(f"ik_mvn_{name}", EXEC, *arguments)
-        self._query = None
-        if has_workspace:
-            self._query = declare(f"ik_mvn_{name}_workspace", *arguments, POINTER(c_size_t))
-
-    def workspace_bytes(self, arguments: Sequence[Any]) -> int:
-        size = c_size_t()
-        if self._query is not None:
-            check(self._query(*arguments, size))
-        return size.value
-
-
-CHOLESKY = Operator("cholesky", c_int, *[TENSOR] * 2)
-CHOLESKY_BACKWARD = Operator("cholesky_backward", c_int, *[TENSOR] * 3)
-CHECK_SCALE_TRIL = Operator("check_scale_tril", TENSOR, has_workspace=False)
-LOG_PROB = Operator("log_prob", *[TENSOR] * 4)
-LOG_PROB_BACKWARD = Operator("log_prob_backward", *[TENSOR] * 7)
-MIXTURE = Operator("mixture_log_prob", *[TENSOR] * 5)
-MIXTURE_BACKWARD = Operator("mixture_log_prob_backward", *[TENSOR] * 9)
+FORMS = {"covariance_matrix": _native.MVN_COVARIANCE, "precision_matrix": _native.MVN_PRECISION}
 
 
 def given_matrix(covariance_matrix: Any, precision_matrix: Any, scale_tril: Any) -> tuple[str, Any]:

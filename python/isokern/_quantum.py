@@ -1,101 +1,26 @@
-"""The C functions of quantum.h, and what the NumPy, torch and PennyLane front ends share."""
+"""Circuits and plans of quantum.h, which the NumPy, torch and PennyLane front ends share."""
 
 from __future__ import annotations
 
-import ctypes
 import itertools
-import struct
 import weakref
 from collections.abc import Iterable, Sequence
-from ctypes import POINTER, byref, c_char_p, c_double, c_int, c_int32, c_int64, c_size_t, c_void_p
 from typing import Any
 
 import numpy as np
 
-from ._native import NO_BAD_INDEX, Sized, check, declare
-from ._tensors import EXEC, TENSOR, pack_exec, pack_matrix, pack_numpy
+from . import _native
 from .errors import InputError
 
-CONSTANT, INPUT, WEIGHT = range(3)
-NORMALIZE, CHECK_NORM, ANY_NORM = range(3)
-MANY_OUTPUTS = 2**26
+CONSTANT, INPUT, WEIGHT = _native.QUANTUM_CONSTANT, _native.QUANTUM_INPUT, _native.QUANTUM_WEIGHT
+NORMALIZE, CHECK_NORM = _native.QUANTUM_NORMALIZE, _native.QUANTUM_CHECK_NORM
+ANY_NORM = _native.QUANTUM_ANY_NORM
+MANY_OUTPUTS = 2**26  # from this many, ask whether they fit before allocating them
 
-# An instruction is a method of Builder and its arguments, which hash and pickle.
+# An instruction is the arguments of Builder.add, which hash and pickle.
 Instruction = tuple[Any, ...]
 RawAngle = tuple[int, int, float]  # source, index, value
 Word = tuple[tuple[int, str], ...]  # wires with their Pauli letters
-
-
-class _Term(ctypes.Structure):
-    _fields_ = (("coefficient", c_double), ("word", c_char_p))
-
-
-class _Amplitudes(Sized):
-    _fields_ = (
-        ("first_input", c_int64),
-        ("count", c_int64),
-        ("is_complex", c_int32),
-        ("norm", c_int32),
-        ("padding", c_double),
-    )
-
-
-class _Info(Sized):
-    _fields_ = tuple(
-        (name, c_int64)
-        for name in (
-            "qubits",
-            "inputs",
-            "weights",
-            "outputs",
-            "gates",
-            "fused",
-            "state_columns",
-            "checks_values",
-        )
-    )
-
-
-_WIRES = (c_char_p, c_int)
-_ANGLE = struct.Struct("=iid")
-_create = declare("ik_quantum_circuit_create", c_int, POINTER(c_void_p))
-_destroy = declare("ik_quantum_circuit_destroy", c_void_p, result=None)
-_add_gate = declare("ik_quantum_add_gate", c_void_p, c_char_p, *_WIRES, c_char_p, c_int, c_int)
-_add_unitary = declare("ik_quantum_add_unitary", c_void_p, *_WIRES, c_char_p)
-_add_amplitudes = declare("ik_quantum_add_amplitudes", c_void_p, *_WIRES, POINTER(_Amplitudes))
-_add_expectation = declare("ik_quantum_add_expectation", c_void_p, POINTER(_Term), c_int64)
-_add_variance = declare("ik_quantum_add_variance", c_void_p, POINTER(_Term), c_int64)
-_add_probabilities = declare("ik_quantum_add_probabilities", c_void_p, *_WIRES)
-_add_state = declare("ik_quantum_add_state", c_void_p)
-_compile = declare("ik_quantum_compile", c_void_p, POINTER(c_void_p))
-_destroy_plan = declare("ik_quantum_plan_destroy", c_void_p, result=None)
-_describe = declare("ik_quantum_plan_describe", c_void_p, POINTER(_Info))
-sample = declare("ik_quantum_sample", TENSOR, ctypes.c_uint64, ctypes.c_uint64, TENSOR)
-
-
-class Operator:
-    """A batch operator with its workspace query."""
-
-    def __init__(self, name: str, tensors: int) -> None:
-        arguments = [c_void_p, *[TENSOR] * tensors]
-        self.run = declare(f"ik_quantum_{name}", EXEC, *arguments)
-        self._query = declare(f"ik_quantum_{name}_workspace", *arguments, POINTER(c_size_t))
-
-    def workspace_bytes(self, plan: Plan, packed: Sequence[bytes | None]) -> int:
-        size = c_size_t()
-        check(self._query(plan.handle, *packed, size))
-        return size.value
-
-
-FORWARD = Operator("forward", 4)
-BACKWARD = Operator("backward", 6)
-
-
-def _pack_wires(wires: Sequence[int]) -> tuple[bytes, int]:
-    try:
-        return struct.pack(f"={len(wires)}i", *wires), len(wires)
-    except struct.error:
-        raise InputError(f"the wires {list(wires)} are not wire numbers") from None
 
 
 class Builder:
@@ -104,11 +29,9 @@ class Builder:
     def __init__(self, qubits: int, instructions: Iterable[Instruction] = ()) -> None:
         self.qubits = qubits
         self.instructions: list[Instruction] = []
-        self.handle = c_void_p()
         if abs(qubits) >= 2**31:
             raise InputError(f"{qubits} qubits are too many for memory")
-        check(_create(qubits, byref(self.handle)))
-        weakref.finalize(self, _destroy, self.handle).atexit = False
+        self.handle = _native.quantum_create(qubits)
         for instruction in instructions:
             self.add(*instruction)
 
@@ -116,42 +39,32 @@ class Builder:
         return Builder, (self.qubits, self.instructions)
 
     def add(self, kind: str, *arguments: Any) -> None:
-        check(getattr(self, f"_{kind}")(*arguments))
+        """`kind` names a method here, or else a function of the extension."""
+        if method := getattr(self, f"_{kind}", None):
+            method(*arguments)
+        else:
+            getattr(_native, f"quantum_add_{kind}")(self.handle, *arguments)
         self.instructions.append((kind, *arguments))
 
-    def _gate(
-        self, name: str, wires: Sequence[int], angles: Sequence[RawAngle], adjoint: bool
-    ) -> Any:
-        packed = b"".join([_ANGLE.pack(*angle) for angle in angles])
-        return _add_gate(
-            self.handle, name.encode(), *_pack_wires(wires), packed, len(angles), adjoint
-        )
+    def _qasm(self, text: bytes) -> None:
+        """Replaces the circuit, so it can only be the first instruction."""
+        self.handle, self.qubits = _native.quantum_read_qasm(np.frombuffer(text, np.uint8))
 
-    def _unitary(self, wires: Sequence[int], matrix: bytes) -> Any:
+    def _unitary(self, wires: Sequence[int], matrix: bytes) -> None:
         if len(matrix) != 16 * 4 ** len(wires):
             size = 2 ** len(wires)
             raise InputError(f"a unitary on {len(wires)} wires must have shape [{size}, {size}]")
-        return _add_unitary(self.handle, *_pack_wires(wires), matrix)
+        _native.quantum_add_unitary(self.handle, wires, np.frombuffer(matrix))
 
-    def _amplitudes(
-        self,
-        wires: Sequence[int],
-        first: int,
-        count: int,
-        is_complex: bool,
-        norm: int,
-        padding: float,
-    ) -> Any:
-        amplitudes = _Amplitudes(
-            first_input=first, count=count, is_complex=is_complex, norm=norm, padding=padding
-        )
-        return _add_amplitudes(self.handle, *_pack_wires(wires), amplitudes)
+    def _amplitudes(self, wires: Sequence[int], *values: Any) -> None:
+        names = "first_input", "count", "is_complex", "norm", "padding"
+        _native.quantum_add_amplitudes(self.handle, wires, **dict(zip(names, values, strict=True)))
 
-    def _observable(self, terms: Sequence[tuple[float, Word]], is_variance: bool) -> Any:
-        packed = (_Term * len(terms))(*[_Term(value, self._spell(word)) for value, word in terms])
-        return (_add_variance if is_variance else _add_expectation)(self.handle, packed, len(terms))
+    def _observable(self, terms: Sequence[tuple[float, Word]], is_variance: bool) -> None:
+        spelled = [(value, self._spell(word)) for value, word in terms]
+        _native.quantum_add_observable(self.handle, spelled, is_variance)
 
-    def _spell(self, word: Word) -> bytes:
+    def _spell(self, word: Word) -> str:
         letters = ["I"] * self.qubits
         for wire, letter in word:
             if not 0 <= wire < self.qubits:
@@ -162,13 +75,7 @@ class Builder:
             if letters[wire] != "I":
                 raise InputError(f"a Pauli word names wire {wire} twice")
             letters[wire] = letter
-        return "".join(letters).encode()
-
-    def _probabilities(self, wires: Sequence[int]) -> Any:
-        return _add_probabilities(self.handle, *_pack_wires(wires))
-
-    def _state(self) -> Any:
-        return _add_state(self.handle)
+        return "".join(letters)
 
 
 _numbers = itertools.count()
@@ -179,15 +86,12 @@ class Plan:
     """An ik_quantum_plan. It is immutable, so copies share it. `number` finds it in `plans`."""
 
     def __init__(self, builder: Builder) -> None:
-        self.handle, info = c_void_p(), _Info()
-        check(_compile(builder.handle, byref(self.handle)))
-        weakref.finalize(self, _destroy_plan, self.handle).atexit = False
-        check(_describe(self.handle, info))
-        self.qubits: int = info.qubits
-        self.outputs: int = info.outputs
-        self.state_columns: int = info.state_columns
-        self.fused_gates: int = info.fused
-        self.checks_values = bool(info.checks_values)
+        self.handle, info = _native.quantum_compile(builder.handle)
+        self.qubits: int = info["qubits"]
+        self.outputs: int = info["outputs"]
+        self.state_columns: int = info["state_columns"]
+        self.fused_gates: int = info["fused_gates"]
+        self.checks_values = bool(info["checks_values"])
         self._instructions = tuple(builder.instructions)
         self.number = next(_numbers)
         plans[self.number] = self
@@ -198,12 +102,14 @@ class Plan:
     def __deepcopy__(self, _: Any) -> Plan:
         return self
 
-    def refuse_if_too_large(self, rows: int, inputs: bytes, weights: bytes) -> None:
-        """Let C name the cause, before a huge output fails to be allocated."""
-        out = pack_matrix(0, inputs, rows, self.outputs)
-        FORWARD.workspace_bytes(self, (inputs, weights, out, None))
+    def workspace_bytes(self, inputs: Any, weights: Any, backward: bool = False) -> int:
+        """Raises MemoryError, with the cause, if the states and the output do not fit."""
+        return int(_native.quantum_workspace(self.handle, inputs, weights, self.outputs, backward))
 
-    def bad_row(self, row: int) -> InputError:
+    def check_row(self, row: int | None) -> None:
+        """Raise for the bad row that a call reported, if there was one."""
+        if row is None:
+            return
         causes = set()
         for kind, *arguments in self._instructions:
             if kind == "gate" and arguments[0] == "BasisBit":
@@ -212,29 +118,21 @@ class Plan:
                 causes.add("amplitudes must be finite and not all zero")
             elif kind == "amplitudes" and arguments[4] == CHECK_NORM:
                 causes.add("amplitudes must have norm 1, unless normalize=True")
-        return InputError(f"inputs row {row} is not a valid state: {'; '.join(sorted(causes))}")
-
-    def _run(self, operator: Operator, *arrays: np.ndarray | None) -> None:
-        packed = [None if array is None else pack_numpy(array) for array in arrays]
-        workspace = np.empty(operator.workspace_bytes(self, packed), np.uint8)
-        bad_row = c_int64()
-        where = pack_exec(0, workspace.ctypes.data, workspace.size, ctypes.addressof(bad_row))
-        check(operator.run(where, self.handle, *packed))
-        if bad_row.value != NO_BAD_INDEX:
-            raise self.bad_row(bad_row.value)
+        raise InputError(f"inputs row {row} is not a valid state: {'; '.join(sorted(causes))}")
 
     def forward(self, inputs: np.ndarray, weights: np.ndarray) -> np.ndarray:
         if len(inputs) * self.outputs >= MANY_OUTPUTS:
-            self.refuse_if_too_large(len(inputs), pack_numpy(inputs), pack_numpy(weights))
+            self.workspace_bytes(inputs, weights)
         out = np.empty((len(inputs), self.outputs), inputs.dtype)
-        self._run(FORWARD, inputs, weights, out, None)
+        self.check_row(_native.quantum_forward(self.handle, inputs, weights, out, None, True))
         return out
 
     def backward(
         self, inputs: np.ndarray, weights: np.ndarray, grad: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
         gradients = np.empty(inputs.shape, inputs.dtype), np.empty(weights.shape, weights.dtype)
-        self._run(BACKWARD, inputs, weights, None, grad, *gradients)
+        arrays = inputs, weights, None, grad, *gradients
+        self.check_row(_native.quantum_backward(self.handle, *arrays, True))
         return gradients
 
 

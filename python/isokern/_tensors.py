@@ -1,121 +1,32 @@
-"""NumPy arrays and torch tensors as the bytes of an ik_tensor, with no copy.
-
-Packed bytes pass as `const ik_tensor *` several times faster than a ctypes structure is built.
-They hold an address only, so the caller keeps the array alive for the call.
-"""
+"""NumPy arrays and torch tensors as the extension takes them, without importing torch."""
 
 from __future__ import annotations
 
-import struct
 import sys
-from ctypes import c_char_p
 from typing import Any
 
 import numpy as np
 
-from ._native import CPU, CUDA
-from .errors import DeviceError, InputError
-
-TENSOR = EXEC = c_char_p  # the argument types for `declare`
-MAX_DIMS = 8
-
-_DTYPE_NAMES = "float32 float64 float16 bfloat16 int8 uint8 int16 int32 uint32 int64 uint64"
-_DTYPES = {name: code for code, name in enumerate(_DTYPE_NAMES.split())}
-_known_dtypes: dict[Any, int] = {}
-_LAYOUTS = [
-    struct.Struct(f"=Q4i{ndim}q{8 * (MAX_DIMS - ndim)}x{ndim}q{8 * (MAX_DIMS - ndim)}x")
-    for ndim in range(MAX_DIMS + 1)
-]
-_VECTOR_LAYOUT = struct.Struct(f"=Q12siq{8 * (MAX_DIMS - 1)}xq{8 * (MAX_DIMS - 1)}x")
-_MATRIX_LAYOUT = struct.Struct(f"=Q12si2q{8 * (MAX_DIMS - 2)}x2q{8 * (MAX_DIMS - 2)}x")
-_EXEC_LAYOUT = struct.Struct("=5Q")
+from .errors import InputError
 
 
 def is_torch(value: Any) -> bool:
-    """Whether this is a torch tensor, without importing torch."""
     torch = sys.modules.get("torch")
     return torch is not None and isinstance(value, torch.Tensor)
 
 
-def _dtype_code(dtype: Any) -> int:
-    code = _known_dtypes.get(dtype)
-    if code is None:
-        code = _DTYPES.get(str(dtype).removeprefix("torch."))
-        if code is None:
-            raise InputError(f"the dtype {dtype} is not supported")
-        _known_dtypes[dtype] = code
-    return code
+def can_wait_for(array: Any) -> bool:
+    """Whether a value on this array's device may be read now: not while a graph is captured."""
+    is_cuda = getattr(array, "is_cuda", False)
+    return not (is_cuda and sys.modules["torch"].cuda.is_current_stream_capturing())
 
 
-def _layout(ndim: int) -> struct.Struct:
-    if ndim > MAX_DIMS:
-        raise InputError(f"an array has {ndim} dimensions, and the limit is {MAX_DIMS}")
-    return _LAYOUTS[ndim]
-
-
-def pack_numpy(array: np.ndarray) -> bytes:
-    """The array must be aligned and in native byte order, as `real_array` leaves it."""
-    strides = [stride // array.itemsize for stride in array.strides]
-    code = _dtype_code(array.dtype)
-    return _layout(array.ndim).pack(
-        array.ctypes.data, CPU, 0, code, array.ndim, *array.shape, *strides
-    )
-
-
-def pack_torch(tensor: Any) -> bytes:
-    if tensor.is_cuda:
-        kind, index = CUDA, tensor.get_device()
-    elif tensor.is_cpu:
-        kind, index = CPU, 0
-    else:
-        raise DeviceError(f"a tensor is on {tensor.device}; isokern runs on cpu and cuda devices")
-    shape = tensor.shape
-    ndim = len(shape)
-    try:
-        layout, code = _LAYOUTS[ndim], _known_dtypes[tensor.dtype]
-    except LookupError:
-        layout, code = _layout(ndim), _dtype_code(tensor.dtype)
-    # Spreading a torch.Size into arguments takes a third of a call's time.
-    if ndim == 1:
-        return layout.pack(tensor.data_ptr(), kind, index, code, 1, shape[0], tensor.stride()[0])
-    if ndim == 2:
-        down, across = tensor.stride()
-        return layout.pack(
-            tensor.data_ptr(), kind, index, code, 2, shape[0], shape[1], down, across
-        )
-    return layout.pack(tensor.data_ptr(), kind, index, code, ndim, *shape, *tensor.stride())
-
-
-def pack_vector(address: int, like: bytes, count: int, stride: int) -> bytes:
-    """A vector with the device and dtype of a packed tensor."""
-    return _VECTOR_LAYOUT.pack(address, like[8:20], 1, count, stride)
-
-
-def pack_matrix(address: int, like: bytes, rows: int, columns: int) -> bytes:
-    """A dense matrix with the device and dtype of a packed tensor."""
-    return _MATRIX_LAYOUT.pack(address, like[8:20], 2, rows, columns, columns, 1)
-
-
-def pack(value: Any) -> bytes | None:
-    if value is None:
-        return None
-    return pack_numpy(value) if isinstance(value, np.ndarray) else pack_torch(value)
-
-
-def pack_exec(
-    stream: int = 0, workspace: int = 0, workspace_bytes: int = 0, bad_index: int = 0
-) -> bytes:
-    """An ik_exec, from addresses."""
-    return _EXEC_LAYOUT.pack(_EXEC_LAYOUT.size, stream, workspace, workspace_bytes, bad_index)
-
-
-def current_stream(value: Any) -> int:
-    """torch's current stream on the device that owns `value`; 0 for anything on the host."""
-    if not getattr(value, "is_cuda", False):
-        return 0
-    # torch.cuda.current_stream costs several microseconds more, to build a Stream object.
-    stream: int = sys.modules["torch"]._C._cuda_getCurrentRawStream(value.get_device())
-    return stream
+def gpu_scratch(like: Any, size: int, checks_values: bool) -> tuple[Any, Any]:
+    """The extension calls this for a batch operator's workspace and status word, each optional."""
+    torch = sys.modules["torch"]
+    workspace = like.new_empty(size, dtype=torch.uint8) if size else None
+    has_word = checks_values and can_wait_for(like)
+    return workspace, like.new_empty((), dtype=torch.int64) if has_word else None
 
 
 def real_array(name: str, value: Any) -> np.ndarray:

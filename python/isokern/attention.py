@@ -6,9 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from . import _attention
-from ._native import NO_BAD_INDEX, check
-from ._tensors import pack, pack_exec, real_array
+from . import _attention, _native
+from ._tensors import real_array
 from .errors import InputError
 
 __all__ = ["causal_dot_product", "linear_attention"]
@@ -34,25 +33,12 @@ def _bounds(cu_seqlens: Any) -> np.ndarray:
     return bounds.astype(np.int64)
 
 
-def _forward(inputs: list[Any], options: tuple[Any, ...], outputs: list[Any]) -> int:
-    """Returns the status word."""
-    structs = (
-        _attention.Inputs(_attention.INPUTS_SIZE, *map(pack, inputs), *options),
-        _attention.Outputs(_attention.OUTPUTS_SIZE, *map(pack, outputs)),
-    )
-    workspace = np.empty(_attention.FORWARD.workspace_bytes(structs), np.uint8)
-    status = np.empty((), np.int64)
-    where = pack_exec(0, workspace.ctypes.data, workspace.size, status.ctypes.data)
-    check(_attention.FORWARD.run(where, *structs))
-    return int(status)
-
-
 def causal_dot_product(Q: Any, K: Any, V: Any) -> np.ndarray:
     """out[i] = sum over j <= i of (Q[i] . K[j]) V[j], for Q and K as [N, H, L, E] and V as
     [N, H, L, M]."""
     q, k, v = _operands("[N, H, L, size]", Q, K, V)
     out = np.empty(v.shape, v.dtype)
-    _forward([q, k, v, None, None, None, None], (1.0, 0.0, False, True), [out])
+    _native.attention_forward(q, k, v, *[None] * 4, False, out=out, scale=1.0, heads_first=True)
     return out
 
 
@@ -80,9 +66,15 @@ def linear_attention(
     out, shape = np.empty(v.shape, v.dtype), _attention.state_shape(q, v, bounds)
     state = np.empty(shape, wide) if output_final_state else None
     normalizer = np.empty(shape[:3], wide) if output_final_state and normalize else None
-    options = (_attention.default_scale(scale, q), eps, bool(normalize), False)
-    inputs = [q, k, v, decay, bounds, *initial]
-    bad_index = _forward(inputs, options, [out, None, state, normalizer])
-    if bad_index != NO_BAD_INDEX:
+    options = {
+        "scale": _attention.default_scale(scale, q),
+        "eps": eps,
+        "normalize": bool(normalize),
+    }
+    results = {"out": out, "final_state": state, "final_normalizer": normalizer}
+    bad_index = _native.attention_forward(
+        q, k, v, decay, bounds, *initial, True, **options, **results
+    )
+    if bad_index is not None:
         raise _attention.bad_value(bad_index, q, decay, bounds)
     return out, state if normalizer is None else (state, normalizer)

@@ -6,21 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from . import _mvn
-from ._native import NO_BAD_INDEX, check
-from ._tensors import pack_exec, pack_numpy, real_array
+from . import _mvn, _native
+from ._tensors import real_array
 
 __all__ = ["log_prob"]
-
-
-def _run(operator: _mvn.Operator, *arguments: Any) -> int:
-    """Run an operator on arrays, and return its status word."""
-    packed = [pack_numpy(one) if isinstance(one, np.ndarray) else one for one in arguments]
-    workspace = np.empty(operator.workspace_bytes(packed), np.uint8)
-    status = np.empty((), np.int64)
-    where = pack_exec(0, workspace.ctypes.data, workspace.size, status.ctypes.data)
-    check(operator.run(where, *packed))
-    return int(status)
 
 
 def _converted(array: np.ndarray, dtype: np.dtype[Any], item_dims: int) -> np.ndarray:
@@ -31,11 +20,11 @@ def _converted(array: np.ndarray, dtype: np.dtype[Any], item_dims: int) -> np.nd
 
 def _factor(name: str, matrix: np.ndarray) -> np.ndarray:
     if name == "scale_tril":
-        factor, bad_index = matrix, _run(_mvn.CHECK_SCALE_TRIL, matrix)
+        factor, bad_index = matrix, _native.mvn_check_scale_tril(matrix)
     else:
         factor = np.empty(matrix.shape, matrix.dtype)
-        bad_index = _run(_mvn.CHOLESKY, _mvn.FORMS[name], matrix, factor)
-    if bad_index != NO_BAD_INDEX:
+        bad_index = _native.mvn_cholesky(_mvn.FORMS[name], matrix, factor, True)
+    if bad_index is not None:
         raise _mvn.bad_matrix(name, bad_index, matrix.shape)
     return factor
 
@@ -64,5 +53,5 @@ def log_prob(
     factor = _factor(name, _converted(matrix, dtype, 2))
     value = np.broadcast_to(_converted(value, dtype, 1), (*shape, value.shape[-1]))
     out = np.empty(shape, dtype)
-    _run(_mvn.LOG_PROB, value, _converted(loc, dtype, 1), factor, out)
+    _native.mvn_log_prob(value, _converted(loc, dtype, 1), factor, out, False)
     return out

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import operator
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -11,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from . import _quantum
-from ._native import check
+from . import _native, _quantum
 from ._quantum import CONSTANT, INPUT, WEIGHT, Builder, Plan
-from ._tensors import pack_numpy, real_array
+from ._random import as_int, integer
+from ._tensors import real_array
 from .errors import InputError
 
 __all__ = ["Angle", "Circuit", "Input", "Weight", "sample"]
@@ -45,17 +44,10 @@ class Angle:
 
 
 def _index(name: str, value: Any) -> int:
-    index = _integer(name, value)
+    index = as_int(name, value)
     if not 0 <= index <= 2**30:
         raise InputError(f"{name} {index} is out of range")
     return index
-
-
-def _integer(name: str, value: Any) -> int:
-    try:
-        return operator.index(value)
-    except TypeError:
-        raise InputError(f"{name} must be an integer, not {value!r}") from None
 
 
 def Input(index: int) -> Angle:
@@ -102,12 +94,23 @@ class Circuit:
     """
 
     def __init__(self, n_qubits: int) -> None:
-        self.n_qubits = _integer("n_qubits", n_qubits)
+        self.n_qubits = as_int("n_qubits", n_qubits)
         self.n_inputs = self.n_weights = 0
         self.returns_state = False
         self._builder = Builder(self.n_qubits)
         self._is_measured = False
         self._plan: Plan | None = None
+
+    @classmethod
+    def from_qasm(cls, text: str | bytes) -> Circuit:
+        """The gates of an OpenQASM program, with no measurement. Wire i is its i-th qubit."""
+        if not isinstance(text, str | bytes):
+            raise InputError(f"from_qasm takes the program's text, not a {type(text).__name__}")
+        circuit = cls(1)._add(
+            "qasm", text.encode(errors="replace") if isinstance(text, str) else text
+        )
+        circuit.n_qubits = circuit._builder.qubits
+        return circuit
 
     def __repr__(self) -> str:
         return f"Circuit({self.n_qubits} qubits, {self.n_inputs} inputs, {self.n_weights} weights)"
@@ -116,7 +119,7 @@ class Circuit:
         if wires is None:
             return tuple(range(self.n_qubits))
         listed = wires if isinstance(wires, Iterable) else [wires]
-        return tuple(_integer("a wire", wire) for wire in listed)
+        return tuple(as_int("a wire", wire) for wire in listed)
 
     def _add(self, *instruction: Any) -> Circuit:
         self._builder.add(*instruction)
@@ -319,7 +322,7 @@ class Circuit:
         self, shots: int, inputs: Any = None, weights: Any = None, seed: int = 0, stream: int = 0
     ) -> np.ndarray:
         """Bits of shape [..., shots, n_qubits], from the gates' final state."""
-        gates = ("gate", "unitary", "amplitudes")
+        gates = ("qasm", "gate", "unitary", "amplitudes")
         kept = [one for one in self._builder.instructions if one[0] in gates]
         plan = _quantum.compile_plan(self.n_qubits, [*kept, ("probabilities", self._wires(None))])
         rows, shared, batch = self._operands(inputs, weights)
@@ -331,14 +334,11 @@ class Circuit:
 
 def sample(probabilities: Any, shots: int, seed: int = 0, stream: int = 0) -> np.ndarray:
     """Outcome numbers, [..., shots], drawn from probabilities[..., outcomes]."""
-    array, shots = real_array("probabilities", probabilities), _integer("shots", shots)
-    key = _integer("seed", seed), _integer("stream", stream)
-    if array.ndim == 0 or shots < 0 or not all(0 <= part < 2**64 for part in key):
-        raise InputError(
-            "sampling takes probabilities[..., outcomes], shots >= 0, and a seed and stream "
-            "in [0, 2^64)"
-        )
+    array, shots = real_array("probabilities", probabilities), integer("shots", shots)
+    key = integer("seed", seed), integer("stream", stream)
+    if array.ndim == 0:
+        raise InputError("probabilities has shape [], but must be [..., outcomes]")
     rows = array.reshape(math.prod(array.shape[:-1]), array.shape[-1])
     outcomes = np.empty((len(rows), shots), np.int64)
-    check(_quantum.sample(pack_numpy(rows), *key, pack_numpy(outcomes)))
+    _native.quantum_sample(rows, *key, outcomes)
     return outcomes.reshape(*array.shape[:-1], shots)

@@ -14,15 +14,15 @@ from typing import Any
 
 import numpy as np
 
-from . import _random
-from ._native import NO_BAD_INDEX, check
+from . import _native, _random
 from ._random import MAX_N, integer
-from ._tensors import current_stream, is_torch, pack, pack_exec
+from ._tensors import is_torch
 from .errors import InputError
 
 __all__ = ["Permutation", "bits", "integers", "normal", "permutation", "split", "uniform"]
 
 Size = int | tuple[int, ...]
+Key = tuple[int, int, int]  # the seed, the stream, and 0 for no counter
 
 _ITERATION_CHUNK = 4096
 
@@ -31,11 +31,17 @@ class IndexRangeError(InputError, IndexError):
     """An index or value outside a permutation."""
 
 
-def _key(seed: int, stream: int) -> bytes:
-    return _random.pack_key(integer("seed", seed), integer("stream", stream), 0)
+def _key(seed: int, stream: int) -> Key:
+    return integer("seed", seed), integer("stream", stream), 0
 
 
-def _check_out(out: Any, shape: tuple[int, ...]) -> None:
+def _output(size: Size, dtype: Any, out: Any) -> Any:
+    shape = _random.shape_of(size)
+    if out is None:
+        try:
+            return np.empty(shape, dtype)
+        except (TypeError, ValueError) as error:
+            raise InputError(f"cannot make an array of shape {shape} of {dtype}: {error}") from None
     if isinstance(out, np.ndarray):
         if not (out.flags.writeable and out.flags.aligned):
             raise InputError("out must be writeable and aligned")
@@ -43,27 +49,19 @@ def _check_out(out: Any, shape: tuple[int, ...]) -> None:
         raise InputError(f"out must be a NumPy array or a torch tensor, not {type(out).__name__}")
     if tuple(out.shape) != shape:
         raise InputError(f"out has shape {tuple(out.shape)}, but the result has shape {shape}")
+    return out
 
 
-def _fill(function: Any, key: bytes, arguments: Any, size: Size, dtype: Any, out: Any) -> Any:
-    shape = _random.shape_of(size)
-    if out is None:
-        try:
-            out = np.empty(shape, dtype)
-        except (TypeError, ValueError) as error:
-            raise InputError(f"cannot make an array of shape {shape} of {dtype}: {error}") from None
-        vector = out.reshape(-1)
-    else:
-        _check_out(out, shape)
-        vector = out
-    check(function(pack_exec(current_stream(out)), key, *arguments, pack(vector)))
+def _draw(function: Any, size: Size, seed: int, stream: int, offset: int, *rest: Any) -> Any:
+    dtype, out, *bounds = rest
+    arguments = *_key(seed, stream), *bounds, integer("offset", offset)
+    function(out := _output(size, dtype, out), *arguments)
     return out
 
 
 def bits(size: Size, seed: int, stream: int = 0, offset: int = 0, *, out: Any = None) -> Any:
     """Philox4x32-10 words as uint32, from element `offset` on."""
-    arguments = [integer("offset", offset)]
-    return _fill(_random.bits, _key(seed, stream), arguments, size, np.uint32, out)
+    return _draw(_native.random_bits, size, seed, stream, offset, np.uint32, out)
 
 
 def uniform(
@@ -76,7 +74,7 @@ def uniform(
     out: Any = None,
 ) -> Any:
     """Uniform on [0, 1). float32 and float64 are different sequences."""
-    return _fill(_random.uniform, _key(seed, stream), [integer("offset", offset)], size, dtype, out)
+    return _draw(_native.random_uniform, size, seed, stream, offset, dtype, out)
 
 
 def normal(
@@ -89,7 +87,7 @@ def normal(
     out: Any = None,
 ) -> Any:
     """Standard normal. float32 and float64 are different sequences."""
-    return _fill(_random.normal, _key(seed, stream), [integer("offset", offset)], size, dtype, out)
+    return _draw(_native.random_normal, size, seed, stream, offset, dtype, out)
 
 
 def integers(
@@ -104,8 +102,8 @@ def integers(
     out: Any = None,
 ) -> Any:
     """Uniform on low ... high - 1. The values do not depend on the dtype."""
-    arguments = [*_random.closed_bounds(low, high), integer("offset", offset)]
-    return _fill(_random.integers, _key(seed, stream), arguments, size, dtype, out)
+    bounds = _random.closed_bounds(low, high)
+    return _draw(_native.random_integers, size, seed, stream, offset, dtype, out, *bounds)
 
 
 def permutation(n: int, seed: int, stream: int = 0, *, out: Any = None) -> Any:
@@ -167,9 +165,10 @@ class Permutation:
     ) -> Any:
         """`self[start:stop:step]`, with a choice of where to put it."""
         chosen = range(self.n)[start:stop:step]
-        arguments = [self.n, chosen.start, chosen.step if len(chosen) > 1 else 1]
-        key = _key(self.seed, self.stream)
-        return _fill(_random.permutation, key, arguments, len(chosen), np.int64, out)
+        step = chosen.step if len(chosen) > 1 else 1
+        out = _output(len(chosen), np.int64, out)
+        _native.random_permutation(out, *_key(self.seed, self.stream), self.n, chosen.start, step)
+        return out
 
     def _look_up(self, given: Any, inverse: bool) -> Any:
         name = "value" if inverse else "index"
@@ -178,20 +177,17 @@ class Permutation:
         if is_torch(given):
             original = given.reshape(-1)
             wanted = _tensor_indices(name, original)
-            out, bad = wanted.new_empty(wanted.shape), wanted.new_empty(1)
-            bad_address = bad.data_ptr()
+            out = wanted.new_empty(wanted.shape)
         else:
             given = np.asarray(given)
             original = given.reshape(-1)
             wanted = _array_indices(name, original)
-            out, bad = np.empty(wanted.shape, np.int64), np.empty(1, np.int64)
-            bad_address = bad.ctypes.data
+            out = np.empty(wanted.shape, np.int64)
         if not inverse:
             wanted = wanted + (wanted < 0) * self.n
-        function = _random.permutation_inverse if inverse else _random.permutation_at
-        where = pack_exec(current_stream(out), bad_index=bad_address)
-        check(function(where, _key(self.seed, self.stream), self.n, pack(wanted), pack(out)))
-        if (place := bad.item()) != NO_BAD_INDEX:
+        function = _native.random_permutation_inverse if inverse else _native.random_permutation_at
+        place = function(out, *_key(self.seed, self.stream), self.n, wanted, True)
+        if place is not None:
             at = f", at position {place}," if given.ndim else ""
             raise IndexRangeError(
                 f"{name} {original[place].item()}{at} is out of range for n = {self.n}"

@@ -169,7 +169,6 @@ def test_tensors_on_two_devices():
 
 
 def test_a_repeated_call_follows_its_tensors_options_and_threads(device):
-    """Calls that look alike share their packed arguments."""
     for seed, threads, scale in [(0, 1, 1.0), (1, 1, 1.0), (2, 9, 1.0), (2, 9, 0.5)]:
         ik.set_num_threads(threads)
         arguments = problem(device, torch.float32, (1, 8, 8, 8, 8), seed=seed)

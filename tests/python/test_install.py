@@ -57,7 +57,7 @@ cp "{Path(native_file("isokern")).parent}/$object" "$object" 2>/dev/null || exec
     )
     assert "4 rows" in run(site / "bin/isokern", "gp", "fit", "-", input=TABLE, **options)
     native = site / "isokern/native"
-    for binary in (native / "isokern", *native.glob("isokern.libs/*")):
+    for binary in (native / "isokern", native / "_native.abi3.so", *native.glob("isokern.libs/*")):
         for name, path in re.findall(r"(\S+) => (\S+)", run("ldd", binary)):
             assert re.match(MANYLINUX, name) or path.startswith(str(native)), (binary, name)
     assert (site / "isokern/py.typed").exists()

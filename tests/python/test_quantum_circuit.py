@@ -85,7 +85,7 @@ def test_samples_follow_the_probabilities_and_the_seed():
     ("mistake", "words"),
     [
         (lambda c: c.RX(0.1, 2), "RX names wire 2, but the circuit has wires 0 to 1"),
-        (lambda c: c.RX(0.1, 2**40), "not wire numbers"),
+        (lambda c: c.RX(0.1, 2**40), "is out of range"),
         (lambda c: c.RX(0.1, "a"), "a wire must be an integer"),
         (lambda c: c.CNOT([1, 1]), "wire 1 twice"),
         (lambda c: c.CNOT(0), "CNOT takes 2 wires, not 1"),
@@ -124,14 +124,11 @@ def test_too_many_qubits_for_memory(device, measure):
 
 @pytest.mark.parametrize("layers", [1, 200])
 def test_memory_is_under_three_states_a_row_at_any_depth(device, layers):
-    from isokern import _quantum, _tensors
-
     circuit, rows = entangler(16, layers), 16
     ik.set_num_threads(2)
     inputs = torch.empty(rows, 16, device=device)
     weights = torch.empty(circuit.n_weights, device=device)
-    packed = [_tensors.pack(tensor) for tensor in (inputs, weights, None, inputs, inputs, weights)]
-    assert _quantum.BACKWARD.workspace_bytes(circuit.plan, packed) < 3 * rows * 8 * 2**16
+    assert circuit.plan.workspace_bytes(inputs, weights, backward=True) < 3 * rows * 8 * 2**16
 
 
 def test_layer_shapes_and_dtypes(device):
@@ -176,7 +173,7 @@ def test_weights_that_change_dtype_before_the_backward_pass_are_an_error():
     layer = ikt.QuantumLayer(entangler(), dtype=torch.float64)
     total = layer(torch.rand(2, 3).double()).sum()
     layer.float()
-    with pytest.raises(ik.InputError, match=r"weights are torch\.float32"):
+    with pytest.raises(ik.InputError, match="weights is float32, but must be float64"):
         total.backward()
 
 

@@ -8,8 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from .._native import check
-from .._tensors import current_stream, is_torch, pack
+from .._tensors import is_torch
 from ..errors import InputError, PredictionWarning
 from . import _api
 from ._frames import DATE, Schema, as_numbers, find_column
@@ -30,12 +29,6 @@ class CrossValidation:
     coverage95: float
 
 
-def scores(y: Any, mean: Any, std: Any) -> dict[str, float]:
-    found = _api.Scores(stream=current_stream(y))
-    check(_api.score(pack(y), pack(mean), pack(std), found))
-    return {"rmse": found.rmse, "nll": found.nll, "coverage95": found.coverage95}
-
-
 def _dates_as_order(rows: Rows, schema: Schema) -> Any:
     """A lone date column says what the past is. Beside others, it may be any kind of date."""
     columns = schema.columns()
@@ -44,7 +37,7 @@ def _dates_as_order(rows: Rows, schema: Schema) -> Any:
         if len(columns) == 1:
             return dates
         if (np.diff(dates) < 0).any():
-            name = column.name.decode()
+            name = column.name
             message = (
                 f"ordered=True takes the rows in the order given, in which {name!r} does not "
                 f"rise: to order them by it, give ordered={name!r}"

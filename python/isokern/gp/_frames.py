@@ -5,69 +5,21 @@ from __future__ import annotations
 import datetime
 import numbers
 import warnings
-import weakref
 from collections.abc import Sequence
-from ctypes import POINTER, c_char, c_char_p, c_double, c_int, c_int32, c_int64, c_void_p
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
-from .._native import Sized, check, declare
+from .. import _native
 from .._tensors import is_torch
 from ..errors import InputError, PredictionWarning
 
-NUMBER, DATE, TIME = range(3)
-_INFER_KIND, _INFER_CATEGORY = 0, 2
-_POINT, _UNKNOWN_MARK = 0, 2
-_UNIT_NEEDED = 16
+NUMBER, DATE, TIME = _native.CELL_NUMBER, _native.CELL_DATE, _native.CELL_TIME
+_POINT, _UNKNOWN_MARK = _native.DECIMAL_POINT, _native.DECIMAL_UNKNOWN
 _FIRST_AND_LAST_DAY = -719162, 2932896  # of the years 1 to 9999
-_AMBIGUOUS = -2
-_TEXTS = POINTER(c_char_p)
 
-
-class _Notation(Sized):
-    _fields_ = (
-        ("decimal_mark", c_int32),
-        ("date_order", c_int32),
-        ("allow_unseen", c_int32),
-        ("time_form", c_int32),
-        ("first_year", c_int32),
-        ("missing", c_char_p),
-    )
-
-
-class _Column(Sized):
-    _fields_ = (
-        ("name", c_char_p),
-        ("kind", c_int32),
-        ("date_order", c_int32),
-        ("unit", c_char_p),
-        ("categories", _TEXTS),
-        ("category_count", c_int64),
-        ("first_input", c_int64),
-        ("input_count", c_int64),
-        ("reading", c_int32),
-        ("first_year", c_int32),
-        ("missing", c_char_p),
-    )
-
-
-_NOTATION = POINTER(_Notation)
-_infer_notation = declare("ik_notation_infer", _TEXTS, c_int64, _NOTATION)
-_settle_notation = declare(
-    "ik_notation_settle", _TEXTS, c_int64, POINTER(_Column), c_int, c_char, _NOTATION
-)
-_find_marker = declare("ik_find_missing_marker", c_void_p, c_int64, c_int64, result=c_double)
-_match = declare("ik_names_match", _TEXTS, c_int64, _TEXTS, c_int64, POINTER(c_int64))
-_new = declare("ik_schema_new", POINTER(c_void_p))
-_free = declare("ik_schema_free", c_void_p, result=None)
-_add = declare("ik_schema_add", c_void_p, POINTER(_Column))
-_infer = declare("ik_schema_infer", c_void_p, c_char_p, _TEXTS, c_int64, _NOTATION, c_int)
-_count_columns = declare("ik_schema_columns", c_void_p, result=c_int64)
-_count_inputs = declare("ik_schema_inputs", c_void_p, result=c_int64)
-_column = declare("ik_schema_column", c_void_p, c_int64, POINTER(_Column))
-_encode_cell = declare("ik_schema_encode_cell", c_void_p, c_int64, _NOTATION, c_char_p, c_void_p)
-_model_schema = declare("ik_gp_schema", c_void_p, result=c_void_p)
+_Column = SimpleNamespace  # the fields of an ik_column
 
 
 def column_names(table: Any) -> list[str] | None:
@@ -76,30 +28,13 @@ def column_names(table: Any) -> list[str] | None:
     return names if names and all(isinstance(name, str) for name in names) else None
 
 
-def _texts(values: Sequence[bytes]) -> Any:
-    return (c_char_p * len(values))(*values)
-
-
 def _cell(value: Any) -> bytes:
     if isinstance(value, float) and value.is_integer():
         value = int(value)  # so that 3.0 is the category 3
     return b"" if value is None else str(value).replace("\0", " ").encode(errors="replace")
 
 
-def _proven_notation(cells: Sequence[bytes]) -> _Notation:
-    notation = _Notation(decimal_mark=_UNKNOWN_MARK)
-    check(_infer_notation(_texts(cells), len(cells), notation))
-    return notation
-
-
-def _settle(
-    cells: Sequence[bytes], column: _Column | None, others: int, notation: _Notation
-) -> None:
-    """A frame's text is read as that of its comma-separated export would be."""
-    check(_settle_notation(_texts(cells), len(cells), column, others, b",", notation))
-
-
-def _telling_cells(values: np.ndarray) -> list[bytes]:
+def _representative_cells(values: np.ndarray) -> list[bytes]:
     """A few cells that show all that a column remembers of these numbers, dates or times."""
     if values.dtype.kind == "m":
         hours = np.nan_to_num(np.abs(_count_units(values))).max(initial=0)
@@ -117,7 +52,7 @@ def _telling_cells(values: np.ndarray) -> list[bytes]:
 def warn_of_marker(label: str, values: Any, stacklevel: int) -> None:
     """Of a value such as -9999, for which the command would ask."""
     column = np.ascontiguousarray(values, dtype=np.float64)
-    if marker := _find_marker(column.ctypes.data, column.size, 1):
+    if marker := _native.find_missing_marker(column):
         message = (
             f"in {label}, {marker:.10g} stands far from the other values and is fitted as it is; "
             "if it marks a missing cell, leave those rows out"
@@ -135,14 +70,13 @@ def frame_columns(frame: Any) -> list[Any]:
 
 def _places(names: list[str], given: list[str]) -> list[int]:
     """Where each name is among those given, or a negative number."""
-    places = (c_int64 * len(names))(*range(len(names)))
+    places = np.arange(len(names), dtype=np.int64)
     if given != names:
-        wanted, header = ([name.encode() for name in side] for side in (names, given))
-        check(_match(_texts(wanted), len(wanted), _texts(header), len(header), places))
+        _native.names_match(names, given, places)
     for name, place in zip(names, places, strict=True):
-        if place == _AMBIGUOUS:
+        if place == _native.NAME_AMBIGUOUS:
             raise InputError(f"X has more than one column {name!r}")
-    return list(places)
+    return list(places.tolist())
 
 
 def find_column(table: Any, name: str) -> Any:
@@ -200,7 +134,7 @@ def _kind_of(values: np.ndarray) -> int | None:
 
 def _reads_as_text(column: _Column) -> bool:
     """As in a file, a bare 0.3 is refused in a column of 30%, and a marker is a missing cell."""
-    return bool(column.reading & _UNIT_NEEDED or column.missing)
+    return bool(column.reading & _native.READING_UNIT_NEEDED or column.missing)
 
 
 class Schema:
@@ -211,36 +145,35 @@ class Schema:
 
     @classmethod
     def of_model(cls, model: Any) -> Schema:
-        return cls(_model_schema(model.handle), model)
+        return cls(_native.gp_schema(model.handle), model)
 
     @classmethod
     def infer(cls, columns: Sequence[Any], names: list[str]) -> Schema:
-        schema = cls(c_void_p())
-        check(_new(schema.handle))
-        weakref.finalize(schema, _free, schema.handle).atexit = False
+        schema = cls(_native.schema_new())
         read = []
         for series in columns:
             values, categorical = np.asarray(series), _is_categorical(series)
             typed = _kind_of(values) is not None and not categorical
-            cells = _telling_cells(values) if typed else list(map(_cell, values.tolist()))
-            read.append((cells, typed, categorical, _proven_notation(cells)))
-        marks = {notation.decimal_mark for _, _, categorical, notation in read if not categorical}
+            cells = _representative_cells(values) if typed else list(map(_cell, values.tolist()))
+            read.append((cells, typed, categorical, _native.notation_infer(cells)))
+        marks = {
+            notation["decimal_mark"] for _, _, categorical, notation in read if not categorical
+        }
         marks.discard(_UNKNOWN_MARK)
         others = marks.pop() if len(marks) == 1 else _UNKNOWN_MARK
         for (cells, typed, categorical, notation), name in zip(read, names, strict=True):
-            _settle(cells, None, _POINT if typed else others, notation)
-            how = _INFER_CATEGORY if categorical else _INFER_KIND
-            check(_infer(schema.handle, name.encode(), _texts(cells), len(cells), notation, how))
+            settled = _native.notation_settle(
+                cells, None, 0, _POINT if typed else others, **notation
+            )
+            how = _native.INFER_CATEGORY if categorical else _native.INFER_KIND
+            _native.schema_infer(schema.handle, name, cells, how, **settled)
         return schema
 
     def columns(self) -> list[_Column]:
-        columns = [_Column() for _ in range(_count_columns(self.handle))]
-        for index, column in enumerate(columns):
-            check(_column(self.handle, index, column))
-        return columns
+        return [_Column(**fields) for fields in _native.schema_columns(self.handle)]
 
     def names(self) -> list[str]:
-        return [column.name.decode() for column in self.columns()]
+        return [column.name for column in self.columns()]
 
     def cells_by_name(self, frame: Any, used: list[int]) -> dict[int, np.ndarray]:
         """The frame's columns for those of ours that are used."""
@@ -263,7 +196,7 @@ class Schema:
         if given is None and (textual or isinstance(rows, list | tuple)):
             cells = np.array(rows, dtype=object)
             given = list(np.atleast_2d(cells.T)) if cells.ndim in (1, 2) else None
-            widths = _count_inputs(self.handle), sum(columns[i].input_count for i in used)
+            widths = _input_count(columns), sum(columns[i].input_count for i in used)
             numeric = all(isinstance(cell, numbers.Real) for cell in cells.flat)
             if numeric and len(given or ()) in widths:
                 return {}
@@ -274,7 +207,7 @@ class Schema:
     def encode(self, cells: dict[int, np.ndarray], allow_unseen: bool = False) -> np.ndarray:
         """The inputs of a column that `cells` lacks are 0."""
         columns = self.columns()
-        x = np.zeros((len(next(iter(cells.values()))), _count_inputs(self.handle)))
+        x = np.zeros((len(next(iter(cells.values()))), _input_count(columns)))
         for index, values in cells.items():
             column, kind = columns[index], _kind_of(values)
             inputs = slice(column.first_input, column.first_input + column.input_count)
@@ -294,16 +227,16 @@ class Schema:
         """Reads each distinct cell once."""
         distinct: dict[bytes, int] = {}
         codes = [distinct.setdefault(_cell(value), len(distinct)) for value in values.tolist()]
-        notation = _proven_notation(list(distinct))
+        notation = _native.notation_infer(distinct)
         if _kind_of(values) == NUMBER:
-            notation.decimal_mark = _POINT
-        _settle(list(distinct), column, _POINT, notation)
-        notation.allow_unseen = allow_unseen
+            notation["decimal_mark"] = _POINT
+        notation = _native.notation_settle(distinct, self.handle, index, _POINT, **notation)
+        notation["allow_unseen"] = allow_unseen
         encoded = np.empty((len(distinct), column.input_count))
-        row = (c_double * inputs.stop)()
+        row = np.zeros(inputs.stop)
         for cell, code in distinct.items():
             try:
-                check(_encode_cell(self.handle, index, notation, cell, row))
+                _native.schema_encode_cell(self.handle, index, cell, row, **notation)
             except InputError as error:
                 dtype = {NUMBER: "numbers", DATE: "datetimes", TIME: "timedeltas"}.get(column.kind)
                 curable = column.kind == DATE or "' is ambiguous: " in str(error)
@@ -314,5 +247,9 @@ class Schema:
         return encoded[np.array(codes, dtype=np.intp)]
 
 
+def _input_count(columns: list[_Column]) -> int:
+    return sum(column.input_count for column in columns)
+
+
 def _label(column: _Column) -> str:
-    return f"column {column.name.decode()!r}"
+    return f"column {column.name!r}"

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import warnings
 from dataclasses import dataclass
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
-from .._ranks import SharedCall
-from .._tensors import pack
+from .. import _native
 from ..errors import ConvergenceWarning
 from . import _api
+from ._ranks import SharedCall
 
 
 @dataclass(frozen=True)
@@ -50,12 +51,10 @@ def log_marginal_likelihood(
         x, y = _api.as_points("X", x), _api.as_column("y", y)
         scales = _api.on_host("lengthscale", lengthscale)
         options = _api.device_options(call.devices(devices, x), x)
-        _api.set_kernel(options, kernel, scales, outputscale, noise)
-        _api.set_solver(options, solver, tol, seed)
-        options.mean = _api.as_number("mean", mean)
-        found, gradient = _api.Likelihood(), np.empty(scales.size + 2)
-        arguments = pack(x), pack(y), found, gradient.ctypes.data
-    call.run(_api.likelihood, options, *arguments)
+        options |= _api.kernel_options(kernel, scales, outputscale, noise)
+        options |= _api.solver_options(solver, tol, seed)
+        options["mean"], gradient = _api.as_number("mean", mean), np.empty(scales.size + 2)
+    found = SimpleNamespace(**call.run(_native.gp_likelihood, x, y, gradient, **options))
     if not found.converged:
         message = (
             f"conjugate gradients did not converge: the relative residual is {found.residual:.2g}"
@@ -67,7 +66,7 @@ def log_marginal_likelihood(
         converged=bool(found.converged),
         residual=found.residual,
         iterations=found.iterations,
-        solver=found.solver.decode(),
+        solver=found.solver,
         grad={
             "lengthscale": gradient[:-2].reshape(scales.shape)
             if scales.ndim

@@ -4,32 +4,18 @@ from __future__ import annotations
 
 import math
 import sys
-from ctypes import c_size_t
 from typing import Any
 
 import numpy as np
 
-from .._native import call_interruptibly, check
-from .._ranks import SharedCall
-from .._tensors import current_stream, is_torch, pack, pack_exec
+from .. import _native
+from .._tensors import can_wait_for, is_torch
 from ..errors import InputError
 from . import _api
+from ._calls import call_interruptibly
+from ._ranks import SharedCall
 
-_BATCH_KERNELS = {name: name.encode() for name in ("rbf", "matern12", "matern32", "matern52")}
-_ADDRESS_BYTES = 8  # with which a packed tensor starts
-_workspace_sizes: dict[tuple[bytes, ...], int] = {}
-
-
-def _address(array: Any) -> int:
-    if array is None:
-        return 0
-    return int(array.ctypes.data if isinstance(array, np.ndarray) else array.data_ptr())
-
-
-def _is_capturing(array: Any) -> bool:
-    return (
-        getattr(array, "is_cuda", False) and sys.modules["torch"].cuda.is_current_stream_capturing()
-    )
+_BATCH_KERNELS = ("rbf", "matern12", "matern32", "matern52")
 
 
 def _as_matrices(**given: Any) -> tuple[str, list[Any]]:
@@ -56,7 +42,7 @@ def _need_no_conversion(x1: Any, x2: Any, v: Any) -> bool:
     )
 
 
-def _lengthscale_beside(x: Any, lengthscale: Any, checked: bool) -> Any:
+def _lengthscale_on_device(x: Any, lengthscale: Any, checked: bool) -> Any:
     """The length scales as a vector on x's device, made without waiting for that."""
     if not checked and is_torch(lengthscale) and is_torch(x) and lengthscale.device == x.device:
         ready = lengthscale.dtype is x.dtype and lengthscale.ndim == 1
@@ -77,35 +63,16 @@ def _lengthscale_beside(x: Any, lengthscale: Any, checked: bool) -> Any:
     return filled
 
 
-def _workspace_bytes(x1: Any, x2: Any, v: Any) -> int:
-    layouts = x1[_ADDRESS_BYTES:], x2[_ADDRESS_BYTES:], v[_ADDRESS_BYTES:]
-    size = _workspace_sizes.get(layouts)
-    if size is None:
-        asked = c_size_t()
-        check(_api.matmul_workspace(x1, x2, v, asked))
-        if len(_workspace_sizes) >= 1024:
-            _workspace_sizes.clear()
-        size = _workspace_sizes[layouts] = asked.value
-    return size
-
-
 def _multiply_in_place(
-    kernel: bytes, arrays: list[Any], lengthscale: Any, outputscale: Any, out: Any, checked: bool
+    kernel: str, arrays: list[Any], lengthscale: Any, outputscale: Any, out: Any, checked: bool
 ) -> None:
-    checked = checked and not _is_capturing(out)
-    scales = _lengthscale_beside(arrays[0], lengthscale, checked)
+    checked = checked and can_wait_for(out)
+    scales = _lengthscale_on_device(arrays[0], lengthscale, checked)
     if type(outputscale) is not float:
         outputscale = _api.as_number("outputscale", outputscale)
-    x1, v = pack(arrays[0]), pack(arrays[2])
-    x2 = x1 if arrays[1] is arrays[0] else pack(arrays[1])
-    size = _workspace_bytes(x1, x2, v)
-    workspace = _api.empty_like(out, (size,), "uint8") if size else None
-    status = _api.empty_like(out, (1,), "int64") if checked else None
-    where = pack_exec(current_stream(out), _address(workspace), size, _address(status))
-    check(_api.matmul(where, kernel, x1, x2, v, pack(scales), outputscale, pack(out)))
-    if status is None:
+    row = _native.gp_matmul(kernel, *arrays, scales, outputscale, out, checked)
+    if row is None:
         return
-    row = int(status[0])
     for argument, array in zip(("x1", "x2", "v"), arrays, strict=True):
         if row < len(array):
             raise InputError(f"{argument} has NaN or infinity in row {row}")
@@ -117,8 +84,7 @@ def _product_options(
 ) -> _api.Options:
     """With no devices, a product runs where its tensors are."""
     options = _api.device_options([getattr(x, "device", "cpu")] if devices is None else devices, x)
-    _api.set_kernel(options, kernel, lengthscale, outputscale)
-    return options
+    return options | _api.kernel_options(kernel, lengthscale, outputscale)
 
 
 def kernel_matmul(
@@ -141,22 +107,22 @@ def kernel_matmul(
     give NaN, and takes a tensor of length scales on trust.
     """
     shared = devices is not None or process_group is not None
-    name = None if shared or not isinstance(kernel, str) else _BATCH_KERNELS.get(kernel)
-    if name and _need_no_conversion(x1, x2, v):
+    in_place = not shared and isinstance(kernel, str) and kernel in _BATCH_KERNELS
+    if in_place and _need_no_conversion(x1, x2, v):
         out = x1.new_empty(x1.shape[0], v.shape[1])
-        _multiply_in_place(name, [x1, x2, v], lengthscale, outputscale, out, validate_args)
+        _multiply_in_place(kernel, [x1, x2, v], lengthscale, outputscale, out, validate_args)
         return out
     with SharedCall(process_group) as call:
         v = _api.as_real("v", v)
         dtype, arrays = _as_matrices(x1=x1, x2=x2, v=v)
         x1 = arrays[0]
         out = _api.empty_like(x1, (*x1.shape[:1], *arrays[2].shape[1:2]), dtype)
-        if not name:
+        if not in_place:
             options = _product_options(x1, kernel, lengthscale, outputscale, devices)
-    if name:
-        _multiply_in_place(name, arrays, lengthscale, outputscale, out, validate_args)
+    if in_place:
+        _multiply_in_place(kernel, arrays, lengthscale, outputscale, out, validate_args)
     else:
-        call.run(_api.matmul_shared, options, *map(pack, (*arrays, out)))
+        call.run(_native.gp_matmul_shared, *arrays, out, **options)
     return out[:, 0] if v.ndim == 1 else out
 
 
@@ -182,5 +148,5 @@ def kernel_matmul_backward(
     out = _api.empty_like(x1, x1.shape if by == "x1" else x1.shape[-1:], dtype)
     results = (None, out) if by == "x1" else (out, None)
     options = _product_options(x1, kernel, lengthscale, outputscale, devices)
-    call_interruptibly(options, _api.matmul_backward, options, *map(pack, (*arrays, *results)))
+    call_interruptibly(_native.gp_matmul_backward, *arrays, *results, **options)
     return out

@@ -3,23 +3,22 @@
 from __future__ import annotations
 
 import contextlib
-import ctypes
 import os
 import warnings
-import weakref
 from dataclasses import dataclass
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
-from .._native import call_interruptibly, check
-from .._ranks import SharedCall
-from .._tensors import current_stream, pack
+from .. import _native
 from ..errors import ConvergenceWarning, InputError, PredictionWarning
 from . import _api
-from ._checks import CrossValidation, order_keys, scores
+from ._calls import call_allocating, call_interruptibly
+from ._checks import CrossValidation, order_keys
 from ._estimator import Regressor, as_target, not_fitted
 from ._frames import Schema
+from ._ranks import SharedCall
 from ._rows import (
     Rows,
     allows_unseen,
@@ -35,28 +34,27 @@ from ._rows import (
 class _Model:
     """Owns an ik_gp_model, and pickles as its file."""
 
-    def __init__(self, devices: Any) -> None:
-        self.devices = devices
-        self.handle = ctypes.c_void_p()
-        weakref.finalize(self, _api.free, self.handle).atexit = False
+    def __init__(self, handle: Any, devices: Any) -> None:
+        self.handle, self.devices = handle, devices
 
-    def summary(self) -> _api.Summary:
-        summary = _api.Summary()
-        check(_api.describe(self.handle, summary))
-        return summary
+    def summary(self) -> SimpleNamespace:
+        return SimpleNamespace(**_native.gp_describe(self.handle))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        size = ctypes.c_size_t()
-        check(_api.save_memory(self.handle, None, 0, size))
-        file = ctypes.create_string_buffer(size.value)
-        check(_api.save_memory(self.handle, file, size.value, size))
-        return _model_from_bytes, (file.raw, self.devices)
+        return _model_from_bytes, (_native.gp_save_memory(self.handle), self.devices)
+
+
+def _load_model(path: bytes | None, file: np.ndarray | None, devices: Any) -> _Model:
+    options = _api.device_options(devices)
+    model = _Model(call_allocating(_native.gp_load, path, file, **options), devices)
+    if devices is None:  # the library chose once it knew the rows, and this gives its warning
+        _api.default_device(model.summary().rows)
+    return model
 
 
 def _model_from_bytes(file: bytes, devices: Any) -> _Model:
-    model = _Model(devices)
-    check(_api.load_memory(_api.device_options(devices), file, len(file), model.handle))
-    return model
+    """Pickles name this function."""
+    return _load_model(None, np.frombuffer(file, np.uint8), devices)
 
 
 @dataclass(frozen=True)
@@ -135,12 +133,11 @@ class GPRegressor(Regressor):
     def _fit_options(self, call: SharedCall, rows: Rows) -> _api.Options:
         allows_unseen(self.unknown)
         options = _api.device_options(call.devices(self.devices, rows.x), rows.x)
-        options.schema = rows.schema.handle if rows.schema else None
-        _api.set_kernel(options, self.kernel, self.lengthscale, self.outputscale, self.noise)
-        _api.set_solver(options, self.solver, self.tol, self.random_state)
-        _api.set_search(options, self.bounds, self.fixed, self.restarts, self.priors)
-        options.fixed, options.raw_units = not self.optimize, not self.normalize
-        return options
+        options |= _api.kernel_options(self.kernel, self.lengthscale, self.outputscale, self.noise)
+        options |= _api.solver_options(self.solver, self.tol, self.random_state)
+        options |= _api.search_options(self.bounds, self.fixed, self.restarts, self.priors)
+        options["schema"] = rows.schema.handle if rows.schema else None
+        return options | {"fixed": not self.optimize, "raw_units": not self.normalize}
 
     def fit(
         self,
@@ -159,36 +156,32 @@ class GPRegressor(Regressor):
             rows, target = training_rows(self, X, y), as_target(y)
             known = known_noise(noise_variance, rows.x)
             options = self._fit_options(call, rows)
-            options.noise_name = noise_name(noise_variance, X, y)
+            options["noise_name"] = noise_name(noise_variance, X, y)
             if isinstance(getattr(y, "name", None), str):
-                options.target_name = y.name.encode()
+                options["target_name"] = y.name
             if checkpoint is not None:
-                options.checkpoint, options.resume = _encode_path(checkpoint), True
-            model = _Model(self.devices)
-            arguments = pack(rows.x), pack(target), pack(known), model.handle
-        call.run(_api.fit, options, *arguments)
+                options.update(checkpoint=_encode_path(checkpoint), resume=True)
+        model = _Model(call.run(_native.gp_fit, rows.x, target, known, **options), self.devices)
         if checkpoint is not None and self.optimize:
             with contextlib.suppress(FileNotFoundError):
                 os.remove(checkpoint)
-        summary = self._adopt(model)
-        for warning in summary.warnings[: summary.warning_count]:
-            warnings.warn(warning.decode(), ConvergenceWarning, stacklevel=2)
+        for warning in self._set_model(model).warnings:
+            warnings.warn(warning, ConvergenceWarning, stacklevel=2)
         return self
 
-    def _adopt(self, model: _Model) -> _api.Summary:
+    def _set_model(self, model: _Model) -> SimpleNamespace:
         summary = model.summary()
         self._model = model
-        self.lengthscale_ = np.array(summary.lengthscale[: summary.inputs])
+        self.lengthscale_ = np.array(summary.lengthscale)
         self.outputscale_: float = summary.outputscale
         self.noise_: float = summary.noise
-        listed = summary.hyperparameters[: summary.hyperparameter_count]
-        self.hyperparameters_ = {entry.name.decode(): entry.value for entry in listed}
+        self.hyperparameters_: dict[str, float] = dict(summary.hyperparameters)
         self.log_marginal_likelihood_value_: float = summary.log_marginal_likelihood
         self.log_marginal_likelihood_stderr_: float = summary.standard_error
-        self.solver_: str = summary.solver.decode()
-        self.devices_ = [str(device) for device in summary.devices[: summary.device_count]]
+        self.solver_: str = summary.solver
+        self.devices_: list[str] = summary.devices
         self.converged_ = bool(summary.converged)
-        self.input_names_ = [name.decode() for name in summary.input_names[: summary.inputs]]
+        self.input_names_: list[str] = summary.input_names
         names = Schema.of_model(model).names()
         self.n_features_in_ = len(names)
         vars(self).pop("feature_names_in_", None)
@@ -223,7 +216,7 @@ class GPRegressor(Regressor):
         names = ["mean", *["deviation"] * bool(return_std), *["covariance"] * bool(return_cov)]
         noisy = include_noise and len(names) > 1
         kind = _api.as_name("variance", variance)
-        return self._ask(X, names, noisy, noise_variance, variance=kind)
+        return self._predict(X, names, noisy, noise_variance, variance=kind)
 
     def predict_interval(
         self,
@@ -234,12 +227,12 @@ class GPRegressor(Regressor):
         noise_variance: Any = None,
     ) -> tuple[Any, Any]:
         """(lower, upper), which hold a new measurement with the probability `level`."""
-        width, kind = ctypes.c_double(), _api.as_name("variance", variance)
-        check(_api.interval_width(_api.as_number("level", level), width))
-        mean, std = self._ask(
+        kind = _api.as_name("variance", variance)
+        width = _native.gp_interval_width(_api.as_number("level", level))
+        mean, std = self._predict(
             X, ["mean", "deviation"], include_noise, noise_variance, variance=kind
         )
-        return mean - width.value * std, mean + width.value * std
+        return mean - width * std, mean + width * std
 
     def predict_gradient(
         self,
@@ -250,7 +243,7 @@ class GPRegressor(Regressor):
     ) -> Any:
         """The mean's gradient by each row's inputs, and then the exact deviation's if asked."""
         names = ["mean_gradient", *["deviation_gradient"] * bool(return_std)]
-        return self._ask(X, names, include_noise and len(names) > 1, noise_variance)
+        return self._predict(X, names, include_noise and len(names) > 1, noise_variance)
 
     def sample_y(
         self,
@@ -263,18 +256,18 @@ class GPRegressor(Regressor):
         """Joint draws from the posterior, as [rows, n_samples]. A seed of None draws afresh."""
         seed = int.from_bytes(os.urandom(8), "little") if random_state is None else random_state
         draws = _api.as_count("n_samples", n_samples, 31)
-        return self._ask(
+        return self._predict(
             X, ["samples"], include_noise, noise_variance, draws, seed=_api.as_seed(seed)
         )
 
-    def _ask(
+    def _predict(
         self,
         X: Any,
         names: list[str],
         noisy: bool,
         noise_variance: Any,
         draws: int = 0,
-        **settings: Any,
+        **request: Any,
     ) -> Any:
         """The results of these names: one alone, or else a tuple."""
         model, allowed = self._fitted(), allows_unseen(self.unknown)
@@ -290,19 +283,13 @@ class GPRegressor(Regressor):
         }
         results = tuple(_api.empty_like(x, shapes.get(name, x.shape), "float64") for name in names)
         known, unseen = known_noise(noise_variance, x), np.empty(count, np.int64)
-        request = _api.Prediction(
-            include_noise=bool(noisy),
-            stream=current_stream(x),
-            noise_variance=pack(known),
-            unseen=unseen.ctypes.data,
-            **dict(zip(names, map(pack, results), strict=True)),
-            **settings,
-        )
-        call_interruptibly(request, _api.predict, model.handle, pack(x), request)
+        request |= {"include_noise": bool(noisy), "noise_variance": known, "unseen": unseen}
+        request |= dict(zip(names, results, strict=True), stream=_native.current_stream(x))
+        used, converged = call_interruptibly(_native.gp_predict, model.handle, x, **request)
         report_unseen(rows, unseen, allowed, stacklevel=3)
-        if request.variance_used != b"none":
-            self.variance_used_: str = request.variance_used.decode()
-        if not request.converged:
+        if used != "none":
+            self.variance_used_: str = used
+        if not converged:
             message = "conjugate gradients did not converge, so the variances are only upper bounds"
             warnings.warn(message, ConvergenceWarning, stacklevel=3)
         return results if len(results) > 1 else results[0]
@@ -312,15 +299,15 @@ class GPRegressor(Regressor):
         model = self._fitted()
         summary = model.summary()
         mean, std, actual = np.empty((3, summary.rows))
-        request = _api.Prediction(include_noise=True, mean=pack(mean), deviation=pack(std))
-        call_interruptibly(request, _api.leave_one_out, model.handle, request, pack(actual))
+        request = {"include_noise": True, "mean": mean, "deviation": std}
+        call_interruptibly(_native.gp_leave_one_out, model.handle, actual, **request)
         if summary.leave_one_out_flatters:
             message = (
                 f"these scores flatter the model, whose {summary.fitted_count} hyperparameters "
                 f"were tuned on the same {summary.rows} rows: cross_validate refits them"
             )
             warnings.warn(message, PredictionWarning, stacklevel=2)
-        return LeaveOneOut(mean, std, **scores(actual, mean, std))
+        return LeaveOneOut(mean, std, **_native.gp_score(actual, mean, std))
 
     def cross_validate(
         self, X: Any, y: Any, folds: int = 5, ordered: Any = False, noise_variance: Any = None
@@ -337,20 +324,13 @@ class GPRegressor(Regressor):
             options, count = self._fit_options(call, rows), rows.x.shape[:1]
             mean, std = (_api.empty_like(rows.x, count, "float64") for _ in range(2))
             unseen = np.empty(count, np.int64)
-            request = _api.Validation(
-                folds=_api.as_count("folds", folds, 63),
-                ordered=keys is not None or bool(ordered),
-                keys=pack(keys),
-                mean=pack(mean),
-                deviation=pack(std),
-                unseen=unseen.ctypes.data,
-            )
-            arguments = pack(rows.x), pack(target), pack(known), request
-        call.run(_api.cross_validate, options, *arguments)
+            split = _api.as_count("folds", folds, 63), keys is not None or bool(ordered), keys
+        arguments = rows.x, target, known, *split, mean, std, unseen
+        converged = call.run(_native.gp_cross_validate, *arguments, **options)
         report_unseen(rows, unseen, allows_unseen(self.unknown), stacklevel=2)
-        if not request.converged:
+        if not converged:
             warnings.warn("the fit of a fold did not converge", ConvergenceWarning, stacklevel=2)
-        return CrossValidation(mean, std, **scores(target, mean, std))
+        return CrossValidation(mean, std, **_native.gp_score(target, mean, std))
 
     def score(self, X: Any, y: Any) -> float:
         """The coefficient of determination, R squared, as scikit-learn defines it."""
@@ -365,7 +345,7 @@ class GPRegressor(Regressor):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model file that `load` and the command line read."""
-        check(_api.save(self._fitted().handle, _encode_path(path)))
+        _native.gp_save(self._fitted().handle, _encode_path(path))
 
 
 def _encode_path(path: str | os.PathLike[str]) -> bytes:
@@ -377,10 +357,9 @@ def _encode_path(path: str | os.PathLike[str]) -> bytes:
 
 def load(path: str | os.PathLike[str], devices: Any = None) -> GPRegressor:
     """Read a model file, written by `GPRegressor.save` or by `isokern gp fit`."""
-    model = _Model(devices)
-    check(_api.load(_api.device_options(devices), _encode_path(path), model.handle))
+    model = _load_model(_encode_path(path), None, devices)
     regressor = GPRegressor(devices=devices)
-    summary = regressor._adopt(model)
+    summary = regressor._set_model(model)
     return regressor.set_params(
-        kernel=summary.kernel.decode(), normalize=bool(summary.normalized), tol=summary.tol
+        kernel=summary.kernel, normalize=bool(summary.normalized), tol=summary.tol
     )

@@ -43,7 +43,7 @@ def training_rows(estimator: Regressor, X: Any, y: Any = None) -> Rows:
     x = schema.encode(cells)
     for column in schema.columns():
         if column.kind == NUMBER:
-            warn_of_marker(f"X's column {column.name.decode()!r}", x[:, column.first_input], 3)
+            warn_of_marker(f"X's column {column.name!r}", x[:, column.first_input], 3)
     target = np.asarray(y if isinstance(y, np.ndarray) or hasattr(y, "iloc") else ())
     if target.dtype.kind in "if":
         warn_of_marker("y", target, 3)
@@ -53,7 +53,7 @@ def training_rows(estimator: Regressor, X: Any, y: Any = None) -> Rows:
 def new_rows(estimator: Regressor, model: Any, X: Any, allow_unseen: bool) -> Rows:
     """X needs only the columns that the kernel uses. A frame's are found by name."""
     schema, summary = Schema.of_model(model), model.summary()
-    input_used = summary.input_used[: summary.inputs]
+    input_used = summary.input_used
     used = [i for i, column in enumerate(schema.columns()) if input_used[column.first_input]]
     if column_names(X) and hasattr(estimator, "feature_names_in_"):
         cells = schema.cells_by_name(X, used)
@@ -110,9 +110,9 @@ def noise_name(noise_variance: Any, X: Any, y: Any) -> bytes | None:
     return _api.as_name("the name of noise_variance", name)
 
 
-def remembered_noise(summary: _api.Summary, X: Any, stacklevel: int) -> Any:
+def remembered_noise(summary: Any, X: Any, stacklevel: int) -> Any:
     """X's column of known variances. Without one, it says what the deviations hold instead."""
-    name = summary.noise_name.decode() if summary.noise_name else None
+    name = summary.noise_name
     column = find_column(X, name) if name else None
     if column is not None:
         known = _api.on_host(f"the noise column {name!r}", column)

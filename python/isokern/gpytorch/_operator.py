@@ -16,7 +16,7 @@ _broadcast: Any = torch.broadcast_shapes
 _SERIES = {1: (0, 0), 3: (-3 / 2, 0), 5: (-5 / 6, 25 / 24)}  # of each Matern kernel, in r^2
 
 
-def _members(batch: torch.Size) -> Iterator[tuple[int, ...]]:
+def _batch_indices(batch: torch.Size) -> Iterator[tuple[int, ...]]:
     return itertools.product(*map(range, batch))
 
 
@@ -29,7 +29,7 @@ def _at_squared_distance(kind: str, squares: Tensor) -> Tensor:
     if kind == "rbf":
         return torch.exp(-squares / 2)
     order = int(kind[-2])
-    # A root has no derivative at 0, so there the kernel is the even part of its series.
+    # sqrt has no derivative at 0, so at distance 0 the kernel is its Taylor series in r^2.
     is_zero = squares < 1e-20
     a = (order * squares.masked_fill(is_zero, 1)).sqrt()
     away = torch.exp(-a) * (1 if order == 1 else 1 + a if order == 3 else 1 + a + a.square() / 3)
@@ -45,9 +45,9 @@ class _Product(torch.autograd.Function):
         batch = _broadcast(matrix.batch_shape, v.shape[:-2])
         x1, x2, lengthscale, v = _with_batch(batch, *arguments, v)
         out = v.new_empty(*batch, x1.shape[-2], v.shape[-1])
-        for i in _members(batch):
+        for i in _batch_indices(batch):
             out[i] = kernel_matmul(
-                x1[i], x2[i], v[i], matrix.kind, lengthscale[i], devices=matrix.sharers()
+                x1[i], x2[i], v[i], matrix.kind, lengthscale[i], devices=matrix.other_devices()
             )
         return out
 
@@ -92,8 +92,8 @@ class KernelOperator(LinearOperator):  # type: ignore[misc]
         x1, x2, lengthscale = _with_batch(batch, x1, x2, lengthscale)
         return cls(x1, x2, lengthscale, kind, devices, x1.requires_grad or x2.requires_grad)
 
-    def sharers(self) -> tuple[str, ...] | None:
-        """None where the work stays with the tensors, which saves copying them."""
+    def other_devices(self) -> tuple[str, ...] | None:
+        """The devices to run on, or None if that is just the tensors' own, which avoids a copy."""
         return None if self.device_names == (str(self.x1.device),) else self.device_names
 
     def _like(self, *arguments: Any) -> KernelOperator:
@@ -147,8 +147,8 @@ class KernelOperator(LinearOperator):  # type: ignore[misc]
             expanded.new_empty(expanded.shape) if argument.requires_grad else None
             for argument, expanded in zip(arguments, (x1, x2, lengthscale), strict=True)
         )
-        for i in _members(batch):
-            kernel = self.kind, lengthscale[i], 1.0, self.sharers()
+        for i in _batch_indices(batch):
+            kernel = self.kind, lengthscale[i], 1.0, self.other_devices()
             forwards = x1[i], x2[i], v[i], u[i], *kernel
             if by_lengthscale is not None:
                 by_lengthscale[i] = kernel_matmul_backward(*forwards) / lengthscale[i].detach()

@@ -1,4 +1,4 @@
-"""Follows the batch's axis through a QNode's function, so that each row stays one sample."""
+"""Tracks the batch axis through a QNode's function, so that each row stays one sample."""
 
 from __future__ import annotations
 
@@ -13,13 +13,14 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
+from .._torch_private import has_transforms
 from ..errors import InputError
 from ._batch_rules import Call, Kind, RowCount, leaves_of, rule_for, tensors_of
 
 _SIZES = frozenset(("shape", "size", "__len__", "numel", "nelement", "ndim", "dim", "ndimension"))
 _TENSOR_ATTRIBUTES = frozenset(("T", "mT", "H", "mH", "real", "imag", "data"))
 _HOOKS = frozenset(("register_hook", "retain_grad"))
-_HARMLESS = _HOOKS | frozenset(
+_METADATA_CALLS = _HOOKS | frozenset(
     """__format__ __hash__ __repr__ __set__ get_device is_complex is_conj is_contiguous
     is_floating_point is_neg requires_grad_ result_type stride""".split()  # noqa: SIM905
 )
@@ -47,7 +48,7 @@ class MixesRows(InputError):
 
 
 class _NoLength(MixesRows, TypeError):
-    """`list(inputs)` passes over a TypeError when it asks for the length."""
+    """Also a TypeError, which `list(inputs)` ignores when it asks for the length."""
 
 
 class Rows(NamedTuple):
@@ -59,13 +60,13 @@ class Rows(NamedTuple):
 
 
 class _Shape(tuple[int, ...]):
-    """Tells the watcher when the count of rows is picked out. torch.Size has no subclasses."""
+    """Tells the tracker when the count of rows is picked out. torch.Size has no subclasses."""
 
-    watcher: BatchWatcher
+    tracker: BatchTracker
 
     def __getitem__(self, index: Any) -> Any:
         item = super().__getitem__(index)
-        self.watcher.holds_row_count |= type(item) is RowCount
+        self.tracker.holds_row_count |= type(item) is RowCount
         return torch.Size(item) if isinstance(index, slice) else item
 
     def numel(self) -> int:
@@ -84,7 +85,7 @@ def _is_in(frame: FrameType, packages: str | tuple[str, ...]) -> bool:
     return f"{frame.f_globals.get('__name__')}.".startswith(packages)
 
 
-class BatchWatcher(TorchFunctionMode):
+class BatchTracker(TorchFunctionMode):
     """While it is entered, `inputs[i]` is feature i, and a call that mixes rows is refused.
 
     For `inputs` that is a single row it only notes which tensors come from it.
@@ -95,10 +96,10 @@ class BatchWatcher(TorchFunctionMode):
         self.inputs = inputs
         self.is_batch = inputs.ndim > 1
         self.rows = {id(inputs): Rows(inputs, 0, Kind.EITHER)}
-        # Each view of an argument, with that argument. A plan reads it there, so autograd is
-        # spared a node for each angle. A transform hides where a view lies.
+        # Each view of an argument, with that argument. The plan indexes the argument itself, which
+        # saves an autograd node for each angle. Under torch.func, a view's offset is unknown.
         self.views: dict[int, tuple[Tensor, Tensor]] = {}
-        if not torch._C._are_functorch_transforms_active():
+        if not has_transforms():
             self.views = {id(one): (one, one) for one in (inputs, *weights) if one.is_contiguous()}
         self.has_gradients = torch.is_grad_enabled()
         self.reads_values_by: str | None = None  # a call that took the inputs' values out of torch
@@ -113,7 +114,7 @@ class BatchWatcher(TorchFunctionMode):
         if name in _SIZES:
             own = self.rows.get(id(args[0])) if args and self.is_batch else None
             return func(*args, **kwargs) if own is None else self._size(own, func, args, kwargs)
-        if name in _HARMLESS:
+        if name in _METADATA_CALLS:
             if name in _HOOKS:
                 self.views.pop(id(args[0]), None)
             return func(*args, **kwargs)
@@ -156,10 +157,10 @@ class BatchWatcher(TorchFunctionMode):
             return result
         sizes[own.axis] = RowCount(sizes[own.axis])
         shape = _Shape(sizes)
-        shape.watcher = self
+        shape.tracker = self
         return shape if isinstance(result, torch.Size) else shape[(*args[1:], *kwargs.values())[0]]
 
-    def _follow(self, result: Any, kind: Kind, axes: Sequence[int] | None = None) -> Any:
+    def _track(self, result: Any, kind: Kind, axes: Sequence[int] | None = None) -> Any:
         for i, tensor in enumerate(tensors_of(result)):
             self.rows[id(tensor)] = Rows(tensor, axes[i] if axes else 0, kind)
         return result
@@ -175,17 +176,17 @@ class BatchWatcher(TorchFunctionMode):
             return np.zeros(1)
         is_padding = code is _STATE_CHECK and name != "__array__" and not any(call.axes.values())
         if is_padding or not self.is_batch:
-            return self._follow(call.function(*args, **call.kwargs), Kind.BATCH)
+            return self._track(call.function(*args, **call.kwargs), Kind.BATCH)
 
         own = self.rows.get(id(args[0])) if args else None
         if own and (own.kind, own.axis) == (Kind.EITHER, 0) and own.tensor.ndim > 1:
             if name == "unbind" and _is_iterating():
-                return self._follow(own.tensor.unbind(1), Kind.ROW)
+                return self._track(own.tensor.unbind(1), Kind.ROW)
             if name in ("__getitem__", "__setitem__") and _picks_features(args[1]):
                 if name == "__setitem__" or len(found) > 1:
                     return self._for_each_row(call)
                 result = own.tensor[:, args[1]]
-                return self._follow(result, Kind.ROW if result.ndim < own.tensor.ndim else own.kind)
+                return self._track(result, Kind.ROW if result.ndim < own.tensor.ndim else own.kind)
 
         rule, kinds = rule_for(call), {one.kind for one in found}
         if rule.kind is Kind.VALUE:
@@ -198,7 +199,7 @@ class BatchWatcher(TorchFunctionMode):
         if rule.kind is Kind.MIXES:
             raise MixesRows("an index on the first axis" if "item__" in name else name.strip("_"))
         kind = Kind.ROW if is_for_a_row else Kind.BATCH if Kind.BATCH in kinds else rule.kind
-        return self._follow(call.function(*args, **call.kwargs), kind, rule.axes)
+        return self._track(call.function(*args, **call.kwargs), kind, rule.axes)
 
     def _for_each_row(self, call: Call) -> Any:
         def for_one(*tensors: Tensor) -> Any:
@@ -207,7 +208,7 @@ class BatchWatcher(TorchFunctionMode):
 
         tensors = [self.rows[key].tensor for key in call.axes]
         result = torch.vmap(for_one, tuple(call.axes.values()), randomness="different")(*tensors)
-        return None if call.function is Tensor.__setitem__ else self._follow(result, Kind.ROW)
+        return None if call.function is Tensor.__setitem__ else self._track(result, Kind.ROW)
 
 
 def _picks_features(index: Any) -> bool:

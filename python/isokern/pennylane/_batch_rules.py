@@ -1,6 +1,6 @@
 """Finds out whether a torch call treats each row of a batch by itself.
 
-No list of functions is kept: the call is tried on small made-up batches, whole and in two parts,
+No list of functions is kept: the call is tried on small random batches, whole and in two parts,
 and on one row alone. The answer is kept for calls with the same shapes and settings.
 """
 
@@ -14,8 +14,8 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._functorch.pyfunctorch import temporarily_clear_interpreter_stack
-from torch.utils._python_dispatch import _disable_current_modes
+
+from .._torch_private import is_transform_wrapper, outside_dispatch_modes, outside_transforms
 
 _WHOLE, _FIRST_PART, _TRIALS = 7, 2, 4
 _LARGEST_TRIAL = 4096  # rows
@@ -102,7 +102,7 @@ class Call:
 
 
 class _Trial:
-    """The call's tensors, made up on the CPU, with `count` rows in those of the batch."""
+    """The call's tensors as random ones on the CPU, with `count` rows in those of the batch."""
 
     def __init__(self, call: Call, count: int, seed: int) -> None:
         self.call = call
@@ -114,7 +114,7 @@ class _Trial:
                 shape[axis] = count
             values = torch.rand(shape, generator=generator, device="cpu") * 0.8 + 0.1
             if not (tensor.is_floating_point() or tensor.is_complex()):
-                is_real = not torch._C._functorch.is_functorch_wrapped_tensor(tensor)
+                is_real = not is_transform_wrapper(tensor)
                 values = tensor.cpu() if axis is None and is_real else values.round()
             self.tensors[id(tensor)] = values.to(tensor.dtype)
 
@@ -193,11 +193,11 @@ def _try_once(call: Call, seed: int) -> Rule:
 
 
 def _try(call: Call) -> Rule:
-    """Several times, since a sort may leave one made-up batch as it was."""
+    """Several times, since a sort may leave one random batch as it was."""
     with (
         warnings.catch_warnings(),
-        temporarily_clear_interpreter_stack(),
-        _disable_current_modes(),
+        outside_transforms(),
+        outside_dispatch_modes(),
         torch.no_grad(),
         torch.device("cpu"),
         torch.autocast("cpu", enabled=False),

@@ -16,7 +16,7 @@ from torch import Tensor
 from .._quantum import CONSTANT, INPUT, WEIGHT, RawAngle
 from ..errors import InputError
 from ..torch._quantum_autograd import evaluate
-from ._batch import BatchWatcher, MixesRows
+from ._batch import BatchTracker, MixesRows
 from ._decompositions import is_constant, real_angle
 from ._lowering import lower
 from ._program import GATES, TEMPLATES, Block, Program, recording_lock
@@ -28,10 +28,10 @@ Layout = Any
 class _Operands:
     """Lays the operations' data end to end, as a plan's inputs and its weights."""
 
-    def __init__(self, watcher: BatchWatcher, dtype: torch.dtype) -> None:
-        self.watcher, self.dtype, self.device = watcher, dtype, watcher.inputs.device
+    def __init__(self, tracker: BatchTracker, dtype: torch.dtype) -> None:
+        self.tracker, self.dtype, self.device = tracker, dtype, tracker.inputs.device
         # A single row may give a gate many angles, which PennyLane broadcasts over.
-        self.rows = watcher.inputs.shape[0] if watcher.is_batch else None
+        self.rows = tracker.inputs.shape[0] if tracker.is_batch else None
         self.parts: dict[int, list[Tensor]] = {INPUT: [], WEIGHT: []}
         self.widths = {INPUT: 0, WEIGHT: 0}
         self.starts: dict[tuple[int, int], tuple[int, Tensor]] = {}
@@ -65,10 +65,10 @@ class _Operands:
         return value.device != self.device and value.is_cpu and is_constant(value)
 
     def angle(self, value: Any) -> RawAngle:
-        _, argument = self.watcher.views.get(id(value), (None, None))
+        _, argument = self.tracker.views.get(id(value), (None, None))
         if argument is not None and not argument.is_complex():
-            is_input = argument is self.watcher.inputs
-            if value.ndim == (is_input and self.watcher.is_batch):
+            is_input = argument is self.tracker.inputs
+            if value.ndim == (is_input and self.tracker.is_batch):
                 source = INPUT if is_input else WEIGHT
                 width = math.prod(argument.shape[-1:] if is_input else argument.shape)
                 offset = value.storage_offset() - argument.storage_offset()
@@ -77,7 +77,7 @@ class _Operands:
         return (CONSTANT, 0, content[0]) if source == CONSTANT else (source, content, 1.0)
 
     def angles(self, value: Any, ndim: int) -> Block:
-        is_input = id(value) in self.watcher.rows
+        is_input = id(value) in self.tracker.rows
         if not isinstance(value, Tensor):
             value = real_angle(np.asarray(value))
         elif value.is_complex():
@@ -160,7 +160,7 @@ class Circuit:
 
 
 class _Queue(qml.queuing.AnnotatedQueue):  # type: ignore[misc]
-    """PennyLane's own wraps each entry to hash it, which is a third of a small circuit's time."""
+    """Faster than PennyLane's, whose hashing of each entry takes a third of a small circuit."""
 
     def __init__(self) -> None:
         self.entries: dict[int, tuple[Any, dict[str, Any]]] = {}
@@ -198,17 +198,17 @@ def _layout_of(returned: Any, numbers: Mapping[int, int]) -> Layout:
     return tuple(parts) if isinstance(returned, tuple) else parts
 
 
-def _check_batched(tape: Any, watcher: BatchWatcher) -> None:
+def _check_batched(tape: Any, tracker: BatchTracker) -> None:
     """Data that comes from the inputs must be where PennyLane expects a batch."""
     for op in tape.operations:
         for value in op.data:
-            if (own := watcher.rows.get(id(value))) is None:
+            if (own := tracker.rows.get(id(value))) is None:
                 continue
             if own.axis != 0 or not _takes_batch(op, value):
                 raise InputError(f"{op.name} takes no batch in the shape {list(value.shape)}")
     for measurement in tape.measurements:
         data = () if measurement.obs is None else measurement.obs.data
-        if data and any(id(value) in watcher.rows for value in data):
+        if data and any(id(value) in tracker.rows for value in data):
             raise InputError("an observable depends on the inputs")
 
 
@@ -224,17 +224,17 @@ def _takes_batch(op: Any, value: Tensor) -> bool:
     return op.batch_size is not None
 
 
-def run_function(qnode: Any, arguments: Mapping[str, Tensor], watcher: BatchWatcher) -> Circuit:
+def run_function(qnode: Any, arguments: Mapping[str, Tensor], tracker: BatchTracker) -> Circuit:
     """The arguments are in the precision to compute in. The inputs may be complex."""
     try:
-        with recording_lock, _Queue() as queue, watcher:
+        with recording_lock, _Queue() as queue, tracker:
             returned = qnode.func(**arguments)
     except MixesRows:
         raise
     except Exception:
-        if not watcher.holds_row_count:
+        if not tracker.holds_row_count:
             raise
-    if watcher.holds_row_count:
+    if tracker.holds_row_count:
         raise MixesRows("the length of the first axis")
     tape = qml.tape.QuantumScript.from_queue(queue)
     layout = _layout_of(returned, {id(one): i for i, one in enumerate(tape.measurements)})
@@ -244,9 +244,9 @@ def run_function(qnode: Any, arguments: Mapping[str, Tensor], watcher: BatchWatc
     if qml.ops.MidMeasure in map(type, tape.operations):
         with recording_lock, qml.QueuingManager.stop_recording():
             (tape,), _ = qml.defer_measurements(tape, allow_postselect=False)
-    if watcher.is_batch:
-        _check_batched(tape, watcher)
-    operands = _Operands(watcher, watcher.inputs.dtype.to_real())
+    if tracker.is_batch:
+        _check_batched(tape, tracker)
+    operands = _Operands(tracker, tracker.inputs.dtype.to_real())
     program = lower(tape, qnode.device.wires, operands)
     inputs, weights = operands.inputs(), operands.weights()
     return Circuit(program, tape.measurements, layout, inputs, weights, operands.rows is not None)

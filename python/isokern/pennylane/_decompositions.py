@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Sequence
 from itertools import combinations
 from typing import Any
@@ -22,8 +21,9 @@ def is_constant(value: Any) -> bool:
     """Whether the value may be compiled into a plan, which no gradient reaches."""
     if not is_torch(value):
         return not isinstance(value, Box)
-    is_transformed = sys.modules["torch"]._C._functorch.is_functorch_wrapped_tensor(value)
-    return not (value.requires_grad or is_transformed)
+    from .._torch_private import is_transform_wrapper  # the device also works without torch
+
+    return not (value.requires_grad or is_transform_wrapper(value))
 
 
 def real_angle(value: Any) -> Any:
@@ -52,7 +52,7 @@ def decompose(op: Any) -> Sequence[Any]:
     varies = is_trained or any(map(is_torch, op.data))
     if varies and isinstance(op, qml.ops.Controlled):
         return _controlled(op.base, op.control_wires, op.control_values)
-    # PCPhase's own decomposition looks at its angle.
+    # PCPhase's own decomposition branches on its angle's value.
     lacks_one = isinstance(op, qml.PCPhase) or not op.has_decomposition
     if varies and lacks_one and op.has_generator:
         parts = _rotations(op.data[0], op.generator())
@@ -67,7 +67,7 @@ def decompose(op: Any) -> Sequence[Any]:
 
 
 def _controlled(base: Any, controls: Any, values: Any) -> Sequence[Any]:
-    """PennyLane's own way goes through the gate's matrix, so it depends on the angle."""
+    """PennyLane decomposes it from the gate's matrix, which would fix the angle's value."""
     if type(base) is qml.GlobalPhase:
         shift = qml.PhaseShift(-base.data[0], controls[-1])
         shift = qml.ctrl(shift, controls[:-1], values[:-1]) if len(controls) > 1 else shift

@@ -34,11 +34,11 @@ class Parameters(Protocol):
         """Of an array that has `ndim` axes after any batch axis."""
 
     def amplitudes(self, value: Any) -> tuple[int, bool]:
-        """The first input, and whether they are complex."""
+        """The index of the first amplitude among the inputs, and whether they are complex."""
 
 
-def _only_picks_angles(op: Any) -> bool:
-    """A template may be given any function as its gate."""
+def _is_index_template(op: Any) -> bool:
+    """Whether it only passes its angles to known gates: a template may take any function."""
     settings = op.hyperparameters.values()
     return type(op) in TEMPLATES and all(one in GATES for one in settings if callable(one))
 
@@ -53,7 +53,7 @@ class _Gates:
         if (name := GATES.get(type(op))) is not None:
             angles = tuple([parameters.angle(value) for value in op.data])
             self.steps.append(("gate", wires, name, angles, adjoint))
-        elif _only_picks_angles(op):
+        elif _is_index_template(op):
             blocks = tuple(map(parameters.angles, op.data, TEMPLATES[type(op)]))
             settings = tuple(op.hyperparameters.items())
             self.steps.append(("template", wires, type(op), blocks, settings, adjoint))

@@ -1,4 +1,4 @@
-"""For `static=True`: the function runs once, and only the torch calls behind its angles repeat."""
+"""For `static=True`: the function runs once, and only the torch calls for its angles repeat."""
 
 from __future__ import annotations
 
@@ -8,12 +8,11 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch._functorch.pyfunctorch import temporarily_clear_interpreter_stack
 from torch.overrides import TorchFunctionMode
-from torch.utils._python_dispatch import TorchDispatchMode
 
+from .._torch_private import TorchDispatchMode, outside_transforms
 from ..errors import InputError
-from ._batch import BatchWatcher, MixesRows
+from ._batch import BatchTracker, MixesRows
 from ._batch_rules import map_leaves, tensors_of
 from ._circuit import Circuit, run_function
 
@@ -31,7 +30,7 @@ def valid_state(shape: Sequence[int], like: Tensor) -> Tensor:
     return state
 
 
-class _Guard(TorchFunctionMode):
+class _ReplayCheck(TorchFunctionMode):
     """Refuses what a replay would silently hold fixed, or differentiate wrongly."""
 
     def __init__(self) -> None:
@@ -58,7 +57,7 @@ class _Guard(TorchFunctionMode):
 class _Step(NamedTuple):
     operator: Any
     arguments: Any  # (args, kwargs)
-    results: list[Tensor]  # later steps know them by their ids
+    results: list[Tensor]  # later steps refer to them by id
 
 
 class _Log(TorchDispatchMode):
@@ -76,7 +75,7 @@ class _Log(TorchDispatchMode):
         self.steps.append(_Step(func, (args, kwargs or {}), tensors_of(result)))
         return result
 
-    def steps_behind(self, *tensors: Tensor) -> list[_Step]:
+    def steps_that_compute(self, *tensors: Tensor) -> list[_Step]:
         wanted, kept = set(map(id, tensors)), []
         for step in reversed(self.steps):
             writes = step.operator is not torch.clone and step.operator._schema.is_mutable
@@ -98,7 +97,7 @@ class StaticCircuit:
         shapes += [weight.shape for weight in weights]
         try:
             with (
-                temporarily_clear_interpreter_stack(),
+                outside_transforms(),
                 torch.inference_mode(False),
                 torch.enable_grad(),
                 torch.autocast(inputs.device.type, enabled=False),
@@ -112,15 +111,19 @@ class StaticCircuit:
             raise InputError(f"the QNode cannot run with static=True: {error}") from error
 
     def _record(self, qnode: Any, arguments: Mapping[str, Tensor]) -> None:
-        watcher, guard, log = BatchWatcher(self.arguments[0], self.arguments[1:]), _Guard(), _Log()
+        tracker, guard, log = (
+            BatchTracker(self.arguments[0], self.arguments[1:]),
+            _ReplayCheck(),
+            _Log(),
+        )
         with guard, log:
-            self.circuit = circuit = run_function(qnode, arguments, watcher)
-        if watcher.reads_values_by:
-            raise InputError(f"it reads the inputs' values, through {watcher.reads_values_by}")
+            self.circuit = circuit = run_function(qnode, arguments, tracker)
+        if tracker.reads_values_by:
+            raise InputError(f"it reads the inputs' values, through {tracker.reads_values_by}")
         data = [one.obs.data for one in circuit.measurements if one.obs is not None]
         if any(map(guard.varies, tensors_of(data))):
             raise InputError("an observable is trained")
-        self.steps = log.steps_behind(circuit.inputs, circuit.weights)
+        self.steps = log.steps_that_compute(circuit.inputs, circuit.weights)
 
     def _replay(self, *arguments: Tensor) -> tuple[Tensor, Tensor]:
         now = dict(zip(map(id, self.arguments), arguments, strict=True))

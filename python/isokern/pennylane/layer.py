@@ -15,7 +15,7 @@ from torch import Tensor
 
 from ..errors import InputError
 from ..torch._quantum_autograd import cast, weight_of, working_dtypes
-from ._batch import BatchWatcher, MixesRows
+from ._batch import BatchTracker, MixesRows
 from ._circuit import Circuit, run_function
 from ._pickling import ByValue
 from ._static import StaticCircuit, valid_state
@@ -176,7 +176,7 @@ class TorchLayer(qml.qnn.TorchLayer, torch.nn.Module):  # type: ignore[misc]
         self.qnode_weights.update(given)
 
     def __getattr__(self, name: str) -> Any:
-        """The QNode's attributes show through, as qml.draw and qml.specs expect."""
+        """Forwards to the QNode's attributes, as qml.draw and qml.specs expect."""
         try:
             return torch.nn.Module.__getattr__(self, name)
         except AttributeError:
@@ -185,7 +185,7 @@ class TorchLayer(qml.qnn.TorchLayer, torch.nn.Module):  # type: ignore[misc]
             return getattr(self.qnode, name)
 
     def __setattr__(self, name: str, value: Any) -> None:
-        """A setting that shows through from the QNode is changed there."""
+        """Sets an attribute of the QNode on the QNode."""
         qnode = self.__dict__.get("qnode")
         is_own = name in self.__dict__ or name in self._parameters if qnode is not None else True
         if not is_own and name in vars(qnode) and not isinstance(value, Tensor):
@@ -238,18 +238,18 @@ class TorchLayer(qml.qnn.TorchLayer, torch.nn.Module):  # type: ignore[misc]
         count = math.prod(batch)
         if len(batch) > 1:
             rows = rows.reshape(count, width)
-        if count == 0:  # only a run tells the shape of a result
+        if count == 0:  # the result's shape is known only after a run
             rows = torch.cat([rows, valid_state((1, width), rows)])
         out, axis = self._run_batch(rows, weights)
         if len(batch) > 1 or count == 0:
             out = torch.unflatten(out.narrow(axis, 0, count), axis, batch)
         return cast(out, dtype)
 
-    def _circuit(self, watcher: BatchWatcher, weights: list[Tensor]) -> Circuit:
-        inputs = watcher.inputs
+    def _circuit(self, tracker: BatchTracker, weights: list[Tensor]) -> Circuit:
+        inputs = tracker.inputs
         arguments = {self.input_arg: inputs, **dict(zip(self._weight_names, weights, strict=True))}
         if not self.static:
-            return run_function(self.qnode, arguments, watcher)
+            return run_function(self.qnode, arguments, tracker)
         shapes = [weight.shape for weight in weights]
         key = (self.qnode, inputs.ndim, inputs.shape[-1:], inputs.dtype, inputs.device, *shapes)
         if (circuit := self._static_circuits.get(key)) is None:
@@ -259,10 +259,10 @@ class TorchLayer(qml.qnn.TorchLayer, torch.nn.Module):  # type: ignore[misc]
     def _circuit_of_row(self, row: Tensor, weights: list[Tensor]) -> tuple[Circuit, bool]:
         """As PennyLane runs it, or else as a batch of one, which `inputs[:, i]` needs."""
         try:
-            return self._circuit(BatchWatcher(row.clone(), weights), weights), False
+            return self._circuit(BatchTracker(row.clone(), weights), weights), False
         except (IndexError, RuntimeError, ValueError) as error:
             try:
-                return self._circuit(BatchWatcher(row.reshape(1, -1), weights), weights), True
+                return self._circuit(BatchTracker(row.reshape(1, -1), weights), weights), True
             except (IndexError, RuntimeError, ValueError):
                 raise error from None
 
@@ -272,29 +272,29 @@ class TorchLayer(qml.qnn.TorchLayer, torch.nn.Module):  # type: ignore[misc]
 
     def _run_batch(self, rows: Tensor, weights: list[Tensor]) -> tuple[Tensor, int]:
         """The result, and its axis for the rows."""
-        watcher = BatchWatcher(rows, weights)
+        tracker = BatchTracker(rows, weights)
         version = 0 if rows.is_inference() else rows._version
         try:
-            circuit = self._circuit(watcher, weights)
-        except Exception as error:  # a real fault comes up again, row by row
+            circuit = self._circuit(tracker, weights)
+        except Exception as error:  # a real error is raised again when the rows run singly
             if self.static or isinstance(error, MixesRows):
                 raise
             together, reason = None, f"on a batch it raised {error!r}"
         else:
             together = circuit.evaluate(True, self.validate_args)
-            if watcher.reads_values_by is None:
+            if tracker.reads_values_by is None:
                 return together, circuit.rows_axis()
-        if watcher.reads_values_by is not None:
-            reason = f"it reads its inputs' values, through {watcher.reads_values_by}"
+        if tracker.reads_values_by is not None:
+            reason = f"it reads its inputs' values, through {tracker.reads_values_by}"
         if not rows.is_inference() and rows._version != version:
             raise InputError(f"the QNode must not change its inputs in place, as {reason}")
 
         out, axis = self._run_rows(rows, weights)
-        # Outside torch the rows cannot be followed, so the two meanings are compared.
+        # Values that left torch cannot be tracked, so compare the batch with the single rows.
         if together is not None and not _agree(together, out):
             is_random = not _agree(self._run_rows(rows, weights)[0], out)
             if not is_random:
-                raise MixesRows(f"what follows {watcher.reads_values_by}()")
+                raise MixesRows(f"what follows {tracker.reads_values_by}()")
         warnings.warn(f"the QNode runs row by row, which is slow, because {reason}", stacklevel=2)
         return out, axis
 

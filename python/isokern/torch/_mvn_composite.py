@@ -12,6 +12,8 @@ import math
 import torch
 from torch import Tensor
 
+from .._mvn import check_shapes
+
 
 def _full_precision(tensor: Tensor) -> contextlib.AbstractContextManager[object]:
     kind = tensor.device.type
@@ -48,8 +50,11 @@ def cholesky(matrix: Tensor, is_precision: bool, validate: bool = False) -> Tens
 
 
 def log_prob(value: Tensor, loc: Tensor, scale_tril: Tensor) -> Tensor:
+    check_shapes(
+        ("value", value.shape, 1), ("loc", loc.shape, 1), ("scale_tril", scale_tril.shape, 2)
+    )
     difference, inverse = value - loc, invert(scale_tril)
-    # 0 * infinity would make a row that is infinitely far away NaN, so its distance goes round.
+    # Infinite differences are left out of the product, where 0 * infinity would give NaN.
     is_far = difference.isinf()
     squares = multiply(inverse, difference.masked_fill(is_far, 0)).square().sum(-1)
     squares = torch.where(is_far.any(-1), squares + math.inf, squares)

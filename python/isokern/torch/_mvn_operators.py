@@ -2,36 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable
 from typing import Any
 
 from torch import Tensor
 
-from .. import _mvn
-from .._native import NO_BAD_INDEX
-from .._tensors import pack_torch
+from .. import _mvn, _native
 from ..errors import InputError
-from ._operators import define, run_beside, spread
-
-
-def _run(
-    operator: _mvn.Operator,
-    tensors: Sequence[Tensor | None],
-    form: int | None = None,
-    validate: bool = False,
-) -> int:
-    """Run an operator. With `validate`, wait for it and return its status word."""
-    first = tensors[0]
-    assert first is not None
-    packed: list[Any] = [None if tensor is None else pack_torch(tensor) for tensor in tensors]
-    if form is not None:
-        packed.insert(0, form)
-    return run_beside(first, operator.run, packed, operator.workspace_bytes(packed), validate)
+from ._operators import define, spread
 
 
 def check_scale_tril(scale_tril: Tensor) -> None:
-    bad_index = _run(_mvn.CHECK_SCALE_TRIL, [scale_tril], validate=True)
-    if bad_index != NO_BAD_INDEX:
+    bad_index = _native.mvn_check_scale_tril(scale_tril)
+    if bad_index is not None:
         raise _mvn.bad_matrix("scale_tril", bad_index, scale_tril.shape)
 
 
@@ -43,10 +26,10 @@ def _new_matrix(matrix: Tensor, *_: Any) -> Tensor:
 def cholesky(matrix: Tensor, is_precision: bool, validate: bool) -> Tensor:
     name = "precision_matrix" if is_precision else "covariance_matrix"
     factor = _new_matrix(matrix)
-    as_torch_reads = _mvn.PRECISION_UPPER if is_precision else _mvn.COVARIANCE_LOWER
+    as_torch_reads = _native.MVN_PRECISION_UPPER if is_precision else _native.MVN_COVARIANCE_LOWER
     form = _mvn.FORMS[name] if validate else as_torch_reads
-    bad_index = _run(_mvn.CHOLESKY, [matrix, factor], form, validate)
-    if bad_index != NO_BAD_INDEX:
+    bad_index = _native.mvn_cholesky(form, matrix, factor, validate)
+    if bad_index is not None:
         raise _mvn.bad_matrix(name, bad_index, matrix.shape)
     return factor
 
@@ -57,15 +40,15 @@ def cholesky(matrix: Tensor, is_precision: bool, validate: bool) -> Tensor:
 )
 def cholesky_backward(scale_tril: Tensor, grad: Tensor, is_precision: bool) -> Tensor:
     result = _new_matrix(scale_tril)
-    form = _mvn.PRECISION if is_precision else _mvn.COVARIANCE
-    _run(_mvn.CHOLESKY_BACKWARD, [scale_tril, grad, result], form)
+    form = _native.MVN_PRECISION if is_precision else _native.MVN_COVARIANCE
+    _native.mvn_cholesky_backward(form, scale_tril, grad, result)
     return result
 
 
 def _new_density(value: Tensor, loc: Tensor, scale_tril: Tensor, *_: Any) -> Tensor:
-    return value.new_empty(
-        _mvn.broadcast_shape(value.shape[:-1], loc.shape[:-1], scale_tril.shape[:-2])
-    )
+    # Slices of a tuple are several times faster than those of a torch.Size.
+    batches = tuple(value.shape)[:-1], tuple(loc.shape)[:-1], tuple(scale_tril.shape)[:-2]
+    return value.new_empty(size=_mvn.broadcast_shape(*batches))
 
 
 @define(
@@ -74,8 +57,8 @@ def _new_density(value: Tensor, loc: Tensor, scale_tril: Tensor, *_: Any) -> Ten
 )
 def log_prob(value: Tensor, loc: Tensor, scale_tril: Tensor, validate: bool) -> Tensor:
     out = _new_density(value, loc, scale_tril)
-    bad_index = _run(_mvn.LOG_PROB, (value, loc, scale_tril, out), None, validate)
-    if bad_index != NO_BAD_INDEX:
+    bad_index = _native.mvn_log_prob(value, loc, scale_tril, out, validate)
+    if bad_index is not None:
         check_scale_tril(scale_tril.tril())
         cause = "value" if value.isnan().any() else "value - loc"
         raise InputError(f"{cause} has NaN in the row{_mvn.at_index(bad_index, out.shape)}")
@@ -83,7 +66,7 @@ def log_prob(value: Tensor, loc: Tensor, scale_tril: Tensor, validate: bool) -> 
 
 
 def _new_mixture_density(value: Tensor, *_: Any) -> Tensor:
-    return value.new_empty(value.shape[:-1])
+    return value.new_empty(size=tuple(value.shape)[:-1])
 
 
 @define(
@@ -95,7 +78,7 @@ def mixture_log_prob(
     value: Tensor, logits: Tensor, loc: Tensor, scale_tril: Tensor, validate: bool
 ) -> Tensor:
     out = _new_mixture_density(value)
-    if _run(_mvn.MIXTURE, (value, logits, loc, scale_tril, out), None, validate) != NO_BAD_INDEX:
+    if _native.mvn_mixture_log_prob(value, logits, loc, scale_tril, out, validate) is not None:
         # Bad parameters are errors. NaN in a row of `value` only makes that row NaN.
         check_scale_tril(scale_tril.tril())
         if not logits.max().isfinite():
@@ -109,17 +92,18 @@ def _new_gradients(inputs: list[Tensor], _: Tensor, wanted: list[bool]) -> list[
     return [one.new_empty(one.shape) for one, wants in zip(inputs, wanted, strict=True) if wants]
 
 
-def _define_backward(name: str, operator: _mvn.Operator) -> Any:
+def _define_backward(name: str) -> Any:
     """An operator that returns only the gradients that are wanted."""
+    function: Callable[..., None] = getattr(_native, name)
 
     @define(f"{name}(Tensor[] inputs, Tensor grad, bool[] wanted) -> Tensor[]", _new_gradients)
     def backward(inputs: list[Tensor], grad: Tensor, wanted: list[bool]) -> list[Tensor]:
         gradients = _new_gradients(inputs, grad, wanted)
-        _run(operator, [*inputs, grad, *spread(gradients, wanted)])
+        function(*inputs, grad, *spread(gradients, wanted))
         return gradients
 
     return backward
 
 
-log_prob_backward = _define_backward("mvn_log_prob_backward", _mvn.LOG_PROB_BACKWARD)
-mixture_log_prob_backward = _define_backward("mvn_mixture_log_prob_backward", _mvn.MIXTURE_BACKWARD)
+log_prob_backward = _define_backward("mvn_log_prob_backward")
+mixture_backward = _define_backward("mvn_mixture_log_prob_backward")

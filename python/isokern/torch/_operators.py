@@ -2,47 +2,50 @@
 
 from __future__ import annotations
 
-import ctypes
-import mmap
-import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd import forward_ad
+from torch.compiler import is_compiling
+from torch.nn import Parameter
 
-from .._native import NO_BAD_INDEX, check
-from .._tensors import current_stream, pack_exec
+from .. import _torch_private as private
 
-HUGE_PAGES_FROM_BYTES = 2**22
-SPARE_WORKSPACE_BYTES = 2**16
-
+is_tracing: Callable[[], bool] = torch.jit.is_tracing  # type: ignore[attr-defined]
+_PLAIN = (Tensor, Parameter)
 _SCALARS = frozenset((bool, int, float, type(None)))
-_Parameter = torch.nn.Parameter
-_is_compiling = torch.compiler.is_compiling
-_dispatch_modes = torch._C._len_torch_dispatch_stack
-_tracing_state = torch._C._get_tracing_state
-_has_transforms = torch._C._are_functorch_transforms_active
-_has_storage = torch._C._has_storage
-
 _library: Any = torch.library.Library("isokern", "FRAGMENT")  # type: ignore[no-untyped-call]
-_madvise = ctypes.CDLL(None).madvise
-_madvise.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int
 
 
 def needs_dispatch(arguments: Sequence[Any]) -> bool:
     """Whether torch must see a call with these arguments, to trace, batch or convert them."""
-    if _is_compiling() or _dispatch_modes() or _tracing_state() or _has_transforms():
+    if is_compiling() or private.dispatch_mode_count() or is_tracing() or private.has_transforms():
         return True
     for argument in arguments:
         kind = type(argument)
-        if kind is Tensor or kind is _Parameter:
-            if argument.is_neg() or argument.is_meta or not _has_storage(argument):
+        if kind in _PLAIN:
+            if argument.is_neg() or argument.is_meta or not private.has_storage(argument):
                 return True
         elif kind not in _SCALARS and (kind is not list or needs_dispatch(argument)):
             return True
     return False
+
+
+def is_direct(tensors: Sequence[Any]) -> bool:
+    """Whether a call can go straight to the library, with nothing for torch to record, trace or
+    cast. It is one quick test in place of several, for calls that take only microseconds."""
+    if is_compiling() or private.dispatch_mode_count() or is_tracing() or private.is_transformed():
+        return False
+    records = torch.is_grad_enabled()
+    for one in tensors:
+        if one is not None and (
+            type(one) not in _PLAIN or one.is_neg() or (records and one.requires_grad)
+        ):
+            return False
+    first = tensors[0]
+    kind = None if first is None else "cuda" if first.is_cuda else "cpu" if first.is_cpu else None
+    return kind is not None and not torch.is_autocast_enabled(kind)
 
 
 def define(schema: str, allocate: Callable[..., Any]) -> Callable[[Callable[..., Any]], Any]:
@@ -65,58 +68,42 @@ def define(schema: str, allocate: Callable[..., Any]) -> Callable[[Callable[...,
     return register
 
 
-class _SpareWorkspace(threading.local):
-    def __init__(self) -> None:
-        self.buffer = ctypes.create_string_buffer(SPARE_WORKSPACE_BYTES)
-        self.packed = pack_exec(0, ctypes.addressof(self.buffer), SPARE_WORKSPACE_BYTES)
+def needs_graph(*tensors: Tensor | None) -> bool:
+    """Whether autograd records a call on these."""
+    if torch.is_grad_enabled():
+        for tensor in tensors:
+            if tensor is not None and tensor.requires_grad:
+                return True
+    return False
 
 
-_spare = _SpareWorkspace()
+def needs_composite(grads: Sequence[Tensor | None]) -> bool:
+    """Whether a backward pass is to be differentiated again or batched, which a kernel's cannot."""
+    if is_compiling():
+        return False
+    is_batched = any(grad is not None and private.is_legacy_batched(grad) for grad in grads)
+    return is_batched or torch.is_grad_enabled() or private.is_transformed()
 
 
-def exec_for_small_call(tensor: Tensor) -> bytes:
-    """An ik_exec that costs no query and no allocation: on the CPU it has the thread's own small
-    workspace, and on a GPU none. An operator that needs more refuses it before doing anything."""
-    if tensor.is_cpu:
-        return _spare.packed
-    return pack_exec(torch._C._cuda_getCurrentRawStream(tensor.get_device()))
-
-
-def can_wait_for(tensor: Tensor) -> bool:
-    """Whether a value on this tensor's device may be read now."""
-    return not (tensor.is_cuda and torch.cuda.is_current_stream_capturing())
-
-
-def run_beside(
-    tensor: Tensor, function: Any, arguments: Sequence[Any], workspace_bytes: int, validate: bool
-) -> int:
-    """Run a C operator on this tensor's device and stream, with a new workspace. With `validate`,
-    wait for it and return its status word."""
-    workspace = tensor.new_empty(workspace_bytes, dtype=torch.uint8) if workspace_bytes else None
-    status = tensor.new_empty((), dtype=torch.int64) if validate and can_wait_for(tensor) else None
-    where = pack_exec(
-        current_stream(tensor),
-        0 if workspace is None else workspace.data_ptr(),
-        workspace_bytes,
-        0 if status is None else status.data_ptr(),
+def composite_gradients(
+    formula: Callable[..., Any], inputs: Sequence[Any], grads: Sequence[Any], wanted: Sequence[bool]
+) -> Sequence[Tensor]:
+    """The wanted gradients of `formula`, which is the forward pass in torch's own operations."""
+    keeps_graph = torch.is_grad_enabled()
+    with torch.enable_grad():
+        # Fresh views keep the derivatives partial when one input is, or comes from, another.
+        inputs = [one if one is None else one.view_as(one) for one in inputs]
+        results = formula(*inputs)
+    pairs = zip([results] if isinstance(results, Tensor) else results, grads, strict=False)
+    used = [(result, grad) for result, grad in pairs if grad is not None and result.requires_grad]
+    chosen = [one for one, wants in zip(inputs, wanted, strict=True) if wants]
+    outs, weights = [pair[0] for pair in used], [pair[1] for pair in used]
+    return torch.autograd.grad(
+        outs, chosen, weights, create_graph=keeps_graph, materialize_grads=True
     )
-    check(function(where, *arguments))
-    return NO_BAD_INDEX if status is None else int(status)
-
-
-def is_transformed() -> bool:
-    """Inside `torch.func` or forward mode, which cannot see into a kernel."""
-    return _has_transforms() or forward_ad._current_level >= 0
 
 
 def spread(gradients: Sequence[Tensor], wanted: Sequence[bool]) -> list[Tensor | None]:
     """The gradients, with None wherever one is not wanted."""
     remaining = list(gradients)
     return [remaining.pop(0) if wants else None for wants in wanted]
-
-
-def spare_page_faults(tensor: Tensor) -> None:
-    """Ask for huge pages, as NumPy does. Faulting in small ones can take longer than the work."""
-    if tensor.is_cpu and tensor.nbytes >= HUGE_PAGES_FROM_BYTES:
-        skipped = -tensor.data_ptr() % mmap.PAGESIZE
-        _madvise(tensor.data_ptr() + skipped, tensor.nbytes - skipped, mmap.MADV_HUGEPAGE)

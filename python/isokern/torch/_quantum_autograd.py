@@ -7,69 +7,27 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd import forward_ad
+from torch.compiler import is_compiling
 
-from .. import _quantum
-from .._native import NO_BAD_INDEX
+from .. import _native, _quantum
+from .. import _torch_private as private
 from .._quantum import Plan
-from .._tensors import pack_matrix, pack_torch, pack_vector
-from ..errors import DeviceError, InputError
-from ._operators import define, exec_for_small_call, run_beside
+from ..errors import DeviceError
+from ._operators import define, is_tracing, needs_graph
 
 _MOST_KEPT_BYTES = 2**28  # of final states, kept for the backward pass; past it they are redone
 
 WORKING_DTYPES = (torch.float32, torch.float64)
-
-_is_compiling = torch.compiler.is_compiling
-_is_tracing = torch._C._is_tracing
-_is_grad_enabled = torch.is_grad_enabled
-_dispatch_modes = torch._C._len_torch_dispatch_stack
-_has_transforms = torch._C._are_functorch_transforms_active
-_unwrap_if_dead = torch._C._functorch.unwrap_if_dead
-
-
-def _run(
-    operator: _quantum.Operator,
-    plan: Plan,
-    inputs: Tensor,
-    packed: Sequence[bytes | None],
-    validate: bool = False,
-) -> None:
-    size = operator.workspace_bytes(plan, packed)
-    row = run_beside(inputs, operator.run, (plan.handle, *packed), size, validate)
-    if row != NO_BAD_INDEX:
-        raise plan.bad_row(row)
-
-
-def _pack_weights(weights: Tensor, packed_inputs: bytes) -> bytes:
-    stride = 1 if weights.is_contiguous() else weights.stride(0)
-    return pack_vector(weights.data_ptr(), packed_inputs, weights.numel(), stride)
-
-
-def _rechecked(weights: Tensor, inputs: Tensor) -> Tensor:
-    """A traced graph or a backward pass may get other tensors than the layer saw."""
-    if not is_ready(inputs, weights):
-        raise InputError(
-            f"the circuit's weights are {weights.dtype} on {weights.device}, but its inputs are "
-            f"{inputs.dtype} on {inputs.device}: both must be float32 or float64, on one device"
-        )
-    return weights.contiguous()
 
 
 def _forward(
     inputs: Tensor, weights: Tensor, plan: Plan, validate: bool, states: Tensor | None = None
 ) -> Tensor:
     rows, outputs = inputs.shape[0], plan.outputs
-    x = pack_torch(inputs)
-    w = _pack_weights(weights, x)
     if rows * outputs >= _quantum.MANY_OUTPUTS:
-        plan.refuse_if_too_large(rows, x, w)
-    out = inputs.new_empty(rows, outputs)
-    y = pack_matrix(out.data_ptr(), x, rows, outputs)
-    kept = None if states is None else pack_matrix(states.data_ptr(), x, rows, plan.state_columns)
-    validate = validate and plan.checks_values
-    if validate or _quantum.FORWARD.run(exec_for_small_call(out), plan.handle, x, w, y, kept):
-        _run(_quantum.FORWARD, plan, inputs, (x, w, y, kept), validate)
+        plan.workspace_bytes(inputs, weights)
+    out, validate = inputs.new_empty(rows, outputs), validate and plan.checks_values
+    plan.check_row(_native.quantum_forward(plan.handle, inputs, weights, out, states, validate))
     return out
 
 
@@ -81,19 +39,11 @@ def _backward(
     wanted: Sequence[bool] = (True, True),
     states: Tensor | None = None,
 ) -> tuple[Any, Any]:
-    weights = _rechecked(weights, inputs)
+    weights = weights.contiguous()
     by_input = torch.empty_like(inputs) if wanted[0] else None
     by_weight = torch.empty_like(weights) if wanted[1] else None
-    x, grad = pack_torch(inputs), grad.resolve_neg() if grad.is_neg() else grad
-    packed = (
-        x,
-        _pack_weights(weights, x),
-        None if states is None else pack_torch(states),
-        pack_torch(grad),
-        None if by_input is None else pack_torch(by_input),
-        None if by_weight is None else _pack_weights(by_weight, x),
-    )
-    _run(_quantum.BACKWARD, plan, inputs, packed)
+    grad = grad.resolve_neg() if grad.is_neg() else grad
+    _native.quantum_backward(plan.handle, inputs, weights, states, grad, by_input, by_weight, False)
     return by_input, by_weight
 
 
@@ -105,7 +55,7 @@ def _backward(
     lambda inputs, _, __, outputs: inputs.new_empty((inputs.shape[0], outputs)),
 )
 def _forward_operator(inputs: Tensor, weights: Tensor, plan: int, outputs: int) -> Tensor:
-    return _forward(inputs, _rechecked(weights, inputs), _quantum.plans[plan], False)
+    return _forward(inputs, weights.contiguous(), _quantum.plans[plan], False)
 
 
 @define(
@@ -131,14 +81,14 @@ class _Compiled(torch.autograd.Function):
 # ---- Eager mode and torch.func ----
 
 
-def _members(size: int, dims: Sequence[int | None], tensors: Sequence[Tensor]) -> list[Any]:
+def _vmap_slices(size: int, dims: Sequence[int | None], tensors: Sequence[Tensor]) -> list[Any]:
     """The arguments of each call that vmap stands for."""
     pairs = list(zip(tensors, dims, strict=False))
     return [[one if dim is None else one.select(dim, i) for one, dim in pairs] for i in range(size)]
 
 
 class _Gradient(torch.autograd.Function):
-    """Keeps the gradient tied to the arguments, so that a second derivative fails aloud."""
+    """Keeps the gradient tied to the arguments, so that a second derivative raises."""
 
     @staticmethod
     def forward(inputs: Tensor, weights: Tensor, grad: Tensor, plan: Plan) -> Any:
@@ -154,8 +104,8 @@ class _Gradient(torch.autograd.Function):
 
     @staticmethod
     def vmap(info: Any, dims: Sequence[int | None], *arguments: Any) -> Any:
-        members = _members(info.batch_size, dims, arguments[:3])
-        results = [_gradient(*member, arguments[3]) for member in members]
+        slices = _vmap_slices(info.batch_size, dims, arguments[:3])
+        results = [_gradient(*one, arguments[3]) for one in slices]
         return tuple(torch.stack(parts) for parts in zip(*results, strict=True)), (0, 0)
 
 
@@ -172,9 +122,9 @@ class _Eager(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> Any:
-        if torch._C._functorch.is_legacy_batchedtensor(grad):
+        if private.is_legacy_batched(grad):
             raise NotImplementedError("for a circuit's batched gradients, use torch.func.jacrev")
-        if _is_grad_enabled() or _has_transforms():
+        if torch.is_grad_enabled() or private.has_transforms():
             return *_gradient(*ctx.saved_tensors, grad, ctx.plan), None, None
         inputs, weights = ctx.saved_tensors
         states = ctx.__dict__.pop("states", None)  # they serve one backward pass
@@ -202,8 +152,8 @@ class _Transformed(torch.autograd.Function):
             stacked = inputs.movedim(dims[0], 0)
             out = evaluate(plan, stacked.flatten(0, 1), weights, validate)
             return out.reshape(*stacked.shape[:2], plan.outputs), 0
-        members = _members(info.batch_size, dims, arguments[:2])
-        return torch.stack([evaluate(plan, rows, shared, validate) for rows, shared in members]), 0
+        slices = _vmap_slices(info.batch_size, dims, arguments[:2])
+        return torch.stack([evaluate(plan, rows, shared, validate) for rows, shared in slices]), 0
 
 
 _gradient: Callable[..., Any] = _Gradient.apply
@@ -213,23 +163,24 @@ _transformed: Callable[..., Tensor] = _Transformed.apply
 _eager: Callable[..., Tensor] = super(torch.autograd.Function, _Eager).apply
 
 
-def _has_proxy_mode() -> bool:
-    return torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.PROXY) is not None
-
-
 def evaluate(plan: Plan, inputs: Tensor, weights: Tensor, validate: bool = True) -> Tensor:
     """out[rows, plan.outputs]. Both tensors are float32, or both float64, on one device.
 
     Contiguous weights may have any shape, which spares autograd a node to flatten them.
     """
     # A tracer would not see a direct call into C, and would record an empty tensor.
-    if _is_compiling() or _is_tracing() or (_dispatch_modes() and _has_proxy_mode()):
+    if (
+        is_compiling()
+        or is_tracing()
+        or (private.dispatch_mode_count() and private.has_proxy_mode())
+    ):
         return _compiled(inputs, weights.flatten(), plan.number, plan.outputs)
-    if _has_transforms():
+    if private.has_transforms():
         return _transformed(inputs, weights.flatten(), plan, validate)
-    needs_graph = _is_grad_enabled() and (inputs.requires_grad or weights.requires_grad)
-    if needs_graph or forward_ad._current_level >= 0:
-        return _eager(_unwrap_if_dead(inputs), _unwrap_if_dead(weights), plan, validate)
+    if needs_graph(inputs, weights) or private.is_transformed():
+        return _eager(
+            private.unwrap_if_dead(inputs), private.unwrap_if_dead(weights), plan, validate
+        )
     return _forward(inputs, weights, plan, validate)
 
 

@@ -9,13 +9,15 @@ import torch
 from torch import Tensor, nn
 
 from .. import _attention
+from .._torch_private import is_transformed
 from ..errors import InputError
-from ._attention_autograd import attend, needs_derivatives
-from ._attention_calls import run_again
-from ._attention_operators import state_dtype
+from ._attention_autograd import attend
+from ._attention_operators import Options, run, state_dtype
+from ._operators import is_direct, needs_graph
 
 State = Tensor | Sequence[Tensor] | None
 _LAYOUTS = {3: "[B, H, size]", 4: "[B, T, H, size]"}
+_DOT_PRODUCT = Options(scale=1.0, heads_first=True)
 
 
 def _operands(layout: str, ndim: int, lowers: bool, *given: Tensor) -> Sequence[Tensor]:
@@ -24,8 +26,6 @@ def _operands(layout: str, ndim: int, lowers: bool, *given: Tensor) -> Sequence[
         if not isinstance(tensor, Tensor) or tensor.ndim != ndim:
             _check_tensors("qkv", given, are_optional=False)
             _attention.check_axes(layout, ndim, *given)
-    if not torch._C._is_any_autocast_enabled():
-        return given
     kind = "cuda" if given[0].is_cuda else "cpu"
     if not torch.is_autocast_enabled(kind) or not all(one.is_floating_point() for one in given):
         return given
@@ -46,13 +46,15 @@ def _check_tensors(names: Sequence[str], values: Sequence[Any], are_optional: bo
             raise InputError(f"{name} is a {type(value).__name__}, but must be a torch tensor")
 
 
-def _attend_with_checks(
-    given: Sequence[Any], options: tuple[Any, ...], ndim: int, lowers: bool
-) -> Sequence[Tensor]:
-    tensors = [*_operands(_LAYOUTS[ndim], ndim, lowers, *given[:3]), *given[3:]]
+def _results(given: Sequence[Any], options: Options, ndim: int, lowers: bool) -> Sequence[Tensor]:
+    q, k, v = given[:3]
+    if is_direct(given) and k is not None and v is not None and q.ndim == k.ndim == v.ndim == ndim:
+        return run(given, options)
+    layout = "[N, H, L, size]" if options.heads_first else _LAYOUTS[ndim]
+    tensors = [*_operands(layout, ndim, lowers, q, k, v), *given[3:]]
     names = ("log_decay", "cu_seqlens", "initial_state", "initial_state")
     _check_tensors(names, given[3:], are_optional=True)
-    if ndim == 4 or not needs_derivatives(tensors):
+    if ndim == 4 or not (needs_graph(*tensors) or is_transformed()):
         return attend(tensors, options)
     # The step's kernel has no gradients, so training takes a sequence of one token.
     tensors[:4] = [one if one is None or one.ndim < 2 else one[:, None] for one in tensors[:4]]
@@ -75,17 +77,15 @@ def _attend(
 ) -> tuple[Tensor, Any]:
     """A whole sequence, or one step if the operands have no axis of tokens."""
     q, k, v = operands
-    if not isinstance(q, Tensor) or q.ndim != ndim:
-        _operands(_LAYOUTS[ndim], ndim, lowers, q, k, v)
     state, normalizer = _attention.split_state(initial_state, normalize)
     has_values_to_check = log_decay is not None or cu_seqlens is not None
-    validate = has_values_to_check and validate and not torch.compiler.is_compiling()
+    validate = has_values_to_check and bool(validate) and not torch.compiler.is_compiling()
     if type(scale) is not float:
+        if not isinstance(q, Tensor) or q.ndim != ndim:
+            _operands(_LAYOUTS[ndim], ndim, lowers, q, k, v)  # which raises
         scale = _attention.default_scale(scale, q)
-    tensors = (q, k, v, log_decay, cu_seqlens, state, normalizer)
-    options = (scale, float(eps), bool(normalize), False, bool(wants_state), validate, False)
-    results: Sequence[Tensor] | None = None if validate else run_again(tensors, options)
-    results = results or _attend_with_checks(tensors, options, ndim, lowers)
+    options = Options(scale, float(eps), bool(normalize), False, bool(wants_state), validate)
+    results = _results((q, k, v, log_decay, cu_seqlens, state, normalizer), options, ndim, lowers)
     if not wants_state:
         return results[0], None
     return results[0], (results[-2], results[-1]) if normalize else results[-1]
@@ -97,11 +97,7 @@ def causal_dot_product(Q: Tensor, K: Tensor, V: Tensor) -> Tensor:
     Q and K are [N, H, L, E] and V is [N, H, L, M], with any strides. Under autocast, float32
     stays float32.
     """
-    options = (1.0, 0.0, False, True, False, False, False)
-    if results := run_again((Q, K, V, None, None, None, None), options):
-        return results[0]
-    tensors = (*_operands("[N, H, L, size]", 4, False, Q, K, V), None, None, None, None)
-    return attend(tensors, options)[0]
+    return _results((Q, K, V, None, None, None, None), _DOT_PRODUCT, 4, False)[0]
 
 
 class CausalDotProduct:

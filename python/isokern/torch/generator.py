@@ -10,9 +10,8 @@ from typing import Any
 
 import torch
 
-from .._native import check
-from .._random import MAX_UINT64, integer, pack_dense, pack_key
-from .._tensors import current_stream, pack_exec
+from .. import _native
+from .._random import MAX_UINT64, integer
 from ..errors import DeviceError, InputError
 
 Key = tuple[int, int]  # a seed and a stream
@@ -141,7 +140,7 @@ class Generator(torch.Generator):
             self._stream = (stream + 1) & MAX_UINT64
             return self._seed, stream
 
-    def _give_back(self, seed: int, stream: int) -> None:
+    def _undo_draw(self, seed: int, stream: int) -> None:
         """A refused call does not count, unless another thread has drawn since."""
         with _lock:
             if self._read() == (seed, stream + 1):
@@ -216,14 +215,12 @@ def fill(
     function: Any, arguments: tuple[int, ...], generator: AnyGenerator, out: torch.Tensor
 ) -> None:
     """Call a function of random.h on a dense tensor, with the generator's next key."""
-    tensor = pack_dense(out)
-    where, counter = None, 0
+    counter = 0
     if not out.is_cuda:
         seed, stream = next_key(generator)
     else:
-        capturing = False
-        if cuda_stream := current_stream(out):  # the default stream cannot be captured
-            where, capturing = pack_exec(cuda_stream), torch.cuda.is_current_stream_capturing()
+        # The default stream, 0, cannot be captured.
+        capturing = _native.current_stream(out) != 0 and torch.cuda.is_current_stream_capturing()
         if isinstance(generator, Generator):
             seed, stream, counter = generator._next_gpu_key(out.get_device(), capturing)
         elif capturing:
@@ -235,7 +232,9 @@ def fill(
             seed, stream = _next_cuda_key(torch.cuda.default_generators[out.get_device()])
         else:
             seed, stream = next_key(generator)
-    if status := function(where, pack_key(seed, stream, counter), *arguments, tensor):
+    try:
+        function(out, seed, stream, counter, *arguments)
+    except Exception:
         if isinstance(generator, Generator) and not counter:
-            generator._give_back(seed, stream)
-        check(status)
+            generator._undo_draw(seed, stream)
+        raise

@@ -12,33 +12,14 @@ import torch
 from torch import Tensor, distributions
 
 from .. import _mvn
+from .._tensors import can_wait_for
+from .._torch_private import is_transformed
 from ..errors import DeviceError, InputError
 from . import _mvn_autograd as autograd
 from . import _mvn_composite as composite
 from . import _mvn_operators as operators
-from ._mvn_shortcut import Shortcut
-from ._operators import can_wait_for, is_transformed
 
 __all__ = ["MultivariateNormal", "mixture_log_prob"]
-
-
-def _common_dtype(**tensors: Tensor) -> torch.dtype:
-    """The dtype to compute in, after checking that these are real tensors on one device."""
-    first_name = next(iter(tensors))
-    dtype = torch.float32
-    for name, tensor in tensors.items():
-        if not isinstance(tensor, Tensor):
-            raise InputError(f"{name} must be a Tensor, not {type(tensor).__name__}")
-        if tensor.is_complex():
-            raise InputError(f"{name} is {tensor.dtype}, but must be real")
-        if tensor.device != tensors[first_name].device:
-            raise DeviceError(
-                f"{name} is on {tensor.device} but {first_name} is on "
-                f"{tensors[first_name].device}: move them to one device"
-            )
-        if tensor.dtype == torch.float64:
-            dtype = torch.float64
-    return dtype
 
 
 def _compact(tensor: Tensor, item_dims: int) -> Tensor:
@@ -77,18 +58,28 @@ def _check_scale_tril(scale_tril: Tensor) -> None:
         raise _mvn.bad_matrix("scale_tril", int(is_bad.nonzero()[0]), scale_tril.shape)
 
 
-def _log_prob(value: Tensor, loc: Tensor, factor: Tensor, validate: bool) -> Tensor:
-    if not (
-        isinstance(value, Tensor)
-        and value.dtype == loc.dtype == factor.dtype
-        and value.device == loc.device
-    ):
-        dtype = _common_dtype(loc=loc, scale_tril=factor, value=value)
-        value, loc, factor = (_converted(tensor, dtype) for tensor in (value, loc, factor))
-    return autograd.log_prob(value, loc, factor, validate and _can_validate(value))
+def _common_dtype(names: Sequence[str], *tensors: Tensor) -> torch.dtype:
+    """The dtype to compute in, after checking that these are real tensors on one device."""
+    dtype, device = torch.float32, None
+    for name, tensor in zip(names, tensors, strict=False):
+        if not isinstance(tensor, Tensor):
+            raise InputError(f"{name} must be a Tensor, not {type(tensor).__name__}")
+        if (own := tensor.dtype).is_complex:
+            raise InputError(f"{name} is {own}, but must be real")
+        if device is None:
+            device = tensor.device
+        elif tensor.device != device:
+            raise DeviceError(
+                f"{name} is on {tensor.device} but {names[0]} is on {device}: "
+                "move them to one device"
+            )
+        dtype = own if own is torch.float64 else dtype
+    return dtype
 
 
-_unvalidated = Shortcut(_mvn.LOG_PROB, _log_prob)
+def _in_one_dtype(names: Sequence[str], *tensors: Tensor) -> list[Tensor]:
+    dtype = _common_dtype(names, *tensors)
+    return [one if one.dtype is dtype else _converted(one, dtype) for one in tensors]
 
 
 class MultivariateNormal(distributions.MultivariateNormal):
@@ -109,7 +100,7 @@ class MultivariateNormal(distributions.MultivariateNormal):
         validate_args: bool | None = None,
     ) -> None:
         name, matrix = _mvn.given_matrix(covariance_matrix, precision_matrix, scale_tril)
-        dtype = _common_dtype(loc=loc, **{name: matrix})
+        dtype = _common_dtype(("loc", name), loc, matrix)
         batch_shape = _mvn.check_shapes(("loc", loc.shape, 1), (name, matrix.shape, 2))
         self.loc = loc.expand(*batch_shape, -1)
         setattr(self, name, matrix.expand(*batch_shape, -1, -1))
@@ -136,8 +127,10 @@ class MultivariateNormal(distributions.MultivariateNormal):
         return super().expand(batch_shape, new)
 
     def log_prob(self, value: Tensor) -> Tensor:
-        inputs = value, self.loc, self._unbroadcasted_scale_tril
-        return _log_prob(*inputs, True) if self._validate_args else _unvalidated.run(*inputs)
+        names = "loc", "scale_tril", "value"
+        loc, factor, value = _in_one_dtype(names, self.loc, self._unbroadcasted_scale_tril, value)
+        validate = self._validate_args and _can_validate(value)
+        return autograd.density(False, validate, value, loc, factor)
 
     def rsample(self, sample_shape: Sequence[int] = ()) -> Tensor:
         factor = self._unbroadcasted_scale_tril
@@ -155,36 +148,12 @@ def _kl_divergence(
     """As torch's, less its triangular solve against the whole batch."""
     _mvn.check_shapes(("p.loc", p.loc.shape, 1), ("q.loc", q.loc.shape, 1))
     p_factor, q_factor = p._unbroadcasted_scale_tril, q._unbroadcasted_scale_tril
-    dtype = _common_dtype(p=p_factor, q=q_factor)
-    p_factor, q_factor = _converted(p_factor, dtype), _converted(q_factor, dtype)
-    inverse = composite.invert(q_factor)
+    p_factor, q_factor = _in_one_dtype("pq", p_factor, q_factor)
+    dtype, inverse = q_factor.dtype, composite.invert(q_factor)
     trace = composite.multiply(inverse.unsqueeze(-3), p_factor.mT).square().sum((-2, -1))
     squares = composite.multiply(inverse, q.loc.to(dtype) - p.loc.to(dtype)).square().sum(-1)
     log_ratio = composite.half_log_det(q_factor) - composite.half_log_det(p_factor)
     return log_ratio + 0.5 * (trace + squares - p.event_shape[0])
-
-
-def _mixture_log_prob(
-    value: Tensor, logits: Tensor, loc: Tensor, scale_tril: Tensor, validate: bool
-) -> Tensor:
-    dtype = _common_dtype(value=value, logits=logits, loc=loc, scale_tril=scale_tril)
-    if value.ndim < 1:
-        raise InputError("value has shape [], but must be [..., d]")
-    if logits.ndim != 1 or logits.shape[0] == 0:
-        raise InputError(f"logits has shape {list(logits.shape)}, but must be [K], with K >= 1")
-    d = value.shape[-1]
-    for name, tensor, item in (("loc", loc, [d]), ("scale_tril", scale_tril, [d, d])):
-        shape, wanted = list(tensor.shape), [logits.shape[0], *item]
-        if shape != wanted:
-            raise InputError(f"{name} has shape {shape}, but logits and value call for {wanted}")
-    value, logits, loc, scale_tril = (
-        _converted(tensor, dtype) for tensor in (value, logits, loc, scale_tril)
-    )
-    validate = validate and _can_validate(value)
-    return autograd.mixture_log_prob(value, logits, loc, scale_tril, validate)
-
-
-_unvalidated_mixture = Shortcut(_mvn.MIXTURE, _mixture_log_prob)
 
 
 def mixture_log_prob(
@@ -203,6 +172,17 @@ def mixture_log_prob(
     """
     if validate_args is None:
         validate_args = distributions.Distribution._validate_args
-    if validate_args:
-        return _mixture_log_prob(value, logits, loc, scale_tril, True)
-    return _unvalidated_mixture.run(value, logits, loc, scale_tril)
+    names = "value", "logits", "loc", "scale_tril"
+    value, logits, loc, scale_tril = _in_one_dtype(names, value, logits, loc, scale_tril)
+    if value.ndim < 1:
+        raise InputError("value has shape [], but must be [..., d]")
+    if logits.ndim != 1 or (count := logits.shape[0]) == 0:
+        raise InputError(f"logits has shape {list(logits.shape)}, but must be [K], with K >= 1")
+    d = value.shape[-1]
+    factors = (count, d, d)
+    for name, tensor, wanted in (("loc", loc, (count, d)), ("scale_tril", scale_tril, factors)):
+        if tensor.shape != wanted:
+            shape = list(tensor.shape)
+            raise InputError(f"{name} has shape {shape}, but logits and value call for {[*wanted]}")
+    validate = validate_args and _can_validate(value)
+    return autograd.density(True, validate, value, logits, loc, scale_tril)

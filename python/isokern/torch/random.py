@@ -11,15 +11,14 @@ from typing import Any
 
 import torch
 
-from .. import _random
+from .. import _native, _random
 from ..errors import DeviceError, InputError
-from ._operators import spare_page_faults
 from .generator import AnyGenerator, Generator, fill
 
 _HALVES = (torch.float16, torch.bfloat16)
 
 
-def _drawn(
+def _draw(
     function: Any,
     arguments: tuple[int, ...],
     shape: tuple[int, ...],
@@ -28,12 +27,11 @@ def _drawn(
     dtype: torch.dtype,
 ) -> torch.Tensor:
     if torch.compiler.is_dynamo_compiling():  # a trace cannot see the C call, so break the graph
-        eager: Callable[..., torch.Tensor] = torch.compiler.disable(_drawn)  # type: ignore[no-untyped-call]
+        eager: Callable[..., torch.Tensor] = torch.compiler.disable(_draw)  # type: ignore[no-untyped-call]
         return eager(function, arguments, shape, generator, device, dtype)
     if device is None and generator is not None and not isinstance(generator, Generator):
         device = getattr(generator, "device", None)
     out = torch.empty(size=shape, dtype=dtype, device=device)
-    spare_page_faults(out)
     fill(function, arguments, generator, out)
     return out
 
@@ -53,7 +51,7 @@ def _placement(
     return out.device, out.dtype
 
 
-def _delivered(
+def _finish(
     draw: torch.Tensor, dtype: Any, out: torch.Tensor | None, requires_grad: bool, pin_memory: bool
 ) -> torch.Tensor:
     if out is not None:
@@ -75,16 +73,16 @@ def _integer_dtype(dtype: torch.dtype, least: int, most: int) -> torch.dtype:
     if dtype is torch.int64:
         return torch.int64
     if dtype == torch.bool:
-        exact, carrier = least >= 0 and most <= 1, torch.uint8
+        exact, draw_dtype = least >= 0 and most <= 1, torch.uint8
     elif dtype.is_floating_point:
-        exact, carrier = max(-least, most) <= _significand_values(dtype), torch.int64
+        exact, draw_dtype = max(-least, most) <= _significand_values(dtype), torch.int64
     else:
         return dtype
     if not exact:
         raise InputError(
             f"{dtype} is too narrow for values from {least} to {most}: use a wider dtype"
         )
-    return carrier
+    return draw_dtype
 
 
 def _shape(lengths: tuple[Any, ...], size: Sequence[int] | None) -> tuple[int, ...]:
@@ -107,9 +105,9 @@ def randperm(
     """A shuffle of 0 ... n - 1. An integer dtype takes no memory beyond the output."""
     n = _random.integer("n", n, 0, _random.MAX_N)
     device, dtype = _placement(out, layout, device, dtype, torch.int64)
-    carrier = _integer_dtype(dtype, 0, n - 1)
-    draw = _drawn(_random.permutation, (n, 0, 1), (n,), generator, device, carrier)
-    return _delivered(draw, dtype, out, requires_grad, pin_memory)
+    draw_dtype = _integer_dtype(dtype, 0, n - 1)
+    draw = _draw(_native.random_permutation, (n, 0, 1), (n,), generator, device, draw_dtype)
+    return _finish(draw, dtype, out, requires_grad, pin_memory)
 
 
 def randint(
@@ -134,10 +132,10 @@ def randint(
         raise TypeError("randint takes (high, size) or (low, high, size)")
     least, most = _random.closed_bounds(0 if low is None else low, high)
     device, dtype = _placement(out, layout, device, dtype, torch.int64)
-    carrier = _integer_dtype(dtype, least, most)
+    draw_dtype = _integer_dtype(dtype, least, most)
     shape = _random.shape_of(size)
-    draw = _drawn(_random.integers, (least, most, 0), shape, generator, device, carrier)
-    return _delivered(draw, dtype, out, requires_grad, pin_memory)
+    draw = _draw(_native.random_integers, (least, most, 0), shape, generator, device, draw_dtype)
+    return _finish(draw, dtype, out, requires_grad, pin_memory)
 
 
 def _reals(
@@ -146,11 +144,13 @@ def _reals(
     """Halves are left in float32, for the caller to round."""
     if dtype.is_complex:
         pairs = _reals(function, (*shape, 2), generator, device, dtype.to_real())
-        return torch.view_as_complex(pairs if function is _random.uniform else pairs * 0.5**0.5)
-    draw = _drawn(
+        return torch.view_as_complex(
+            pairs if function is _native.random_uniform else pairs * 0.5**0.5
+        )
+    draw = _draw(
         function, (0,), shape, generator, device, torch.float32 if dtype in _HALVES else dtype
     )
-    if dtype in _HALVES and function is _random.uniform:  # rounding to nearest could reach 1
+    if dtype in _HALVES and function is _native.random_uniform:  # rounding to nearest could reach 1
         steps = _significand_values(dtype)
         draw.mul_(steps).floor_().div_(steps)
     return draw
@@ -169,8 +169,8 @@ def rand(
 ) -> torch.Tensor:
     """Uniform on [0, 1). float16 and bfloat16 keep the leading bits of the float32 draw."""
     device, dtype = _placement(out, layout, device, dtype, torch.get_default_dtype())
-    draw = _reals(_random.uniform, _shape(lengths, size), generator, device, dtype)
-    return _delivered(draw, dtype, out, requires_grad, pin_memory)
+    draw = _reals(_native.random_uniform, _shape(lengths, size), generator, device, dtype)
+    return _finish(draw, dtype, out, requires_grad, pin_memory)
 
 
 def randn(
@@ -186,5 +186,5 @@ def randn(
 ) -> torch.Tensor:
     """Standard normal. float16 and bfloat16 round the float32 draw."""
     device, dtype = _placement(out, layout, device, dtype, torch.get_default_dtype())
-    draw = _reals(_random.normal, _shape(lengths, size), generator, device, dtype)
-    return _delivered(draw, dtype, out, requires_grad, pin_memory)
+    draw = _reals(_native.random_normal, _shape(lengths, size), generator, device, dtype)
+    return _finish(draw, dtype, out, requires_grad, pin_memory)

@@ -40,7 +40,7 @@ def restore_generator(generator: Any, saved: str) -> None:
 
 class ResumableSampler(torch.utils.data.Sampler[int]):
     _progress: Progress | None = None  # what state_dict reports
-    _upcoming: Progress | None = None  # where the next iteration starts, if that is settled
+    _upcoming: Progress | None = None  # where the next iteration starts, once its key is drawn
 
     def __len__(self) -> int:
         raise NotImplementedError
@@ -60,14 +60,14 @@ class ResumableSampler(torch.utils.data.Sampler[int]):
         """Load what a subclass has added to the state; returns the position to go on from."""
         raise NotImplementedError
 
-    def _settle_epoch(self) -> Progress:
+    def _next_epoch(self) -> Progress:
         if self._upcoming is None:
             self._progress = self._upcoming = Progress(self._new_key(), 0)
         return self._upcoming
 
     def _begin_epoch(self) -> Progress:
         """For a loader that fetches ahead, and so counts what is delivered by itself."""
-        self._progress = replace(self._settle_epoch())
+        self._progress = replace(self._next_epoch())
         return self._progress
 
     def __iter__(self) -> Iterator[int]:
@@ -77,7 +77,7 @@ class ResumableSampler(torch.utils.data.Sampler[int]):
         return self._run_epoch()
 
     def _run_epoch(self) -> Iterator[int]:
-        progress, self._upcoming = self._settle_epoch(), None
+        progress, self._upcoming = self._next_epoch(), None
         length = len(self)
         while (start := progress.position) < length:
             for index in self._indices(progress.key, start, min(start + _CHUNK, length)).tolist():
@@ -142,9 +142,9 @@ class RandomSampler(ResumableSampler, torch.utils.data.RandomSampler):
         seed, stream = key
         if self.replacement:
             return np.asarray(integers(0, n, stop - start, seed, stream, offset=start))
-        lap, first = divmod(start, n)
-        if lap:  # the next streams belong to the generator's next calls
-            stream = int(integers(0, 2**63, 1, seed, stream, offset=lap)[0])
+        repeat, first = divmod(start, n)
+        if repeat:  # the next streams belong to the generator's next calls
+            stream = int(integers(0, 2**63, 1, seed, stream, offset=repeat)[0])
         return np.asarray(Permutation(n, seed, stream)[first : first + stop - start])
 
     def _settings(self) -> dict[str, Any]:

@@ -2,31 +2,18 @@
 
 from __future__ import annotations
 
-import ctypes
 import importlib
 import itertools
 import os
 from collections.abc import Callable
-from ctypes import POINTER, c_int, c_int32, c_int64, c_void_p
 from typing import Any
 
-from ._native import Sized, call_interruptibly, free_torch_cache
-from ._settings import devices
-from .errors import InputError
-
-_AllGather = ctypes.CFUNCTYPE(c_int, c_void_p, c_void_p, POINTER(c_int64))
+from .._settings import devices
+from ..errors import InputError
+from ._calls import call_interruptibly, free_torch_cache
 
 
-class Ranks(Sized):
-    _fields_ = (
-        ("rank", c_int32),
-        ("count", c_int32),
-        ("all_gather", _AllGather),
-        ("user", c_void_p),
-    )
-
-
-class Engine:
+class Collective:
     """Exchanges host memory, by way of the current GPU if the group has NCCL alone."""
 
     def __init__(self, group: Any) -> None:
@@ -38,21 +25,20 @@ class Engine:
                 "torch.distributed.group.WORLD"
             )
         self.group = group
-        # A group made with no back end has no name for it, but knows its devices.
-        on_gpu = {device.type for device in group._device_types} == {"cuda"}
+        on_gpu = importlib.import_module("isokern._torch_private").device_types(group) == {"cuda"}
         self.device = f"cuda:{self.torch.cuda.current_device()}" if on_gpu else "cpu"
         self.failure: BaseException | None = None
-        self.ranks = Ranks(rank=group.rank(), count=group.size(), all_gather=_AllGather(self._call))
+        self.rank, self.count = group.rank(), group.size()
 
-    def _call(self, user: int, address: int, offsets: Any) -> int:
+    def all_gather(self, memory: memoryview, offsets: list[int]) -> bool:
+        """The library's callback. Returns whether it failed, and keeps the cause."""
         try:
-            self._all_gather(address, offsets[: self.ranks.count + 1])
+            self._exchange(memory, offsets)
         except BaseException as failure:
             self.failure = failure
         return self.failure is not None
 
-    def _all_gather(self, address: int, offsets: list[int]) -> None:
-        memory = (ctypes.c_uint8 * offsets[-1]).from_address(address)
+    def _exchange(self, memory: memoryview, offsets: list[int]) -> None:
         whole = self.torch.frombuffer(memory, dtype=self.torch.uint8)
         parts = [whole[first:end] for first, end in itertools.pairwise(offsets)]
         senders = [rank for rank, part in enumerate(parts) if len(part)]
@@ -61,7 +47,7 @@ class Engine:
             self.dist.broadcast(sent, self.dist.get_global_rank(self.group, senders[0]), self.group)
             whole.copy_(sent)
             return
-        own, longest = parts[self.ranks.rank], max(map(len, parts))
+        own, longest = parts[self.rank], max(map(len, parts))
         padded = whole.new_zeros(longest, device=self.device)
         padded[: len(own)] = own
         gathered = padded.new_empty(len(parts) * longest)
@@ -69,9 +55,9 @@ class Engine:
         for part, received in zip(parts, gathered.cpu().split(longest), strict=True):
             part.copy_(received[: len(part)])
 
-    def check_in(self, problem: str | None) -> None:
+    def share_errors(self, problem: str | None) -> None:
         """Raise if another rank had a problem in the Python before a shared call."""
-        problems: list[str | None] = [None] * self.ranks.count
+        problems: list[str | None] = [None] * self.count
         self.dist.all_gather_object(problems, problem, self.group)
         for rank, reported in enumerate(problems):
             if problem is None and reported is not None:
@@ -85,29 +71,30 @@ class SharedCall:
     """
 
     def __init__(self, process_group: Any) -> None:
-        self.engine = None if process_group is None else Engine(process_group)
+        self.collective = None if process_group is None else Collective(process_group)
 
     def __enter__(self) -> SharedCall:
         return self
 
     def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> None:
-        if self.engine and (error is None or isinstance(error, Exception)):
-            self.engine.check_in(None if error is None else str(error))
+        if self.collective and (error is None or isinstance(error, Exception)):
+            self.collective.share_errors(None if error is None else str(error))
 
     def devices(self, named: Any, data: Any) -> Any:
         """Ranks that name none take their own GPU, where all would take the first."""
-        if named is not None or not self.engine or getattr(data, "is_cuda", False):
+        if named is not None or not self.collective or getattr(data, "is_cuda", False):
             return named
         gpus = devices()[1:]
-        if self.engine.device != "cpu":
-            return [self.engine.device]
+        if self.collective.device != "cpu":
+            return [self.collective.device]
         return [gpus[int(os.environ.get("LOCAL_RANK", 0)) % len(gpus)]] if gpus else None
 
-    def run(self, function: Callable[..., int], options: Sized, *arguments: Any) -> None:
-        options.ranks = ctypes.addressof(self.engine.ranks) if self.engine else None
-        if self.engine:  # one rank cannot try again by itself
-            free_torch_cache()
+    def run(self, function: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
+        if not (group := self.collective):
+            return call_interruptibly(function, *arguments, **options)
+        free_torch_cache()  # now, since one rank cannot try again by itself
+        ranks = group.rank, group.count, group.all_gather
         try:
-            call_interruptibly(options, function, options, *arguments, retry=not self.engine)
+            return call_interruptibly(function, *arguments, retry=False, ranks=ranks, **options)
         except OSError as error:
-            raise error from (self.engine.failure if self.engine else None)
+            raise error from group.failure

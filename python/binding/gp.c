@@ -1,0 +1,139 @@
+/* gp.h. Tensors come by position, the fields of options and predictions by name, and the fields
+ * that a call sets return as a dict. */
+#include "binding.h"
+
+/* clang-format off */
+#define F(name) FIELD(ik_gp_options, name)
+static const field option_fields[] = {
+    LIST(ik_gp_options, devices, device_count), LIST(ik_gp_options, bounds, bound_count),
+    LIST(ik_gp_options, lengthscale, lengthscale_count), F(stream), F(cancel), F(kernel), F(solver),
+    F(tol), F(seed), F(outputscale), F(noise), F(mean), F(fixed), F(raw_units), F(target_name),
+    F(schema), F(restarts), F(priors), F(checkpoint), F(resume), F(ranks), F(noise_name), {0}};
+#undef F
+#define F(name) FIELD(ik_gp_likelihood, name)
+static const field likelihood_fields[] = {
+    F(solver), F(value), F(standard_error), F(residual), F(iterations), F(converged), {0}};
+#undef F
+#define F(name) FIELD(ik_gp_summary, name)
+#define L(name, count) LIST(ik_gp_summary, name, count)
+static const field summary_fields[] = {
+    F(rows), F(inputs), F(kernel), F(solver), F(outputscale), F(noise), F(log_marginal_likelihood),
+    F(standard_error), F(tol), F(normalized), F(converged), F(noise_name), F(mean_known_noise),
+    F(fitted_count), F(leave_one_out_flatters), L(input_names, inputs), L(lengthscale, inputs),
+    L(input_used, inputs), L(warnings, warning_count), L(devices, device_count),
+    L(hyperparameters, hyperparameter_count), {0}};
+#undef F
+#define F(name) FIELD(ik_gp_prediction, name)
+static const field prediction_fields[] = {
+    F(variance), F(include_noise), F(stream), F(cancel), F(mean), F(deviation), F(covariance),
+    F(mean_gradient), F(deviation_gradient), F(samples), F(seed), F(noise_variance), F(unseen), {0}};
+/* clang-format on */
+
+FUNCTION(gp_matmul, "sttttdtv") {
+    if (!succeeded(ik_gp_kernel_matmul_workspace(T(1), T(2), T(3), &c->exec.workspace_bytes)))
+        return NULL;
+    return LAUNCH(c, ik_gp_kernel_matmul, c->at[0].s, T(1), T(2), T(3), T(4), c->at[5].d, T(6));
+}
+
+FUNCTION(gp_matmul_shared, "tttt") {
+    READ_OPTIONS(ik_gp_options, option_fields);
+    return none_if(WITHOUT_GIL(c, ik_gp_kernel_matmul_shared(&options, T(0), T(1), T(2), T(3))));
+}
+
+FUNCTION(gp_matmul_backward, "tttttt") {
+    READ_OPTIONS(ik_gp_options, option_fields);
+    return none_if(
+        WITHOUT_GIL(c, ik_gp_kernel_matmul_backward(&options, T(0), T(1), T(2), T(3), T(4), T(5))));
+}
+
+FUNCTION(gp_likelihood, "ttm") {
+    READ_OPTIONS(ik_gp_options, option_fields);
+    ik_gp_likelihood found = {sizeof found};
+    bool ok =
+        WITHOUT_GIL(c, ik_gp_log_marginal_likelihood(&options, T(0), T(1), &found, c->at[2].p));
+    return ok ? fields_to_dict(likelihood_fields, &found) : NULL;
+}
+
+/* Gives the device, and a warning or None. */
+FUNCTION(gp_default_device, "l") {
+    ik_device device;
+    const char *problem;
+    WITHOUT_GIL(c, (problem = ik_gp_default_device_for(c->at[0].l, &device), IK_OK));
+    return Py_BuildValue("ss", ik_device_name(device).text, problem);
+}
+
+FUNCTION(gp_fit, "ttt") {
+    READ_OPTIONS(ik_gp_options, option_fields);
+    ik_gp_model *model;
+    bool ok = WITHOUT_GIL(c, ik_gp_fit(&options, T(0), T(1), T(2), &model));
+    return ok ? new_handle('M', model) : NULL;
+}
+
+/* From a path, or with None from an array of bytes. */
+FUNCTION(gp_load, "st") {
+    READ_OPTIONS(ik_gp_options, option_fields);
+    ik_gp_model *model;
+    bool ok = WITHOUT_GIL(c, T(1) ? ik_gp_load_memory(&options, T(1)->data, T(1)->shape[0], &model)
+                                  : ik_gp_load(&options, c->at[0].s, &model));
+    return ok ? new_handle('M', model) : NULL;
+}
+
+FUNCTION(gp_save, "Ms") {
+    return none_if(WITHOUT_GIL(c, ik_gp_save(c->at[0].p, c->at[1].s)));
+}
+
+FUNCTION(gp_save_memory, "M") {
+    size_t bytes;
+    if (!WITHOUT_GIL(c, ik_gp_save_memory(c->at[0].p, NULL, 0, &bytes)))
+        return NULL;
+    PyObject *file = keep(c, PyBytes_FromStringAndSize(NULL, (Py_ssize_t)bytes));
+    char *buffer = file ? PyBytes_AsString(file) : NULL;
+    bool ok = file && WITHOUT_GIL(c, ik_gp_save_memory(c->at[0].p, buffer, bytes, &bytes));
+    return ok ? Py_NewRef(file) : NULL;
+}
+
+FUNCTION(gp_describe, "M") {
+    ik_gp_summary summary = {sizeof summary};
+    bool ok = succeeded(ik_gp_describe(c->at[0].p, &summary));
+    return ok ? fields_to_dict(summary_fields, &summary) : NULL;
+}
+
+/* The model owns it, so the caller keeps the model alive. */
+FUNCTION(gp_schema, "M") {
+    return PyCapsule_New((void *)ik_gp_schema(c->at[0].p), "schema", NULL);
+}
+
+/* Gives the variance used, and whether it converged. */
+FUNCTION(gp_predict, "Mt") {
+    READ_OPTIONS(ik_gp_prediction, prediction_fields);
+    bool ok = WITHOUT_GIL(c, ik_gp_predict(c->at[0].p, T(1), &options));
+    return ok ? Py_BuildValue("si", options.variance_used, options.converged) : NULL;
+}
+
+FUNCTION(gp_leave_one_out, "Mt") {
+    READ_OPTIONS(ik_gp_prediction, prediction_fields);
+    return none_if(WITHOUT_GIL(c, ik_gp_leave_one_out(c->at[0].p, &options, T(1))));
+}
+
+/* Gives whether it converged. */
+FUNCTION(gp_cross_validate, "tttlitttm") {
+    READ_OPTIONS(ik_gp_options, option_fields);
+    ik_gp_validation found = {sizeof found,        .folds = c->at[3].l, .ordered = c->at[4].i,
+                              .keys = T(5),        .mean = T(6),        .deviation = T(7),
+                              .unseen = c->at[8].p};
+    bool ok = WITHOUT_GIL(c, ik_gp_cross_validate(&options, T(0), T(1), T(2), &found));
+    return ok ? PyBool_FromLong(found.converged) : NULL;
+}
+
+FUNCTION(gp_score, "ttt") {
+    ik_gp_scores found = {sizeof found, .stream = c->exec.stream};
+    if (!WITHOUT_GIL(c, ik_gp_score(T(0), T(1), T(2), &found)))
+        return NULL;
+    return Py_BuildValue("{sdsdsd}", "rmse", found.rmse, "nll", found.nll, "coverage95",
+                         found.coverage95);
+}
+
+FUNCTION(gp_interval_width, "d") {
+    double width;
+    return succeeded(ik_gp_interval_width(c->at[0].d, &width)) ? PyFloat_FromDouble(width) : NULL;
+}

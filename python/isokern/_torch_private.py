@@ -1,0 +1,32 @@
+"""Every private function of torch that isokern uses. None has a public equivalent in torch 2.11."""
+
+from typing import Any
+
+import torch
+from torch._functorch.pyfunctorch import temporarily_clear_interpreter_stack as outside_transforms
+from torch.autograd import forward_ad
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._python_dispatch import _disable_current_modes as outside_dispatch_modes
+
+__all__ = ["TorchDispatchMode", "outside_dispatch_modes", "outside_transforms"]
+
+dispatch_mode_count = torch._C._len_torch_dispatch_stack
+has_transforms = torch._C._are_functorch_transforms_active
+has_storage = torch._C._has_storage
+is_legacy_batched = torch._C._functorch.is_legacy_batchedtensor
+is_transform_wrapper = torch._C._functorch.is_functorch_wrapped_tensor
+unwrap_if_dead = torch._C._functorch.unwrap_if_dead
+
+
+def is_transformed() -> bool:
+    """Inside `torch.func` or forward mode, which cannot see into a kernel."""
+    return has_transforms() or forward_ad._current_level >= 0
+
+
+def has_proxy_mode() -> bool:
+    return torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.PROXY) is not None
+
+
+def device_types(group: Any) -> set[str]:
+    """Those that a process group can send from. Unlike its back end's name, this is always set."""
+    return {device.type for device in group._device_types}
