@@ -3,24 +3,11 @@
 #define IK_RANDOM_KERNELS_H
 
 #include "core/queue.h"
-#include "primitives/integer.h"
+#include "core/view.h"
 
 #include <isokern/random.h>
 
 IK_BEGIN_C
-
-/* A checked vector. Only its elements' width matters: the values are known to fit. */
-typedef struct ik_strided {
-    void *data;
-    int64_t stride;
-    int element_bytes;
-} ik_strided;
-
-/* Element i of an int32 or int64 vector. */
-IK_INLINE int64_t ik_load_index(ik_strided vector, int64_t i) {
-    return vector.element_bytes == 8 ? ((const int64_t *)vector.data)[i * vector.stride]
-                                     : ((const int32_t *)vector.data)[i * vector.stride];
-}
 
 typedef enum ik_draw_kind {
     IK_DRAW_BITS,
@@ -32,7 +19,8 @@ typedef enum ik_draw_kind {
     IK_DRAW_WIDE_INTEGERS
 } ik_draw_kind;
 
-/* Elements that one Philox block makes. Each has 16 / that many bytes, but at most 8. */
+/* Elements that one Philox block makes. Each takes an equal share of its 16 bytes, and has at
+ * most 8. */
 IK_INLINE int ik_draws_per_block(ik_draw_kind kind) {
     return kind <= IK_DRAW_NORMAL32 ? 4 : kind == IK_DRAW_WIDE_INTEGERS ? 1 : 2;
 }
@@ -45,16 +33,24 @@ typedef struct ik_draw_plan {
     int skipped; /* elements of the first block that come before the offset */
     int64_t count;
     uint64_t least, span; /* integers are least + (0 ... span), modulo 2^64 */
-    ik_strided out;
+    ik_view out;
+    int out_bytes; /* of an element. Its dtype does not matter: the values are known to fit. */
 } ik_draw_plan;
 
 typedef struct ik_permute_plan {
     ik_random_key key;
     int64_t n, count;
     uint64_t start, step; /* the slice, modulo 2^64, unless `given` has data */
-    ik_strided given, out;
+    ik_view given, out;
+    int given_bytes, out_bytes; /* of an element */
     bool inverse;
 } ik_permute_plan;
+
+IK_INLINE int64_t ik_given_index(const ik_permute_plan *plan, int64_t i) {
+    const ik_view *given = &plan->given;
+    return plan->given_bytes == 8 ? ((const int64_t *)given->data)[i * given->column_stride]
+                                  : ((const int32_t *)given->data)[i * given->column_stride];
+}
 
 /* `draw` and `permute` get at least one element. */
 typedef struct ik_random_kernels {

@@ -1,4 +1,4 @@
-/* Words side by side: one in a GPU thread, a vector of them on the CPU. C's operators work on
+/* 32-bit lanes: a scalar in a GPU thread, a SIMD vector on the CPU. C's operators work on
  * either; these are the few that compilers do not find by themselves. */
 #ifndef IK_RANDOM_LANES_H
 #define IK_RANDOM_LANES_H
@@ -17,7 +17,7 @@ IK_DEVICE_INLINE ik_lanes ik_mul_high(ik_lanes a, uint32_t b) {
     return __umulhi(a, b);
 }
 
-IK_DEVICE_INLINE ik_lanes ik_lesser(ik_lanes a, ik_lanes b) {
+IK_DEVICE_INLINE ik_lanes ik_min_lanes(ik_lanes a, ik_lanes b) {
     return min(a, b);
 }
 
@@ -57,7 +57,7 @@ IK_INLINE ik_lanes ik_mul_high(ik_lanes a, uint32_t b) {
     return (ik_lanes)(even >> 32 | (odd & ~(uint64_t)UINT32_MAX));
 }
 
-IK_INLINE ik_lanes ik_lesser(ik_lanes a, ik_lanes b) {
+IK_INLINE ik_lanes ik_min_lanes(ik_lanes a, ik_lanes b) {
 #if IK_VECTOR_BYTES == 64
     return (ik_lanes)_mm512_min_epu32((__m512i)a, (__m512i)b);
 #elif IK_VECTOR_BYTES == 32

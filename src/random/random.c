@@ -41,10 +41,6 @@ static ik_status launch(const ik_exec *exec, job work, ik_operand input, const i
     return ik_launch(exec, operands, 3, 0, run_job, &work);
 }
 
-static ik_strided strided(const ik_tensor *vector) {
-    return (ik_strided){vector->data, vector->strides[0], (int)ik_dtype_size(vector->dtype)};
-}
-
 static ik_status check_key_and_output(const ik_random_key *key, const ik_tensor *out,
                                       unsigned dtypes) {
     if (!key)
@@ -80,7 +76,8 @@ static ik_status draw(const ik_exec *exec, const ik_random_key *key, ik_draw_pla
     plan.first_block = offset / per_block;
     plan.skipped = (int)(offset % per_block);
     plan.blocks = ik_ceil_div(plan.skipped + plan.count, per_block);
-    plan.out = strided(out);
+    plan.out = ik_view_of(out, 1);
+    plan.out_bytes = (int)ik_dtype_size(out->dtype);
     return launch(exec, (job){.draw = &plan, .counter = key->counter}, (ik_operand){0}, out);
 }
 
@@ -128,7 +125,11 @@ static ik_status plan_permutation(const ik_random_key *key, int64_t n, const ik_
                                   unsigned dtypes, ik_permute_plan *plan) {
     IK_TRY(check_n(n));
     IK_TRY(check_key_and_output(key, out, dtypes));
-    *plan = (ik_permute_plan){.key = *key, .n = n, .count = out->shape[0], .out = strided(out)};
+    *plan = (ik_permute_plan){.key = *key,
+                              .n = n,
+                              .count = out->shape[0],
+                              .out = ik_view_of(out, 1),
+                              .out_bytes = (int)ik_dtype_size(out->dtype)};
     return check_holds(out->dtype, 0, n - 1);
 }
 
@@ -155,7 +156,8 @@ static ik_status look_up(const ik_exec *exec, const ik_random_key *key, int64_t 
     if (given.tensor->shape[0] != plan.count)
         return IK_FAIL(IK_ERR_SHAPE, "%s has %" PRId64 " elements but out has %" PRId64, given.name,
                        given.tensor->shape[0], plan.count);
-    plan.given = strided(given.tensor);
+    plan.given = ik_view_of(given.tensor, 1);
+    plan.given_bytes = (int)ik_dtype_size(given.tensor->dtype);
     plan.inverse = inverse;
     return launch(exec, (job){.permute = &plan, .counter = key->counter}, given, out);
 }

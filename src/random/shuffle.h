@@ -70,8 +70,8 @@ IK_DEVICE_INLINE ik_lanes ik_moved_row(ik_grid grid, ik_round_key key, bool inve
                                        ik_lanes column) {
     ik_lanes jump = ik_mul_high(ik_round_hash(key, column), grid.rows);
     /* Of the two candidates, the one outside the grid is the greater as an unsigned word. */
-    return inverse ? ik_lesser(row - jump, row - jump + grid.rows)
-                   : ik_lesser(row + jump, row + jump - grid.rows);
+    return inverse ? ik_min_lanes(row - jump, row - jump + grid.rows)
+                   : ik_min_lanes(row + jump, row + jump - grid.rows);
 }
 
 /* The column after an odd round, or with `inverse` before it. */
@@ -81,14 +81,14 @@ IK_DEVICE_INLINE ik_lanes ik_moved_column(ik_grid grid, ik_round_key key, bool i
     return (inverse ? column - jump : column + jump) & (grid.columns - 1);
 }
 
-/* Takes `count` lanes of cells through all the rounds. They go side by side, since one round of
- * one cell is a single chain of dependent operations. Whoever gets an index of n or more from this
- * applies it again: cycle walking. */
+/* Takes `count` lanes of cells through all the rounds. They are interleaved, since one round of
+ * one cell is a single chain of dependent operations. The caller applies it again to any result of
+ * n or more (cycle walking). */
 IK_DEVICE_INLINE void ik_apply_network(ik_grid grid, const ik_round_key *keys, bool inverse,
                                        int count, ik_lanes *rows, ik_lanes *columns) {
     IK_KEEP_ROLLED
-    for (int turn = 0; turn < grid.rounds; turn += 2) {
-        int round = inverse ? grid.rounds - 2 - turn : turn;
+    for (int done = 0; done < grid.rounds; done += 2) {
+        int round = inverse ? grid.rounds - 2 - done : done;
         ik_round_key even = keys[round], odd = keys[round + 1];
         for (int i = 0; inverse && i < count; i++)
             columns[i] = ik_moved_column(grid, odd, true, rows[i], columns[i]);

@@ -1,6 +1,6 @@
 /* Indices of amplitudes as vectors over GF(2), for C and CUDA alike. */
-#ifndef IK_QUANTUM_BITS_H
-#define IK_QUANTUM_BITS_H
+#ifndef IK_QUANTUM_COMPILE_BITS_H
+#define IK_QUANTUM_COMPILE_BITS_H
 
 #include "primitives/integer.h"
 

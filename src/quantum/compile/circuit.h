@@ -1,6 +1,6 @@
 /* A circuit being described. Its gates are lowered as they come; see program.h. */
-#ifndef IK_QUANTUM_CIRCUIT_H
-#define IK_QUANTUM_CIRCUIT_H
+#ifndef IK_QUANTUM_COMPILE_CIRCUIT_H
+#define IK_QUANTUM_COMPILE_CIRCUIT_H
 
 #include "quantum/compile/list.h"
 #include "quantum/compile/program.h"

@@ -1,6 +1,6 @@
 /* Arrays that grow, for describing and compiling a circuit. All zeros is an empty one. */
-#ifndef IK_QUANTUM_LIST_H
-#define IK_QUANTUM_LIST_H
+#ifndef IK_QUANTUM_COMPILE_LIST_H
+#define IK_QUANTUM_COMPILE_LIST_H
 
 #include "core/status.h"
 

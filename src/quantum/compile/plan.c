@@ -1,4 +1,4 @@
-/* Compiling: fuses rotations, gives out the index's bits and translates the measurements. */
+/* Compiling: fuses rotations, assigns the index's bits and translates the measurements. */
 #include "quantum/compile/plan.h"
 
 #include "quantum/compile/span.h"
@@ -70,8 +70,8 @@ static ik_status fuse(compiler *work, const quantum_rotation *rotation) {
 }
 // NOLINTEND(clang-analyzer-core.*)
 
-/* Only the state shows the global phase. Its varying part is RZ on a wire that is still |0>: a
- * hidden one, if the amplitudes take all others. */
+/* The global phase matters only if the state is an output. Its varying part is RZ on a wire that is
+ * still |0>: a hidden one, if the amplitudes take all others. */
 static ik_status fuse_phases(compiler *work) {
     const ik_quantum_circuit *circuit = work->circuit;
     bool shows = false;
@@ -131,7 +131,7 @@ static void narrow_constants(const compiler *work) {
 
 /* ---- The index's bits ---- */
 
-static void give_bit(compiler *work, uint64_t flip) {
+static void assign_bit(compiler *work, uint64_t flip) {
     int rank = work->order.rank;
     span_include(&work->order, flip, QUANTUM_MAX_BITS);
     if (work->order.rank > rank)
@@ -148,14 +148,14 @@ static uint64_t new_parity(const compiler *work, uint64_t parity) {
     return parity ? quantum_products(work->basis, work->plan->bits, parity) : 0;
 }
 
-static void give_bits(compiler *work) {
+static void assign_bits(compiler *work) {
     const ik_quantum_circuit *circuit = work->circuit;
     for (int i = circuit->amplitude_wires - 1; i >= 0; i--)
-        give_bit(work, quantum_bit(circuit->amplitude_wire[i]));
+        assign_bit(work, quantum_bit(circuit->amplitude_wire[i]));
     for (int64_t i = 0; i < work->ops.count && work->order.rank < work->plan->bits; i++)
-        give_bit(work, work->ops.items[i].site.flip);
+        assign_bit(work, work->ops.items[i].site.flip);
     for (int wire = 0; wire < work->plan->bits; wire++)
-        give_bit(work, quantum_bit(wire));
+        assign_bit(work, quantum_bit(wire));
     for (int64_t i = 0; i < work->ops.count; i++) {
         quantum_site *site = &work->ops.items[i].site;
         site->flip = new_flip(work, site->flip);
@@ -261,7 +261,7 @@ static ik_status compile(compiler *work) {
     plan->info.fused_gates = work->ops.count;
     IK_TRY(list_factors(work));
     narrow_constants(work);
-    give_bits(work);
+    assign_bits(work);
 
     uint64_t flip[QUANTUM_MAX_BITS] = {0}, parity[QUANTUM_MAX_BITS] = {0};
     for (int wire = 0; wire < plan->bits; wire++) {
@@ -310,7 +310,7 @@ void ik_quantum_plan_destroy(ik_quantum_plan *plan) {
         return;
     for (int i = 0; i < QUANTUM_TILINGS; i++) {
         free(plan->owned[i].passes.items);
-        free(plan->owned[i].legs.items);
+        free(plan->owned[i].sections.items);
         free(plan->owned[i].stages.items);
         free(plan->owned[i].ops.items);
         free(plan->owned[i].uses.items);

@@ -1,10 +1,10 @@
 /* A compiled circuit, as the host holds it. */
-#ifndef IK_QUANTUM_PLAN_H
-#define IK_QUANTUM_PLAN_H
+#ifndef IK_QUANTUM_COMPILE_PLAN_H
+#define IK_QUANTUM_COMPILE_PLAN_H
 
 #include "quantum/compile/circuit.h"
 
-/* An op before it has a place in a pass. */
+/* An op before it is scheduled. */
 typedef struct quantum_fused {
     quantum_site site;
     int32_t first_factor, factors;
@@ -13,11 +13,11 @@ typedef struct quantum_fused {
 /* The ops in passes, for one size of tile. */
 typedef struct quantum_schedule {
     LIST(quantum_pass) passes;
-    LIST(quantum_leg) legs;
+    LIST(quantum_section) sections;
     LIST(quantum_stage) stages;
     LIST(quantum_op) ops;
     LIST(quantum_use) uses;
-    int most_ops; /* in a leg */
+    int most_ops; /* in a section */
 } quantum_schedule;
 
 /* A GPU takes the largest tile that its shared memory holds. */
@@ -67,7 +67,7 @@ static inline bool quantum_commute(const quantum_site *a, const quantum_site *b)
 /* Moves the ops of the next stage to the front of numbers[count], and says how many they are. */
 int quantum_choose_stage(const quantum_fused *ops, int32_t *numbers, int count);
 
-/* Shares a tile of 2^bits places among a team, for the stage's ops, and fills their `held_` masks.
+/* Assigns a tile's 2^bits amplitudes to threads for the stage's ops, and fills their `held_` masks.
  */
 void quantum_lay_out_stage(quantum_stage *stage, quantum_op *ops, int bits);
 

@@ -5,17 +5,20 @@
  * change these masks, while compiling. Every other gate becomes rotations in SU(2), with up to two
  * controls, and a global phase. Rotations that can meet are fused into one op.
  *
- * Bits of the index are given out in the order that ops first need them. So a state that starts
+ * Bits of the index are assigned in the order that ops first need them. So a state that starts
  * as |0> fills a prefix of its array, which doubles as wires come into use, and the first layer of
  * a circuit costs as much as two gates.
  *
- * A pass is one trip of the state through memory, tile by tile. It is cut into legs, whose tables
- * of angles and slopes have a bounded size, and those into stages, which a GPU runs in registers.
- * A state that fits one tile is "whole": it has one pass of any number of legs, and is measured
- * there too. Every other pass has one leg.
+ * Ops are scheduled at three levels:
+ *   pass     one trip of the state through memory, a tile at a time. An amplitude's index within
+ *            its tile is its "place".
+ *   section  as many ops of a pass as fit the kernels' fixed tables of rotations and derivatives
+ *   stage    up to four ops of a section, which a GPU thread applies in registers
+ * A single-tile state has one pass of any number of sections, which also measures it. Every other
+ * pass has one section.
  */
-#ifndef IK_QUANTUM_PROGRAM_H
-#define IK_QUANTUM_PROGRAM_H
+#ifndef IK_QUANTUM_COMPILE_PROGRAM_H
+#define IK_QUANTUM_COMPILE_PROGRAM_H
 
 #include "core/status.h"
 #include "quantum/compile/bits.h"
@@ -35,19 +38,19 @@ enum {
 /* These bound a kernel's tables, whatever the depth. */
 enum {
     QUANTUM_OP_FACTORS = 16,
-    QUANTUM_LEG_OPS = 64,
-    QUANTUM_LEG_TURNS = 320,
-    QUANTUM_LEG_SLOPES = QUANTUM_OP_FACTORS << QUANTUM_LEAST_BLOCK_BITS
+    QUANTUM_SECTION_OPS = 64,
+    QUANTUM_SECTION_ROTATIONS = 320,
+    QUANTUM_SECTION_DERIVATIVES = QUANTUM_OP_FACTORS << QUANTUM_LEAST_BLOCK_BITS
 };
 
-/* On a GPU, a team of 2^this threads has one tile, */
-IK_INLINE int quantum_team_bits(int bits) {
+/* On a GPU, a group of 2^this threads works on one tile, */
+IK_INLINE int quantum_group_bits(int bits) {
     return (int)ik_max(0, bits - QUANTUM_HELD_BITS);
 }
 
-/* and a block has 2^this teams, each with a row of its own. */
+/* and a block has 2^this groups, each with a row of its own. */
 IK_INLINE int quantum_block_row_bits(int bits) {
-    return (int)ik_max(0, QUANTUM_LEAST_BLOCK_BITS - quantum_team_bits(bits));
+    return (int)ik_max(0, QUANTUM_LEAST_BLOCK_BITS - quantum_group_bits(bits));
 }
 
 /* An axis is its place in the quaternion (w, x, y, z), which stands for w - i(xX + yY + zZ). */
@@ -70,48 +73,48 @@ typedef struct quantum_constant {
 /* A product of factors on one wire. Its masks are split between the place in a tile and the
  * tile's number. Bit k of a `held_` mask is the parity of a thread's amplitude k; see the stage.
  *
- * A leg's tables have one turn for an op and one slope for each factor. If it reads an input, they
- * have that many for each row of a block, side by side. */
+ * A section's tables hold a rotation (a quaternion) for each op and a derivative for each factor.
+ * If the op reads an input, they have that many for each row of a block, side by side. */
 typedef struct __attribute__((aligned(8))) quantum_op {
     uint32_t tile_parity;
     uint16_t parity, held_parity; /* the latter only where the op's own bit of k is 0 */
-    uint16_t first_turn, first_slope;
+    uint16_t first_rotation, first_derivative;
     uint8_t controls, factors;
     bool is_per_row, has_gradient;
     uint32_t tile_control[QUANTUM_MAX_CONTROLS];
     uint16_t control[QUANTUM_MAX_CONTROLS], held_control[QUANTUM_MAX_CONTROLS];
     int32_t first_factor;
     uint16_t flip;
-    uint8_t width;   /* places from 2^width on still hold zeros */
-    uint8_t by_turn; /* on op i of a leg, the op that comes i-th in the order of first_turn */
+    uint8_t width;       /* places from 2^width on still hold zeros */
+    uint8_t by_rotation; /* on a section's op i: the op with the i-th lowest first_rotation */
 } quantum_op;
 
-/* What a thread needs of an op, to run it without reading the op itself. */
+/* An op's descriptor: all that a thread needs to apply a uniform op, without loading the op. */
 enum {
-    QUANTUM_TURN_MASK = (1 << 12) - 1, /* its first_turn */
-    QUANTUM_IS_THERE = 1 << 12,
+    QUANTUM_ROTATION_MASK = (1 << 12) - 1, /* its first_rotation */
+    QUANTUM_IS_PRESENT = 1 << 12,
     QUANTUM_IS_PER_ROW = 1 << 13,
     QUANTUM_HAS_GRADIENT = 1 << 14,
-    QUANTUM_IS_PLAIN = 1 << 15 /* it treats all of a thread's pairs alike */
+    QUANTUM_IS_UNIFORM = 1 << 15 /* it treats all of a thread's pairs alike */
 };
 
-/* Successive ops with independent flips. Amplitude k of a team's member m is the place
- * combine(members, m) ^ combine(flips, k), so op j joins the amplitudes that differ in bit j.
- * Above its place, bit j of a member is that place's parity for op j. */
+/* Successive ops with independent flips. Amplitude k of thread t in a group is at the place
+ * combine(thread_basis, t) ^ combine(flips, k), so op j pairs the amplitudes that differ in bit j.
+ * Bit QUANTUM_MAX_TILE_BITS + j of a thread_basis entry is its parity for op j. */
 typedef struct __attribute__((aligned(16))) quantum_stage {
-    uint16_t members[QUANTUM_MAX_TILE_BITS - QUANTUM_HELD_BITS];
+    uint16_t thread_basis[QUANTUM_MAX_TILE_BITS - QUANTUM_HELD_BITS];
     uint16_t flips[QUANTUM_HELD_BITS];
-    uint16_t briefs[QUANTUM_HELD_BITS];
+    uint16_t descriptors[QUANTUM_HELD_BITS];
     int32_t first_op, ops;
-    uint32_t busy; /* the members from number `busy` on hold zeros */
+    uint32_t busy; /* the threads from number `busy` on hold zeros */
 } quantum_stage;
 
-/* The turns of its row_ops, which read an input, come first. */
-typedef struct quantum_leg {
+/* The rotations of its row_ops, which read an input, come first. */
+typedef struct quantum_section {
     int32_t first_op, ops, row_ops;
     int32_t first_stage, stages;
     int32_t first_use, input_uses, weight_uses;
-} quantum_leg;
+} quantum_section;
 
 /* Its ops' flips all stay within a tile. Place j of tile t is the index
  * quantum_deposit(t, tile_mask) ^ quantum_combine(basis, j). */
@@ -122,14 +125,15 @@ typedef struct quantum_pass {
     int32_t filled;       /* before the pass, memory from index 2^filled on stands for zeros */
     int32_t filled_width; /* and so do the places from 2^filled_width on */
     int32_t starts;       /* the state before it is |0>, which is not in memory */
-    int32_t first_leg, legs;
-    int32_t most_ops, most_stages, most_turns, most_slopes; /* in a leg */
+    int32_t first_section, sections;
+    int32_t most_ops, most_stages, most_rotations, most_derivatives; /* in a section */
 } quantum_pass;
 
-/* One factor's slope belongs to one input or weight. A leg lists inputs first, by index. */
+/* Says which input or weight a factor's derivative is added to. A section lists inputs first, by
+ * index. */
 typedef struct quantum_use {
     int32_t index;
-    uint16_t slope;
+    uint16_t derivative;
     uint16_t run : 15; /* on the first use of an index, how many there are; else 0 */
     uint16_t is_per_row : 1;
 } quantum_use;
@@ -167,7 +171,7 @@ typedef struct quantum_program {
     const quantum_constant *constants;
     const quantum_op *ops;
     const quantum_stage *stages;
-    const quantum_leg *legs;
+    const quantum_section *sections;
     const quantum_use *uses;
     const quantum_term *terms;
     const int32_t *sum_starts; /* in `terms`, and the end */

@@ -1,14 +1,14 @@
-/* Packs ops into legs and passes. A leg takes, in order, each op whose flip fits in its tile and
- * that commutes with all that it has left behind. */
+/* Packs ops into sections and passes. A section takes, in order, each op whose flip fits in its
+ * tile and that commutes with every op that it has skipped. */
 #include "quantum/compile/plan.h"
 #include "quantum/compile/span.h"
 
-enum { MOST_LEFT_BEHIND = 512 };
+enum { MOST_SKIPPED = 512 };
 
 static const struct tiling {
-    int whole; /* a state of up to this many bits is one tile */
-    int bits;  /* else a tile has this many */
-    int low;   /* among them the lowest of the index, so that reads fill cache lines */
+    int single_tile; /* a state of up to this many bits is one tile */
+    int bits;        /* else a tile has this many */
+    int low;         /* among them the lowest of the index, so that reads fill cache lines */
 } tilings[QUANTUM_TILINGS] = {
     [QUANTUM_TILES_12] = {12, 12, 3},
     [QUANTUM_TILES_11] = {11, 11, 3},
@@ -20,18 +20,18 @@ typedef struct scheduler {
     const ik_quantum_plan *plan;
     const quantum_fused *ops;
     int64_t count, next; /* ops from `next` on have not been looked at */
-    int32_t waiting[MOST_LEFT_BEHIND];
+    int32_t waiting[MOST_SKIPPED];
     int waiting_count;
     int bits, low, block_rows;
     int filled; /* the bits of the index that ops have reached */
 } scheduler;
 
 typedef struct selection {
-    int32_t chosen[QUANTUM_LEG_OPS];
-    int count, row_ops, turns, slopes;
+    int32_t chosen[QUANTUM_SECTION_OPS];
+    int count, row_ops, rotations, derivatives;
     bool is_full;
     quantum_span tile;
-    quantum_span flips, parities; /* of the ops left behind */
+    quantum_span flips, parities; /* of the skipped ops */
 } selection;
 
 static bool reads_input(const scheduler *work, const quantum_fused *op) {
@@ -41,51 +41,51 @@ static bool reads_input(const scheduler *work, const quantum_fused *op) {
     return false;
 }
 
-static bool try_op(const scheduler *work, selection *leg, int32_t number) {
+static bool try_op(const scheduler *work, selection *section, int32_t number) {
     const quantum_fused *op = &work->ops[number];
     const quantum_site *site = &op->site;
     const uint64_t flip = site->is_diagonal ? 0 : site->flip;
     const uint64_t parities[] = {site->parity, site->control[0], site->control[1]};
-    bool is_free = span_is_orthogonal(&leg->parities, flip);
+    bool is_free = span_is_orthogonal(&section->parities, flip);
     for (int i = 0; i < 3 && is_free; i++)
-        is_free = span_is_orthogonal(&leg->flips, parities[i]);
+        is_free = span_is_orthogonal(&section->flips, parities[i]);
     bool is_per_row = is_free && reads_input(work, op);
     int copies = is_per_row ? work->block_rows : 1;
-    bool fits = leg->turns + copies <= QUANTUM_LEG_TURNS &&
-                leg->slopes + copies * op->factors <= QUANTUM_LEG_SLOPES;
-    leg->is_full |= is_free && !fits;
-    if (is_free && fits && span_include(&leg->tile, site->flip, work->bits)) {
-        leg->chosen[leg->count++] = number;
-        leg->row_ops += is_per_row;
-        leg->turns += copies;
-        leg->slopes += copies * op->factors;
-        leg->is_full = leg->count == QUANTUM_LEG_OPS;
+    bool fits = section->rotations + copies <= QUANTUM_SECTION_ROTATIONS &&
+                section->derivatives + copies * op->factors <= QUANTUM_SECTION_DERIVATIVES;
+    section->is_full |= is_free && !fits;
+    if (is_free && fits && span_include(&section->tile, site->flip, work->bits)) {
+        section->chosen[section->count++] = number;
+        section->row_ops += is_per_row;
+        section->rotations += copies;
+        section->derivatives += copies * op->factors;
+        section->is_full = section->count == QUANTUM_SECTION_OPS;
         return true;
     }
-    span_include(&leg->flips, flip, QUANTUM_MAX_BITS);
+    span_include(&section->flips, flip, QUANTUM_MAX_BITS);
     for (int i = 0; i < 3; i++)
-        span_include(&leg->parities, parities[i], QUANTUM_MAX_BITS);
+        span_include(&section->parities, parities[i], QUANTUM_MAX_BITS);
     return false;
 }
 
-static bool is_closed(const scheduler *work, const selection *leg) {
-    return leg->is_full || leg->flips.rank == work->plan->bits;
+static bool is_closed(const scheduler *work, const selection *section) {
+    return section->is_full || section->flips.rank == work->plan->bits;
 }
 
-static void select_ops(scheduler *work, selection *leg) {
+static void select_ops(scheduler *work, selection *section) {
     for (int bit = 0; bit < work->low; bit++)
-        span_include(&leg->tile, quantum_bit(bit), work->bits);
+        span_include(&section->tile, quantum_bit(bit), work->bits);
     int kept = 0;
     for (int i = 0; i < work->waiting_count; i++)
-        if (is_closed(work, leg) || !try_op(work, leg, work->waiting[i]))
+        if (is_closed(work, section) || !try_op(work, section, work->waiting[i]))
             work->waiting[kept++] = work->waiting[i];
-    for (; work->next < work->count && kept < MOST_LEFT_BEHIND && !is_closed(work, leg);
+    for (; work->next < work->count && kept < MOST_SKIPPED && !is_closed(work, section);
          work->next++)
-        if (!try_op(work, leg, (int32_t)work->next))
+        if (!try_op(work, section, (int32_t)work->next))
             work->waiting[kept++] = (int32_t)work->next;
     work->waiting_count = kept;
-    for (int bit = 0; leg->tile.rank < work->bits; bit++)
-        span_include(&leg->tile, quantum_bit(bit), work->bits);
+    for (int bit = 0; section->tile.rank < work->bits; bit++)
+        span_include(&section->tile, quantum_bit(bit), work->bits);
 }
 
 /* The basis in which each vector has one pivot, so a place in the tile is the index's pivot bits.
@@ -126,34 +126,35 @@ static quantum_op place_op(scheduler *work, const quantum_fused *fused, const qu
 
 static int compare_uses(const void *first, const void *second) {
     const quantum_use *a = first, *b = second;
-    return a->index != b->index ? (a->index < b->index ? -1 : 1) : a->slope - b->slope;
+    return a->index != b->index ? (a->index < b->index ? -1 : 1) : a->derivative - b->derivative;
 }
 
-static void place_in_tables(const scheduler *work, const quantum_leg *leg, quantum_op *ops) {
-    int row_ops = 0, slopes = 0;
-    for (int i = 0; i < leg->ops; i++) {
+static void place_in_tables(const scheduler *work, const quantum_section *section,
+                            quantum_op *ops) {
+    int row_ops = 0, derivatives = 0;
+    for (int i = 0; i < section->ops; i++) {
         quantum_op *op = &ops[i];
         int shared = i - row_ops;
-        ops[op->is_per_row ? row_ops : leg->row_ops + shared].by_turn = (uint8_t)i;
-        op->first_turn = op->is_per_row ? row_ops++ * work->block_rows
-                                        : leg->row_ops * work->block_rows + shared;
-        op->first_slope = slopes;
-        slopes += op->factors * (op->is_per_row ? work->block_rows : 1);
+        ops[op->is_per_row ? row_ops : section->row_ops + shared].by_rotation = (uint8_t)i;
+        op->first_rotation = op->is_per_row ? row_ops++ * work->block_rows
+                                            : section->row_ops * work->block_rows + shared;
+        op->first_derivative = derivatives;
+        derivatives += op->factors * (op->is_per_row ? work->block_rows : 1);
     }
 }
 
-static int32_t list_uses(const scheduler *work, quantum_schedule *schedule, const quantum_leg *leg,
-                         int source) {
+static int32_t list_uses(const scheduler *work, quantum_schedule *schedule,
+                         const quantum_section *section, int source) {
     int32_t count = 0;
-    quantum_use uses[QUANTUM_LEG_SLOPES];
-    for (int i = 0; i < leg->ops; i++) {
-        const quantum_op *op = &schedule->ops.items[leg->first_op + i];
+    quantum_use uses[QUANTUM_SECTION_DERIVATIVES];
+    for (int i = 0; i < section->ops; i++) {
+        const quantum_op *op = &schedule->ops.items[section->first_op + i];
         int copies = op->is_per_row ? work->block_rows : 1;
         for (int k = 0; k < op->factors; k++) {
             quantum_factor factor = work->plan->factors.items[op->first_factor + k];
             if (factor.source == source && quantum_has_gradient(factor))
-                uses[count++] =
-                    (quantum_use){factor.index, op->first_slope + k * copies, 0, op->is_per_row};
+                uses[count++] = (quantum_use){factor.index, op->first_derivative + k * copies, 0,
+                                              op->is_per_row};
         }
     }
     qsort(uses, (size_t)count, sizeof *uses, compare_uses);
@@ -183,78 +184,78 @@ static quantum_pass start_pass(const scheduler *work, const quantum_schedule *sc
         .filled = work->filled,
         .filled_width = width_below(pivots, work->filled),
         .starts = schedule->passes.count == 0 && work->plan->amplitude_bits == 0,
-        .first_leg = (int32_t)schedule->legs.count,
+        .first_section = (int32_t)schedule->sections.count,
     };
     reduce_basis(tile, pass.basis);
     return pass;
 }
 
 static void add_stages(scheduler *work, quantum_schedule *schedule, const quantum_pass *pass,
-                       selection *leg) {
-    for (int done = 0; done < leg->count;) {
+                       selection *section) {
+    for (int done = 0; done < section->count;) {
         quantum_stage stage = {
             .first_op = (int32_t)schedule->ops.count,
-            .ops = quantum_choose_stage(work->ops, leg->chosen + done, leg->count - done),
+            .ops = quantum_choose_stage(work->ops, section->chosen + done, section->count - done),
         };
         for (int i = 0; i < stage.ops; i++)
             LIST_PUSH(schedule->ops) =
-                place_op(work, &work->ops[leg->chosen[done++]], pass, leg->tile.pivots);
+                place_op(work, &work->ops[section->chosen[done++]], pass, section->tile.pivots);
         LIST_PUSH(schedule->stages) = stage;
     }
 }
 
-static ik_status add_leg(scheduler *work, quantum_schedule *schedule) {
+static ik_status add_section(scheduler *work, quantum_schedule *schedule) {
     selection chosen = {0};
     select_ops(work, &chosen);
     IK_TRY(LIST_RESERVE(schedule->passes, 1));
-    IK_TRY(LIST_RESERVE(schedule->legs, 1));
+    IK_TRY(LIST_RESERVE(schedule->sections, 1));
     IK_TRY(LIST_RESERVE(schedule->stages, chosen.count));
     IK_TRY(LIST_RESERVE(schedule->ops, chosen.count));
-    IK_TRY(LIST_RESERVE(schedule->uses, chosen.slopes));
+    IK_TRY(LIST_RESERVE(schedule->uses, chosen.derivatives));
     if (schedule->passes.count == 0 || work->bits < work->plan->bits) {
         quantum_pass next = start_pass(work, schedule, &chosen.tile);
         LIST_PUSH(schedule->passes) = next;
     }
     quantum_pass *pass = &schedule->passes.items[schedule->passes.count - 1];
-    quantum_leg leg = {.first_op = (int32_t)schedule->ops.count,
-                       .ops = chosen.count,
-                       .row_ops = chosen.row_ops,
-                       .first_stage = (int32_t)schedule->stages.count,
-                       .first_use = (int32_t)schedule->uses.count};
+    quantum_section section = {.first_op = (int32_t)schedule->ops.count,
+                               .ops = chosen.count,
+                               .row_ops = chosen.row_ops,
+                               .first_stage = (int32_t)schedule->stages.count,
+                               .first_use = (int32_t)schedule->uses.count};
     add_stages(work, schedule, pass, &chosen);
-    leg.stages = (int32_t)schedule->stages.count - leg.first_stage;
-    place_in_tables(work, &leg, schedule->ops.items + leg.first_op);
-    for (int i = 0; i < leg.stages; i++) {
-        quantum_stage *stage = &schedule->stages.items[leg.first_stage + i];
+    section.stages = (int32_t)schedule->stages.count - section.first_stage;
+    place_in_tables(work, &section, schedule->ops.items + section.first_op);
+    for (int i = 0; i < section.stages; i++) {
+        quantum_stage *stage = &schedule->stages.items[section.first_stage + i];
         quantum_lay_out_stage(stage, schedule->ops.items + stage->first_op, pass->bits);
     }
-    leg.input_uses = list_uses(work, schedule, &leg, IK_QUANTUM_INPUT);
-    leg.weight_uses = list_uses(work, schedule, &leg, IK_QUANTUM_WEIGHT);
-    LIST_PUSH(schedule->legs) = leg;
-    pass->legs++; // NOLINT(clang-analyzer-core.*): it loses track of the earlier passes
-    pass->most_ops = (int32_t)ik_max(pass->most_ops, leg.ops);
-    pass->most_stages = (int32_t)ik_max(pass->most_stages, leg.stages);
-    pass->most_turns = (int32_t)ik_max(pass->most_turns, chosen.turns);
-    pass->most_slopes = (int32_t)ik_max(pass->most_slopes, chosen.slopes);
-    schedule->most_ops = (int)ik_max(schedule->most_ops, leg.ops);
+    section.input_uses = list_uses(work, schedule, &section, IK_QUANTUM_INPUT);
+    section.weight_uses = list_uses(work, schedule, &section, IK_QUANTUM_WEIGHT);
+    LIST_PUSH(schedule->sections) = section;
+    pass->sections++; // NOLINT(clang-analyzer-core.*): it loses track of the earlier passes
+    pass->most_ops = (int32_t)ik_max(pass->most_ops, section.ops);
+    pass->most_stages = (int32_t)ik_max(pass->most_stages, section.stages);
+    pass->most_rotations = (int32_t)ik_max(pass->most_rotations, chosen.rotations);
+    pass->most_derivatives = (int32_t)ik_max(pass->most_derivatives, chosen.derivatives);
+    schedule->most_ops = (int)ik_max(schedule->most_ops, section.ops);
     return IK_OK;
 }
 
 ik_status quantum_make_schedules(ik_quantum_plan *plan, const quantum_fused *ops, int64_t count) {
     for (int i = 0; i < QUANTUM_TILINGS; i++) {
-        bool is_whole = plan->bits <= tilings[i].whole;
-        plan->schedule[i] = &plan->owned[is_whole ? 0 : i];
-        if (is_whole && i > 0)
+        bool is_single_tile = plan->bits <= tilings[i].single_tile;
+        plan->schedule[i] = &plan->owned[is_single_tile ? 0 : i];
+        if (is_single_tile && i > 0)
             continue;
         scheduler work = {.plan = plan,
                           .ops = ops,
                           .count = count,
-                          .bits = is_whole ? plan->bits : tilings[i].bits,
-                          .low = is_whole ? plan->bits : tilings[i].low,
+                          .bits = is_single_tile ? plan->bits : tilings[i].bits,
+                          .low = is_single_tile ? plan->bits : tilings[i].low,
                           .filled = plan->amplitude_bits};
         work.block_rows = 1 << quantum_block_row_bits(work.bits);
         do
-            IK_TRY(add_leg(&work, &plan->owned[i]));
+            IK_TRY(add_section(&work, &plan->owned[i]));
         while (!is_done(&work));
     }
     return IK_OK;

@@ -1,6 +1,6 @@
 /* Subspaces of indices, in echelon form. All zeros is the empty one. */
-#ifndef IK_QUANTUM_SPAN_H
-#define IK_QUANTUM_SPAN_H
+#ifndef IK_QUANTUM_COMPILE_SPAN_H
+#define IK_QUANTUM_COMPILE_SPAN_H
 
 #include "quantum/compile/program.h"
 

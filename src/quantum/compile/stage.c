@@ -46,13 +46,13 @@ static void choose_flips(quantum_stage *stage, const quantum_op *ops, quantum_sp
     }
 }
 
-/* A place below 2^width, outside the span. One of the first members toggles its own bit of the
- * bank and no other, so that neighbouring threads never meet in a bank. */
-static uint16_t choose_member(quantum_span *span, int number, int bank_bits, int width) {
+/* The vector for bit `number` of a thread's rank: a place below 2^width, outside the span. Each low
+ * bit of the rank toggles its own bit of the bank and no other, which avoids bank conflicts. */
+static uint16_t choose_thread_vector(quantum_span *span, int number, int bank_bits, int width) {
     for (int bit = bank_bits - 1; number < bank_bits && bit < width; bit++) {
-        uint16_t member = 1U << number | (bit < bank_bits ? 0 : 1U << bit);
-        if (extend(span, member))
-            return member;
+        uint16_t vector = 1U << number | (bit < bank_bits ? 0 : 1U << bit);
+        if (extend(span, vector))
+            return vector;
     }
     int bit = 0;
     while (!extend(span, quantum_bit(bit)))
@@ -72,21 +72,22 @@ void quantum_lay_out_stage(quantum_stage *stage, quantum_op *ops, int bits) {
     static const uint16_t lacks_bit[QUANTUM_HELD_BITS] = {0x5555, 0x3333, 0x0F0F, 0x00FF};
     quantum_span span = {0};
     choose_flips(stage, ops, &span);
-    int width = ops[stage->ops - 1].width, busy_bits = quantum_team_bits(width);
-    int team_bits = quantum_team_bits(bits), bank_bits = (int)ik_min(team_bits, BANK_BITS);
-    for (int i = 0; i < team_bits; i++)
-        stage->members[i] = choose_member(&span, i, bank_bits, i < busy_bits ? width : bits);
+    int width = ops[stage->ops - 1].width, busy_bits = quantum_group_bits(width);
+    int group_bits = quantum_group_bits(bits), bank_bits = (int)ik_min(group_bits, BANK_BITS);
+    for (int i = 0; i < group_bits; i++)
+        stage->thread_basis[i] =
+            choose_thread_vector(&span, i, bank_bits, i < busy_bits ? width : bits);
     stage->busy = 1U << busy_bits;
     for (int j = 0; j < stage->ops; j++) {
         ops[j].held_parity = held_mask(stage, ops[j].parity) & lacks_bit[j];
         for (int k = 0; k < QUANTUM_MAX_CONTROLS; k++)
             ops[j].held_control[k] = held_mask(stage, ops[j].control[k]);
-        for (int i = 0; i < team_bits; i++)
-            stage->members[i] |= quantum_parity(stage->members[i] & ops[j].parity)
-                                 << (QUANTUM_MAX_TILE_BITS + j);
-        bool is_plain = !ops[j].held_parity && !ops[j].controls && bits >= QUANTUM_HELD_BITS;
-        stage->briefs[j] = ops[j].first_turn | QUANTUM_IS_THERE | is_plain * QUANTUM_IS_PLAIN |
-                           ops[j].is_per_row * QUANTUM_IS_PER_ROW |
-                           ops[j].has_gradient * QUANTUM_HAS_GRADIENT;
+        for (int i = 0; i < group_bits; i++)
+            stage->thread_basis[i] |= quantum_parity(stage->thread_basis[i] & ops[j].parity)
+                                      << (QUANTUM_MAX_TILE_BITS + j);
+        bool is_uniform = !ops[j].held_parity && !ops[j].controls && bits >= QUANTUM_HELD_BITS;
+        stage->descriptors[j] =
+            ops[j].first_rotation | QUANTUM_IS_PRESENT | is_uniform * QUANTUM_IS_UNIFORM |
+            ops[j].is_per_row * QUANTUM_IS_PER_ROW | ops[j].has_gradient * QUANTUM_HAS_GRADIENT;
     }
 }

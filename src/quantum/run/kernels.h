@@ -1,18 +1,14 @@
 /* What the algorithm asks of a back end. */
-#ifndef IK_QUANTUM_KERNELS_H
-#define IK_QUANTUM_KERNELS_H
+#ifndef IK_QUANTUM_RUN_KERNELS_H
+#define IK_QUANTUM_RUN_KERNELS_H
 
 #include "core/queue.h"
+#include "core/view.h"
 #include "quantum/compile/program.h"
 
 #include <string.h>
 
 IK_BEGIN_C
-
-typedef struct quantum_view {
-    void *data;
-    int64_t row_stride, stride, columns;
-} quantum_view;
 
 enum { QUANTUM_PROGRAM_PARTS = sizeof(quantum_program) / sizeof(void *) };
 
@@ -28,14 +24,14 @@ static inline quantum_program quantum_program_of(const void *const parts[QUANTUM
     return program;
 }
 
-/* The rows in flight. The views start at the first of them. */
+/* One chunk of rows. The views start at its first row. */
 typedef struct quantum_job {
     quantum_program program;
-    const quantum_packing *carried; /* if it was not uploaded, because each launch carries it */
+    const quantum_packing *inlined; /* set if each launch takes it as a kernel argument */
     int dtype, bits;
     int64_t rows, first_row;
-    quantum_view inputs, weights, grad_inputs, grad_weights;
-    quantum_view out; /* or its gradient */
+    ik_view inputs, weights, grad_inputs, grad_weights;
+    ik_view out; /* or its gradient */
     int64_t *bad_index;
 
     ik_quantum_amplitudes amplitudes;
@@ -44,8 +40,8 @@ typedef struct quantum_job {
     bool is_backward;
     double phase[2];
 
-    /* Complex [rows][2^bits]; the adjoint is the state's gradient. A whole state that only its own
-     * pass reads is NULL. */
+    /* Complex [rows][2^bits]; the adjoint is the state's gradient. A single-tile state that only
+     * its own pass reads is NULL. */
     void *state, *adjoint;
     double *partials;     /* terms of sums, to be folded */
     double *folded;       /* and their totals */
@@ -54,13 +50,13 @@ typedef struct quantum_job {
 
     double *weight_sums; /* [parts][weights]; a back end may add a row's share to any part */
     int64_t parts;
-    bool is_first; /* no flight has added to them yet */
+    bool is_first; /* no chunk has added to them yet */
 
-    void *turns; /* on the CPU, real [factors + ops][4]: the quaternions that all rows share */
-    char *tiles; /* and scratch for each thread */
+    void *rotations; /* on the CPU, real [factors + ops][4]: the quaternions that all rows share */
+    char *tiles;     /* and scratch for each thread */
 } quantum_job;
 
-/* The light steps, whose entries are independent; see entries.h. */
+/* The elementwise steps; see elementwise.h. */
 typedef enum quantum_step_kind {
     QUANTUM_SQUARE_AMPLITUDES,
     QUANTUM_SCALE_AMPLITUDES,
@@ -87,23 +83,22 @@ typedef struct quantum_step {
 
 typedef struct quantum_kernels {
     /* These two are NULL on the CPU. One copies a program into the workspace, in stream order. The
-     * other says whether the only pass of a whole state can do without that. */
+     * other says whether a single-tile pass can take the program as a kernel argument instead. */
     ik_status (*upload)(const ik_queue *queue, char *to, const quantum_packing *packing);
-    bool (*can_carry)(const ik_gpu_properties *gpu, const quantum_job *job,
-                      const quantum_pass *pass, size_t bytes);
-    /* These two are NULL on a GPU: the bytes of job->tiles for each thread, and filling job->turns.
-     */
+    bool (*can_inline)(const ik_gpu_properties *gpu, const quantum_job *job,
+                       const quantum_pass *pass, size_t bytes);
+    /* NULL on a GPU: the bytes of job->tiles for each thread, and filling job->rotations. */
     size_t (*tile_bytes)(int bits, int dtype, bool is_backward);
     ik_status (*prepare)(const ik_queue *queue, const quantum_job *job);
 
-    /* For a whole state in a forward job, it also writes the observables. */
+    /* For a single-tile state in a forward job, it also writes the observables. */
     ik_status (*apply)(const ik_queue *queue, const quantum_job *job, const quantum_pass *pass);
     /* Undoes the pass on the state and the adjoint, and adds to job->grad_inputs and
-     * job->weight_sums. The slopes come from each op's moments, Im <adjoint|P|state> just after it
-     * for P each of X, Y and Z. Tiles leave theirs in job->partials[row][tile][op][P].
+     * job->weight_sums. The derivatives come from each op's moments, Im <adjoint|P|state> just
+     * after it for P each of X, Y and Z. Tiles leave theirs in job->partials[row][tile][op][P].
      *
-     * For a whole state it first clears those gradients, and adds the observables to the adjoint,
-     * which is in memory only if there are readouts. */
+     * For a single-tile state it first clears those gradients, and adds the observables to the
+     * adjoint, which is in memory only if there are readouts. */
     ik_status (*undo)(const ik_queue *queue, const quantum_job *job, const quantum_pass *pass);
     /* Sets job->grad_weights to the sum of the parts. */
     ik_status (*total)(const ik_queue *queue, const quantum_job *job);

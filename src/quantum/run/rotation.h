@@ -4,8 +4,8 @@
  * wire's flip joins: the real and imaginary part where the wire is 0, then where it is 1.
  * ADD(a, b, c) is c + a b, and SUB is c - a b.
  */
-#ifndef IK_QUANTUM_ROTATION_H
-#define IK_QUANTUM_ROTATION_H
+#ifndef IK_QUANTUM_RUN_ROTATION_H
+#define IK_QUANTUM_RUN_ROTATION_H
 
 #include "quantum/run/kernels.h"
 
@@ -40,15 +40,14 @@ typedef vreal lanes;
 #define sine_and_cosine IK_REAL_MATH(sincos)
 #endif
 
-#define VIEW_AT(view, row, column) \
-    ((real *)(view).data)[(row) * (view).row_stride + (column) * (view).stride]
+#define VIEW_AT(view, row, column) ((real *)(view).data)[ik_view_offset(view, row, column)]
 
 #define CONSTANT_PART(constant, part) \
     (sizeof(real) == sizeof(float) ? (constant).narrow[part] : (real)(constant).wide[part])
 
 /* The cosine and sine in a factor that is not a constant. */
-OVER_REAL void factor_turn(const quantum_job *job, const quantum_factor *factor, int64_t row,
-                           real *cosine, real *sine) {
+OVER_REAL void factor_sincos(const quantum_job *job, const quantum_factor *factor, int64_t row,
+                             real *cosine, real *sine) {
     real x = factor->source == IK_QUANTUM_INPUT ? VIEW_AT(job->inputs, row, factor->index)
                                                 : VIEW_AT(job->weights, 0, factor->index);
     if (factor->is_bit && x != 0 && x != 1) {

@@ -2,8 +2,8 @@
  *
  * Amplitude k has the product of signs[j] over the bits j of k, and each of those is 1 or -1.
  */
-#ifndef IK_QUANTUM_SIGNS_H
-#define IK_QUANTUM_SIGNS_H
+#ifndef IK_QUANTUM_RUN_SIGNS_H
+#define IK_QUANTUM_RUN_SIGNS_H
 
 #include "quantum/run/rotation.h"
 

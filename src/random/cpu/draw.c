@@ -48,15 +48,15 @@ static void convert(const ik_draw_plan *plan, const ik_block_tile *tile, int blo
 /* out[first + i] = values[skipped + i]. */
 static void store(const ik_draw_plan *plan, int64_t first, const value_tile *values,
                   int64_t skipped, int64_t count) {
-    ik_strided out = plan->out;
+    ik_view out = plan->out;
     if (plan->kind >= IK_DRAW_NARROW_INTEGERS) {
-        ik_store_integers(out, first, values->integers + skipped, count);
+        ik_store_integers(out, plan->out_bytes, first, values->integers + skipped, count);
         return;
     }
-    int64_t bytes = out.element_bytes, step = out.stride * bytes;
+    int64_t bytes = plan->out_bytes, step = out.column_stride * bytes;
     const char *from = (const char *)values + skipped * bytes;
     char *to = (char *)out.data + first * step;
-    if (out.stride == 1)
+    if (out.column_stride == 1)
         memcpy(to, from, (size_t)(count * bytes));
     else if (bytes == 4)
         for (int64_t i = 0; i < count; i++)

@@ -131,7 +131,7 @@ static void permute_given(const shuffle *state, int64_t first, int count, uint64
     const ik_permute_plan *plan = state->plan;
     int bad[TILE], bad_count = 0;
     for (int i = 0; i < count; i++) {
-        indices[i] = (uint64_t)ik_load_index(plan->given, first + i);
+        indices[i] = (uint64_t)ik_given_index(plan, first + i);
         if (indices[i] >= (uint64_t)plan->n) {
             bad[bad_count++] = i;
             indices[i] = 0; /* a walk from outside the range might never end */
@@ -153,7 +153,7 @@ static void permute_task(void *context, int64_t task, int thread) {
     for (int64_t first = task * TASK; first < end; first += TILE) {
         int count = (int)ik_min(TILE, end - first);
         (plan->given.data ? permute_given : permute_slice)(state, first, count, indices);
-        ik_store_integers(plan->out, first, indices, count);
+        ik_store_integers(plan->out, plan->out_bytes, first, indices, count);
     }
 }
 

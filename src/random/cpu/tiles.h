@@ -23,16 +23,16 @@ IK_INLINE ik_block ik_tile_block(const ik_block_tile *tile, int i) {
 
 #define IK_STORE_AS(type)               \
     for (int64_t i = 0; i < count; i++) \
-    ((type *)out.data)[(first + i) * out.stride] = (type)values[i]
+    ((type *)out.data)[(first + i) * out.column_stride] = (type)values[i]
 
 /* out[first + i] = values[i], cut to the output's width. */
-IK_INLINE void ik_store_integers(ik_strided out, int64_t first, const uint64_t *values,
+IK_INLINE void ik_store_integers(ik_view out, int bytes, int64_t first, const uint64_t *values,
                                  int64_t count) {
-    if (out.element_bytes == 8)
+    if (bytes == 8)
         IK_STORE_AS(uint64_t);
-    else if (out.element_bytes == 4)
+    else if (bytes == 4)
         IK_STORE_AS(uint32_t);
-    else if (out.element_bytes == 2)
+    else if (bytes == 2)
         IK_STORE_AS(uint16_t);
     else
         IK_STORE_AS(uint8_t);

@@ -56,7 +56,8 @@ static __global__ void __launch_bounds__(THREADS) draw_kernel(ik_draw_plan plan)
     constexpr int PER_BLOCK = sizeof(Output) / sizeof(Value);
     const ik_random_key key = ik_current_key(plan.key);
     Value *out = (Value *)plan.out.data;
-    bool aligned = plan.out.stride == 1 && (uintptr_t)(out - plan.skipped) % sizeof(Output) == 0;
+    bool aligned =
+        plan.out.column_stride == 1 && (uintptr_t)(out - plan.skipped) % sizeof(Output) == 0;
 
     for (int64_t tile = (int64_t)blockIdx.x * TILE; tile < plan.blocks;
          tile += (int64_t)gridDim.x * TILE) {
@@ -76,14 +77,14 @@ static __global__ void __launch_bounds__(THREADS) draw_kernel(ik_draw_plan plan)
             for (int part = 0; part < PER_BLOCK; part++) {
                 int64_t element = origin + i * PER_BLOCK + part;
                 if ((uint64_t)element < (uint64_t)plan.count)
-                    out[element * plan.out.stride] = made.values[part];
+                    out[element * plan.out.column_stride] = made.values[part];
             }
         }
     }
 }
 
 static auto kernel_for(const ik_draw_plan *plan) -> void (*)(ik_draw_plan) {
-    int bytes = plan->out.element_bytes;
+    int bytes = plan->out_bytes;
     switch (plan->kind) {
     case IK_DRAW_BITS:
         return draw_kernel<Bits>;

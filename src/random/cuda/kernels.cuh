@@ -20,13 +20,13 @@ IK_DEVICE_INLINE ik_block ik_block_at(ik_random_key key, uint64_t number) {
 }
 
 /* out[i] = value, cut to the output's width. */
-__device__ inline void ik_store_integer(ik_strided out, int64_t i, uint64_t value) {
-    i *= out.stride;
-    if (out.element_bytes == 8)
+__device__ inline void ik_store_integer(ik_view out, int bytes, int64_t i, uint64_t value) {
+    i *= out.column_stride;
+    if (bytes == 8)
         ((uint64_t *)out.data)[i] = value;
-    else if (out.element_bytes == 4)
+    else if (bytes == 4)
         ((uint32_t *)out.data)[i] = (uint32_t)value;
-    else if (out.element_bytes == 2)
+    else if (bytes == 2)
         ((uint16_t *)out.data)[i] = (uint16_t)value;
     else
         ((uint8_t *)out.data)[i] = (uint8_t)value;

@@ -15,11 +15,11 @@ IK_DEVICE_INLINE ik_block shuffle_block(const ik_permute_plan &plan, uint64_t nu
 
 /* The index that element i asks for. */
 static __device__ uint64_t wanted_index(const ik_permute_plan &plan, int64_t i) {
-    return plan.given.data ? (uint64_t)ik_load_index(plan.given, i) : plan.start + i * plan.step;
+    return plan.given.data ? (uint64_t)ik_given_index(&plan, i) : plan.start + i * plan.step;
 }
 
 static __device__ void refuse_index(const ik_permute_plan &plan, int64_t i, int64_t *bad_index) {
-    ik_store_integer(plan.out, i, UINT64_MAX);
+    ik_store_integer(plan.out, plan.out_bytes, i, UINT64_MAX);
     ik_cuda_report_bad_index(bad_index, i);
 }
 
@@ -33,8 +33,8 @@ static __global__ void __launch_bounds__(THREADS)
     uint32_t n = (uint32_t)plan.n, place = threadIdx.x;
     partners[place] = ik_swap_partner(shuffle_block(plan, IK_FIRST_SWAP_BLOCK + place / 2), place);
     __syncthreads();
-    for (uint32_t turn = 0; turn < n; turn++) {
-        uint32_t step = plan.inverse ? turn : n - 1 - turn, partner = partners[step];
+    for (uint32_t done = 0; done < n; done++) {
+        uint32_t step = plan.inverse ? done : n - 1 - done, partner = partners[step];
         place = place == step ? partner : place == partner ? step : place;
     }
     table[threadIdx.x] = place;
@@ -43,7 +43,7 @@ static __global__ void __launch_bounds__(THREADS)
          i += (int64_t)gridDim.x * THREADS) {
         uint64_t index = wanted_index(plan, i);
         if (index < n)
-            ik_store_integer(plan.out, i, table[index]);
+            ik_store_integer(plan.out, plan.out_bytes, i, table[index]);
         else
             refuse_index(plan, i, bad_index);
     }
@@ -110,7 +110,7 @@ static __global__ void __launch_bounds__(THREADS)
             if (!valid[j])
                 refuse_index(plan, i, bad_index);
             else if (i < plan.count)
-                ik_store_integer(plan.out, i, indices[j]);
+                ik_store_integer(plan.out, plan.out_bytes, i, indices[j]);
         }
     }
 }
@@ -152,11 +152,11 @@ ik_status ik_random_permute_cuda(const ik_queue *queue, const ik_permute_plan *p
         return ik_cuda_launch(queue, doing, table_kernel, ik_blocks_for(plan->count, TABLE_TILE),
                               THREADS, 0, *plan, queue->bad_index);
     ik_grid grid = ik_grid_for(plan->n);
-    if (plan->given.data || plan->out.stride != 1 || plan->out.element_bytes < 4)
+    if (plan->given.data || plan->out.column_stride != 1 || plan->out_bytes < 4)
         return ik_cuda_launch(
             queue, doing, plan->inverse ? general_kernel<true> : general_kernel<false>,
             ik_blocks_for(plan->count, TILE), THREADS, 0, *plan, grid, queue->bad_index);
-    auto kernel = plan->out.element_bytes == 4  ? slice_kernel<uint32_t, uint32_t>
+    auto kernel = plan->out_bytes == 4          ? slice_kernel<uint32_t, uint32_t>
                   : plan->n <= (int64_t)1 << 32 ? slice_kernel<uint32_t, uint64_t>
                                                 : slice_kernel<uint64_t, uint64_t>;
     int tiles = tiles_per_block(queue, plan->count);

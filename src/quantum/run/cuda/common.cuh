@@ -1,6 +1,6 @@
-/* What the CUDA kernels share; see quantum/kernels.h. */
-#ifndef IK_QUANTUM_CUDA_COMMON_CUH
-#define IK_QUANTUM_CUDA_COMMON_CUH
+/* What the CUDA kernels share; see quantum/run/kernels.h. */
+#ifndef IK_QUANTUM_RUN_CUDA_COMMON_CUH
+#define IK_QUANTUM_RUN_CUDA_COMMON_CUH
 
 #include "core/cuda/launch.cuh"
 #include "quantum/run/rotation.h"
@@ -42,8 +42,8 @@ inline unsigned blocks_for(int64_t threads, int block = BLOCK) {
     return (unsigned)ik_ceil_div(threads, block);
 }
 
-bool quantum_cuda_can_carry(const ik_gpu_properties *gpu, const quantum_job *job,
-                            const quantum_pass *pass, size_t bytes);
+bool quantum_cuda_can_inline(const ik_gpu_properties *gpu, const quantum_job *job,
+                             const quantum_pass *pass, size_t bytes);
 ik_status quantum_cuda_apply(const ik_queue *queue, const quantum_job *job,
                              const quantum_pass *pass);
 ik_status quantum_cuda_undo(const ik_queue *queue, const quantum_job *job,

@@ -1,17 +1,17 @@
 /* The CUDA back end's table, with the kernels that never touch much memory. */
-#include "quantum/run/cuda/parcel.cuh"
-#include "quantum/run/entries.h"
+#include "quantum/run/cuda/inline_program.cuh"
+#include "quantum/run/elementwise.h"
 
 namespace {
 
-__global__ void upload_kernel(const __grid_constant__ parcel from, uint4 *to) {
+__global__ void upload_kernel(const __grid_constant__ inline_program from, uint4 *to) {
     unpack(from, to);
 }
 
 ik_status upload(const ik_queue *queue, char *to, const quantum_packing *packing) {
-    for (size_t start = 0; start < packing->bytes; start += PARCEL_BYTES)
+    for (size_t start = 0; start < packing->bytes; start += INLINE_PROGRAM_BYTES)
         IK_TRY(ik_cuda_launch(queue, "copying a circuit", upload_kernel, 1, 2 * BLOCK, 0,
-                              parcel(packing, start), (uint4 *)(to + start)));
+                              inline_program(packing, start), (uint4 *)(to + start)));
     return IK_OK;
 }
 
@@ -19,7 +19,7 @@ ik_status upload(const ik_queue *queue, char *to, const quantum_packing *packing
 constexpr int NEIGHBOURS = 8, SLICES = BLOCK / NEIGHBOURS;
 
 template <typename real>
-__global__ void total_kernel(const double *sums, int64_t parts, quantum_view grad_weights) {
+__global__ void total_kernel(const double *sums, int64_t parts, ik_view grad_weights) {
     __shared__ double shares[SLICES][NEIGHBOURS];
     unsigned neighbour = threadIdx.x % NEIGHBOURS, slice = threadIdx.x / NEIGHBOURS;
     int64_t weight = (int64_t)blockIdx.x * NEIGHBOURS + neighbour, weights = grad_weights.columns;
@@ -42,21 +42,21 @@ ik_status total(const ik_queue *queue, const quantum_job *job) {
                           (const double *)job->weight_sums, job->parts, job->grad_weights);
 }
 
-/* A team of 2^bits threads has one sum. */
+/* Each sum is taken by 2^bits threads. */
 __global__ void fold_kernel(const double *in, int64_t count, int64_t length, int bits,
                             double *out) {
     __shared__ double shares[BLOCK / WARP];
     int64_t sum = thread_number() >> bits;
-    int member = (int)threadIdx.x & ((1 << bits) - 1), warp = (int)threadIdx.x >> WARP_BITS;
+    int rank = (int)threadIdx.x & ((1 << bits) - 1), warp = (int)threadIdx.x >> WARP_BITS;
     double total = 0;
 #pragma unroll 8
-    for (int64_t k = member; k < (sum < count ? length : 0); k += 1 << bits)
+    for (int64_t k = rank; k < (sum < count ? length : 0); k += 1 << bits)
         total += in[sum * length + k];
     total = sum_in_warp(total, bits);
-    if (member % WARP == 0 && bits > WARP_BITS)
+    if (rank % WARP == 0 && bits > WARP_BITS)
         shares[warp] = total;
     __syncthreads();
-    if (member != 0 || sum >= count)
+    if (rank != 0 || sum >= count)
         return;
     for (int i = 1; i < 1 << bits >> WARP_BITS; i++)
         total += shares[warp + i];
@@ -80,7 +80,7 @@ ik_status fold(const ik_queue *queue, const double *in, int64_t count, int64_t l
 template <typename real>
 __global__ void map_kernel(const __grid_constant__ quantum_job job,
                            const __grid_constant__ quantum_step step) {
-    int64_t entry = thread_number() >> summing_team_bits(&step);
+    int64_t entry = thread_number() >> summing_group_bits(&step);
     int64_t row = entry / step.columns, column = entry % step.columns;
     if (row >= step.rows)
         return;
@@ -88,7 +88,7 @@ __global__ void map_kernel(const __grid_constant__ quantum_job job,
 }
 
 ik_status map(const ik_queue *queue, const quantum_job *job, const quantum_step *step) {
-    int64_t threads = step->rows * step->columns << summing_team_bits(step);
+    int64_t threads = step->rows * step->columns << summing_group_bits(step);
     return ik_cuda_launch(queue, "running a circuit", FOR_DTYPE(job, map_kernel),
                           blocks_for(threads), BLOCK, 0, *job, *step);
 }
@@ -98,7 +98,7 @@ ik_status map(const ik_queue *queue, const quantum_job *job, const quantum_step 
 const quantum_kernels *quantum_gpu_kernels(void) {
     static const quantum_kernels kernels = {
         upload,
-        quantum_cuda_can_carry,
+        quantum_cuda_can_inline,
         nullptr,
         nullptr,
         quantum_cuda_apply,

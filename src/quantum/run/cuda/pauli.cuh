@@ -1,15 +1,16 @@
 /* Pauli sums on the 16 amplitudes that a thread holds, of a state in shared or global memory.
  *
- * It reads their partners again only when a term's differ from the last one's.
+ * A term pairs each amplitude with a partner. Successive terms with the same partners share the
+ * loads.
  */
-#ifndef IK_QUANTUM_CUDA_PAULI_CUH
-#define IK_QUANTUM_CUDA_PAULI_CUH
+#ifndef IK_QUANTUM_RUN_CUDA_PAULI_CUH
+#define IK_QUANTUM_RUN_CUDA_PAULI_CUH
 
-#include "quantum/run/cuda/parcel.cuh"
+#include "quantum/run/cuda/inline_program.cuh"
 #include "quantum/run/signs.h"
 
-/* Amplitude k has the index first + (k << bits), and index i is at state[i << spacing]. */
-template <typename real, typename Index> struct holding {
+/* A thread's amplitude k has the index first + (k << bits); index i is at state[i << spacing]. */
+template <typename real, typename Index> struct thread_amplitudes {
     const amplitude<real> *state;
     Index first;
     int bits, spacing;
@@ -40,9 +41,9 @@ template <typename real, typename Index> struct holding {
 };
 
 /* A thread's share of expectations. */
-template <typename real, typename Index> struct expecting {
-    const holding<real, Index> held;
-    Index partners = holding<real, Index>::NO_PARTNERS;
+template <typename real, typename Index> struct pauli_expectation {
+    const thread_amplitudes<real, Index> held;
+    Index partners = thread_amplitudes<real, Index>::NO_PARTNERS;
     real products[HELD];
 
     __device__ double share_of(const quantum_job &job, int sum) {
@@ -69,8 +70,8 @@ template <typename real, typename Index> struct expecting {
 };
 
 /* Adds sums, applied to the state, to a thread's amplitudes of the adjoint. End with `flush`. */
-template <typename real, typename Index> struct seeding {
-    const holding<real, Index> held;
+template <typename real, typename Index> struct adjoint_seed {
+    const thread_amplitudes<real, Index> held;
     Index partners = 0;
     real factors[HELD] = {};
     amplitude<real> lambda[HELD] = {};

@@ -1,6 +1,6 @@
-/* The CPU kernels of one instruction set and precision; see quantum/kernels.h. */
-#ifndef IK_QUANTUM_CPU_COMMON_H
-#define IK_QUANTUM_CPU_COMMON_H
+/* The CPU kernels of one instruction set and precision; see quantum/run/kernels.h. */
+#ifndef IK_QUANTUM_RUN_CPU_COMMON_H
+#define IK_QUANTUM_RUN_CPU_COMMON_H
 
 #include "core/threads.h"
 #include "quantum/run/rotation.h"
@@ -36,18 +36,18 @@ typedef struct lane_rows {
     int count;
 } lane_rows;
 
-/* turns.c: from angles to an op's quaternion, and from its moments to the angles' gradients. */
+/* angles.c: from angles to an op's quaternion, and from its moments to the angles' gradients. */
 ik_status IK_REAL_NAME(quantum_prepare)(const ik_queue *queue, const quantum_job *job);
-void IK_REAL_NAME(quantum_read_turn)(const quantum_job *job, int op, const lane_rows *rows,
-                                     vreal q[4]);
-void IK_REAL_NAME(quantum_add_slopes)(const quantum_job *job, int op, const lane_rows *rows,
-                                      const vreal moments[3]);
+void IK_REAL_NAME(quantum_read_rotation)(const quantum_job *job, int op, const lane_rows *rows,
+                                         vreal q[4]);
+void IK_REAL_NAME(quantum_add_derivatives)(const quantum_job *job, int op, const lane_rows *rows,
+                                           const vreal moments[3]);
 
-/* observe.c: the observables of whole states, and what they add to the adjoints. */
+/* observe.c: the observables of single-tile states, and what they add to the adjoints. */
 void IK_REAL_NAME(quantum_observe)(const quantum_job *job, const lane_rows *rows,
                                    const amplitude *psi);
-void IK_REAL_NAME(quantum_seed_whole)(const quantum_job *job, const lane_rows *rows,
-                                      const amplitude *psi, amplitude *lambda);
+void IK_REAL_NAME(quantum_seed_single_tile)(const quantum_job *job, const lane_rows *rows,
+                                            const amplitude *psi, amplitude *lambda);
 
 /* These are in the table. */
 size_t IK_REAL_NAME(quantum_tile_bytes)(int bits, int dtype, bool is_backward);

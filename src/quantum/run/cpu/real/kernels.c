@@ -1,6 +1,6 @@
 /* The CPU's table, with the kernels that never touch much memory. */
 #include "quantum/run/cpu/real/common.h"
-#include "quantum/run/entries.h"
+#include "quantum/run/elementwise.h"
 
 enum { ENTRIES_PER_TASK = 1024, SUMS_PER_TASK = 1 << 15 };
 

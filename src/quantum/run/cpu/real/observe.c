@@ -1,4 +1,5 @@
-/* Pauli sums on whole states, with a row in each lane: their values, and the adjoints they seed.
+/* Pauli sums on single-tile states, with a row in each lane: their values, and the adjoints they
+ * seed.
  *
  * Successive terms with the same partners share one sweep. A term sums blocks of 16 amplitudes in
  * order, and a sum adds its terms in order, in double.
@@ -28,9 +29,9 @@ IK_INLINE vreal read_signs(const quantum_term *term, uint64_t block, vreal signs
     return vsplat(signs_of_four[quantum_parity(term->parity & block)][0]);
 }
 
-IK_INLINE amplitude partner_of(const amplitude *psi, uint64_t place, bool is_turned) {
+IK_INLINE amplitude partner_of(const amplitude *psi, uint64_t place, bool times_minus_i) {
     amplitude partner = psi[place];
-    return is_turned ? (amplitude){partner.im, -partner.re} : partner;
+    return times_minus_i ? (amplitude){partner.im, -partner.re} : partner;
 }
 
 /* Sets the values of as many terms from `first` on as can share a sweep. */
@@ -41,11 +42,11 @@ static void expect_terms(const quantum_job *job, const amplitude *psi, int first
     for (; count < most && have_same_partners(terms, terms + count); count++)
         out->values[count] = vsplat(0);
     out->first = first, out->count = count;
-    bool is_turned = is_imaginary(terms);
+    bool times_minus_i = is_imaginary(terms);
     for (uint64_t block = 0; block < quantum_bit(job->bits); block += QUANTUM_HELD) {
         vreal products[QUANTUM_HELD], signs[4];
         IK_UNROLL for (uint64_t k = 0; k < QUANTUM_HELD; k++) {
-            amplitude partner = partner_of(psi, (block + k) ^ terms->flip, is_turned);
+            amplitude partner = partner_of(psi, (block + k) ^ terms->flip, times_minus_i);
             products[k] = vfma(psi[block + k].re, partner.re, psi[block + k].im * partner.im);
         }
         for (int i = 0; i < count; i++) {
@@ -90,7 +91,7 @@ static void seed_terms(const quantum_job *job, const amplitude *psi, amplitude *
     if (waiting->count == 0)
         return;
     const quantum_term *terms = job->program.terms + waiting->first;
-    bool is_turned = is_imaginary(terms);
+    bool times_minus_i = is_imaginary(terms);
     for (uint64_t block = 0; block < quantum_bit(job->bits); block += QUANTUM_HELD) {
         vreal factors[QUANTUM_HELD] = {0}, signs[4];
         for (int i = 0; i < waiting->count; i++) {
@@ -98,7 +99,7 @@ static void seed_terms(const quantum_job *job, const amplitude *psi, amplitude *
             add_signed(factors, sign * waiting->values[i], signs);
         }
         IK_UNROLL for (uint64_t k = 0; k < QUANTUM_HELD; k++) {
-            amplitude partner = partner_of(psi, (block + k) ^ terms->flip, is_turned);
+            amplitude partner = partner_of(psi, (block + k) ^ terms->flip, times_minus_i);
             lambda[block + k].re = vfma(factors[k], partner.re, lambda[block + k].re);
             lambda[block + k].im = vfma(factors[k], partner.im, lambda[block + k].im);
         }
@@ -119,8 +120,8 @@ static void seed_sum(const quantum_job *job, const amplitude *psi, amplitude *la
     }
 }
 
-void IK_REAL_NAME(quantum_seed_whole)(const quantum_job *job, const lane_rows *rows,
-                                      const amplitude *psi, amplitude *lambda) {
+void IK_REAL_NAME(quantum_seed_single_tile)(const quantum_job *job, const lane_rows *rows,
+                                            const amplitude *psi, amplitude *lambda) {
     sweep known, waiting;
     known.first = known.count = waiting.first = waiting.count = 0;
     for (int i = 0; i < job->observables; i++) {

@@ -130,8 +130,8 @@ IK_INLINE void write_pair(char *tile, size_t at, size_t other, const vreal pair[
     a->re = pair[0], a->im = pair[1], b->re = pair[2], b->im = pair[3];
 }
 
-static __attribute__((noinline)) void rotate(const walk *pairs, const vreal *turn, char *tile) {
-    const vreal q[4] = {turn[0], turn[1], turn[2], turn[3]};
+static __attribute__((noinline)) void rotate(const walk *pairs, const vreal *rotation, char *tile) {
+    const vreal q[4] = {rotation[0], rotation[1], rotation[2], rotation[3]};
     size_t at = pairs->first, flip = pairs->flip;
     for (unsigned i = 1, count = pairs->count; i <= count; i++) {
         vreal pair[4];
@@ -142,9 +142,9 @@ static __attribute__((noinline)) void rotate(const walk *pairs, const vreal *tur
     }
 }
 
-static __attribute__((noinline)) void rotate_both(const walk *pairs, const vreal *turn, char *psi,
-                                                  char *lambda, vreal *moments) {
-    const vreal q[4] = {turn[0], turn[1], turn[2], turn[3]};
+static __attribute__((noinline)) void rotate_both(const walk *pairs, const vreal *rotation,
+                                                  char *psi, char *lambda, vreal *moments) {
+    const vreal q[4] = {rotation[0], rotation[1], rotation[2], rotation[3]};
     vreal m[3] = {0};
     size_t at = pairs->first, flip = pairs->flip;
     for (unsigned i = 1, count = pairs->count; i <= count; i++) {
@@ -173,13 +173,13 @@ static vmask odd_lanes(const tile_group *group, uint32_t mask) {
 IK_INLINE void run_op(const tile_group *group, int number, amplitude *psi, amplitude *lambda,
                       vreal moments[3]) {
     const quantum_op *op = &group->job->program.ops[number];
-    vreal turn[4];
-    IK_REAL_NAME(quantum_read_turn)(group->job, number, &group->rows, turn);
+    vreal rotation[4];
+    IK_REAL_NAME(quantum_read_rotation)(group->job, number, &group->rows, rotation);
     /* Where the tile's number flips the wire, 0 and 1 trade places: Y and Z change sign. */
     vreal sign = vselect(odd_lanes(group, op->tile_parity), vsplat(-1), vsplat(1));
-    turn[2] *= sign, turn[3] *= sign;
+    rotation[2] *= sign, rotation[3] *= sign;
     for (int part = 1; lambda && part < 4; part++)
-        turn[part] = -turn[part];
+        rotation[part] = -rotation[part];
 
     for (unsigned pattern = 0; pattern < 1U << op->controls; pattern++) {
         vmask is_on = ~(vmask){0};
@@ -191,7 +191,7 @@ IK_INLINE void run_op(const tile_group *group, int number, amplitude *psi, ampli
             continue;
         vreal q[4], m[3];
         for (int part = 0; part < 4; part++)
-            q[part] = vselect(is_on, turn[part], vsplat(part == 0));
+            q[part] = vselect(is_on, rotation[part], vsplat(part == 0));
         if (lambda && op->has_gradient) {
             rotate_both(&pairs, q, (char *)psi, (char *)lambda, m);
             for (int axis = 0; axis < 3; axis++)
@@ -227,7 +227,8 @@ size_t IK_REAL_NAME(quantum_tile_bytes)(int bits, int dtype, bool is_backward) {
 }
 
 static pass_call call_for(const quantum_job *job, const quantum_pass *pass, bool is_backward) {
-    const quantum_leg *first = job->program.legs + pass->first_leg, *last = first + pass->legs - 1;
+    const quantum_section *first = job->program.sections + pass->first_section,
+                          *last = first + pass->sections - 1;
     return (pass_call){job, pass, first->first_op, last->first_op + last->ops - first->first_op,
                        IK_REAL_NAME(quantum_tile_bytes)(pass->bits, 0, is_backward)};
 }
@@ -266,7 +267,7 @@ static void undo_group(void *context, int64_t number, int thread) {
     const pass_call *call = context;
     const quantum_job *job = call->job;
     const quantum_pass *pass = call->pass;
-    bool is_whole = pass->bits == job->bits, has_adjoint = !is_whole || job->readouts;
+    bool is_single_tile = pass->bits == job->bits, has_adjoint = !is_single_tile || job->readouts;
     tile_group group = group_at(job, pass, number);
     amplitude *psi = (amplitude *)(job->tiles + thread * call->tile_bytes);
     amplitude *lambda = psi + padded_places(pass->bits) + STAGGER;
@@ -275,14 +276,14 @@ static void undo_group(void *context, int64_t number, int thread) {
     load_tile(&group, job->state, pass->bits, job->bits, psi);
     if (has_adjoint)
         load_tile(&group, job->adjoint, pass->bits, job->bits, lambda);
-    if (is_whole)
-        IK_REAL_NAME(quantum_seed_whole)(job, &group.rows, psi, lambda);
+    if (is_single_tile)
+        IK_REAL_NAME(quantum_seed_single_tile)(job, &group.rows, psi, lambda);
     for (int op = call->ops - 1; op >= 0; op--) {
         vreal moments[3] = {0};
         run_op(&group, call->first_op + op, psi, lambda, moments);
-        if (is_whole)
-            IK_REAL_NAME(quantum_add_slopes)(job, call->first_op + op, &group.rows, moments);
-        for (int lane = 0; !is_whole && lane < group.rows.count; lane++)
+        if (is_single_tile)
+            IK_REAL_NAME(quantum_add_derivatives)(job, call->first_op + op, &group.rows, moments);
+        for (int lane = 0; !is_single_tile && lane < group.rows.count; lane++)
             for (int axis = 0; axis < 3; axis++)
                 job->partials[((group.first + lane) * call->ops + op) * 3 + axis] =
                     moments[axis][lane];
@@ -298,13 +299,13 @@ static void gather_tiles(const pass_call *call, int64_t first_row) {
     const quantum_job *job = call->job;
     int values = 3 * call->ops;
     lane_rows rows = {.count = (int)ik_min(LANES, job->rows - first_row)};
-    vreal moments[3 * QUANTUM_LEG_OPS];
+    vreal moments[3 * QUANTUM_SECTION_OPS];
     memset(moments, 0, (size_t)values * sizeof *moments);
     for (int lane = 0; lane < LANES; lane++)
         rows.row[lane] = first_row + ik_min(lane, rows.count - 1);
     for (int lane = 0; lane < rows.count; lane++) {
         const double *partials = job->partials + (rows.row[lane] * values << call->pass->tile_bits);
-        double sums[3 * QUANTUM_LEG_OPS] = {0};
+        double sums[3 * QUANTUM_SECTION_OPS] = {0};
         for (int64_t tile = 0; tile < (int64_t)quantum_bit(call->pass->tile_bits); tile++)
             for (int i = 0; i < values; i++)
                 sums[i] += partials[tile * values + i];
@@ -312,16 +313,17 @@ static void gather_tiles(const pass_call *call, int64_t first_row) {
             moments[i][lane] = (real)sums[i];
     }
     for (int64_t op = 0; op < call->ops; op++)
-        IK_REAL_NAME(quantum_add_slopes)(job, call->first_op + (int)op, &rows, moments + 3 * op);
+        IK_REAL_NAME(quantum_add_derivatives)
+    (job, call->first_op + (int)op, &rows, moments + 3 * op);
 }
 
 /* Every group adds to the same weight sums, so they go in order. */
-static void undo_whole(pass_call *call) {
+static void undo_single_tile(pass_call *call) {
     const quantum_job *job = call->job;
     for (int64_t row = 0; row < job->rows; row++)
         for (int64_t column = 0; column < job->grad_inputs.columns; column++)
             VIEW_AT(job->grad_inputs, row, column) = 0;
-    if (job->is_first)
+    if (job->is_first && job->weight_sums)
         memset(job->weight_sums, 0,
                (size_t)(job->parts * job->grad_weights.columns) * sizeof(double));
     for (int64_t group = 0; group < groups_in(call); group++)
@@ -338,7 +340,7 @@ ik_status IK_REAL_NAME(quantum_undo)(const ik_queue *queue, const quantum_job *j
                                      const quantum_pass *pass) {
     pass_call call = call_for(job, pass, true);
     if (pass->bits == job->bits) {
-        undo_whole(&call);
+        undo_single_tile(&call);
         return IK_OK;
     }
     IK_TRY(ik_parallel_for(queue->threads, NULL, groups_in(&call), undo_group, &call));

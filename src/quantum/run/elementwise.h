@@ -1,7 +1,7 @@
-/* The light steps, one entry at a time, for C and CUDA alike. An entry is (row, column), and
- * writes nothing that another entry of its step reads or writes. */
-#ifndef IK_QUANTUM_ENTRIES_H
-#define IK_QUANTUM_ENTRIES_H
+/* The elementwise steps around the passes, one entry at a time, for C and CUDA alike. An entry is
+ * (row, column), and writes nothing that another entry of its step reads or writes. */
+#ifndef IK_QUANTUM_RUN_ELEMENTWISE_H
+#define IK_QUANTUM_RUN_ELEMENTWISE_H
 
 #include "quantum/run/rotation.h"
 
@@ -12,17 +12,17 @@
 
 #define ROW_OF(states) ((real *)(states) + (row << (job->bits + 1)))
 
-/* On a GPU a team of neighbouring threads shares a long sum, so that it reads whole cache lines. */
+/* On a GPU neighbouring threads share a long sum, so that they read whole cache lines. */
 #ifdef __CUDACC__
-IK_INLINE int summing_team_bits(const quantum_step *step) {
+IK_INLINE int summing_group_bits(const quantum_step *step) {
     return (int)ik_max(0, step->term_bits - (QUANTUM_SEGMENT_BITS - WARP_BITS));
 }
-#define MEMBER(step) (threadIdx.x & ((1U << summing_team_bits(step)) - 1))
-#define TEAM_SUM(step, share) sum_in_warp(share, summing_team_bits(step))
+#define GROUP_RANK(step) (threadIdx.x & ((1U << summing_group_bits(step)) - 1))
+#define GROUP_SUM(step, share) sum_in_warp(share, summing_group_bits(step))
 #else
-#define summing_team_bits(step) 0
-#define MEMBER(step) 0U
-#define TEAM_SUM(step, share) (share)
+#define summing_group_bits(step) 0
+#define GROUP_RANK(step) 0U
+#define GROUP_SUM(step, share) (share)
 #endif
 
 /* ---- Amplitude embedding. The column is a segment or an amplitude. ---- */
@@ -38,13 +38,14 @@ OVER_REAL void given_amplitude(const quantum_job *job, int64_t row, int64_t inde
 ENTRY(square_amplitudes) {
     double sum = 0;
     int64_t first = column << step->term_bits, end = (column + 1) << step->term_bits;
-    for (int64_t index = first + MEMBER(step); index < end; index += 1 << summing_team_bits(step)) {
+    for (int64_t index = first + GROUP_RANK(step); index < end;
+         index += 1 << summing_group_bits(step)) {
         real value[2];
         given_amplitude(job, row, index, value);
         sum += (double)value[0] * value[0] + (double)value[1] * value[1];
     }
-    sum = TEAM_SUM(step, sum);
-    if (MEMBER(step) == 0)
+    sum = GROUP_SUM(step, sum);
+    if (GROUP_RANK(step) == 0)
         job->partials[row * step->columns + column] = sum;
 }
 
@@ -72,10 +73,10 @@ ENTRY(overlap_amplitudes) {
     const real *psi = ROW_OF(state), *lambda = ROW_OF(job->adjoint);
     double sum = 0;
     int64_t first = column << step->term_bits, end = (column + 1) << step->term_bits;
-    for (int64_t i = first + MEMBER(step); i < end; i += 1 << summing_team_bits(step))
+    for (int64_t i = first + GROUP_RANK(step); i < end; i += 1 << summing_group_bits(step))
         sum += (double)psi[2 * i] * lambda[2 * i] + (double)psi[2 * i + 1] * lambda[2 * i + 1];
-    sum = TEAM_SUM(step, sum);
-    if (MEMBER(step) == 0)
+    sum = GROUP_SUM(step, sum);
+    if (GROUP_RANK(step) == 0)
         job->partials[row * step->columns + column] = sum;
 }
 
@@ -120,12 +121,12 @@ IN_KERNEL int64_t in_order(const quantum_job *job, const quantum_step *step, int
 ENTRY(sum_probabilities) {
     const uint64_t *flips = job->program.masks + step->readout.summed;
     int segment_bits = quantum_segment_bits(job->bits - step->readout.wires);
-    int summed = step->term_bits - summing_team_bits(step);
+    int summed = step->term_bits - summing_group_bits(step);
     if (segment_bits == 0)
         column = in_order(job, step, column);
     uint64_t index = quantum_look_up(job->program.masks + step->readout.to_index, column);
-    index ^= quantum_combine(flips, MEMBER(step));
-    flips += summing_team_bits(step);
+    index ^= quantum_combine(flips, GROUP_RANK(step));
+    flips += summing_group_bits(step);
     const real *psi = ROW_OF(state);
     double sum = 0;
     for (unsigned count = 1;; count++) {
@@ -134,8 +135,8 @@ ENTRY(sum_probabilities) {
             break;
         index ^= flips[quantum_lowest_bit(count)];
     }
-    sum = TEAM_SUM(step, sum);
-    if (MEMBER(step) != 0)
+    sum = GROUP_SUM(step, sum);
+    if (GROUP_RANK(step) != 0)
         return;
     if (segment_bits)
         job->partials[row * step->columns + column] = sum;

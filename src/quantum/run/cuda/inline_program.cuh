@@ -1,26 +1,27 @@
-/* The program travels as kernel arguments, which are copied at the launch. So the plan needs no
- * copy on each device, no call waits, and a captured graph does not refer to it.
+/* The program reaches the GPU in kernel arguments, which are copied at the launch. So the plan
+ * needs no copy on each device, no call waits, and a captured graph does not refer to it.
  *
- * A launch costs the host far more than its arguments do. So a small program rides with the kernel
- * that runs it, into shared memory; only a larger one is uploaded to the workspace.
+ * A launch costs the host far more than its arguments do. So a program that fits is an argument of
+ * the kernel that runs it, which copies it to shared memory. A larger one is uploaded to the
+ * workspace first, by launches of its own.
  */
-#ifndef IK_QUANTUM_CUDA_PARCEL_CUH
-#define IK_QUANTUM_CUDA_PARCEL_CUH
+#ifndef IK_QUANTUM_RUN_CUDA_INLINE_PROGRAM_CUH
+#define IK_QUANTUM_RUN_CUDA_INLINE_PROGRAM_CUH
 
 #include "quantum/run/cuda/common.cuh"
 
 /* What a pass's other arguments leave of IK_MOST_ARGUMENT_BYTES. */
-constexpr size_t PARCEL_BYTES = 3328;
+constexpr size_t INLINE_PROGRAM_BYTES = 3328;
 
-struct parcel {
-    uint4 words[PARCEL_BYTES / sizeof(uint4)];
+struct inline_program {
+    uint4 words[INLINE_PROGRAM_BYTES / sizeof(uint4)];
     int count = 0;
 
     /* As much of the program from byte `start` on as fits; nothing if it is NULL. */
-    parcel(const quantum_packing *packing, size_t start) : words{} {
+    inline_program(const quantum_packing *packing, size_t start) : words{} {
         if (!packing)
             return;
-        size_t end = ik_min(packing->bytes, start + PARCEL_BYTES);
+        size_t end = ik_min(packing->bytes, start + INLINE_PROGRAM_BYTES);
         count = (int)((end - start) / sizeof(uint4));
         for (int i = 0; i < QUANTUM_PROGRAM_PARTS; i++) {
             size_t offset = packing->offsets[i], from = ik_max(start, offset);
@@ -32,9 +33,10 @@ struct parcel {
     }
 };
 
-IN_KERNEL void unpack(const parcel &from, uint4 *to) {
+IN_KERNEL void unpack(const inline_program &from, uint4 *to) {
     const uint4 *words = from.words;
-    /* As constants, a warp's words would be read one after another. */
+    /* Hides that these are in constant memory, where a warp's reads of different words would be
+     * serialised. */
     asm("" : "+l"(words));
 #pragma unroll 4
     for (int i = (int)threadIdx.x; i < from.count; i += (int)blockDim.x)
@@ -46,7 +48,7 @@ template <typename T> IN_KERNEL T *in_shared(unsigned offset) {
     return (T *)(shared_bytes + offset);
 }
 
-/* A carried program's pointers are offsets into shared memory. */
+/* An inlined program's pointers are offsets into shared memory. */
 inline quantum_program program_in_shared(const quantum_packing *packing, uintptr_t start) {
     const void *parts[QUANTUM_PROGRAM_PARTS];
     for (int i = 0; i < QUANTUM_PROGRAM_PARTS; i++)
@@ -55,7 +57,7 @@ inline quantum_program program_in_shared(const quantum_packing *packing, uintptr
 }
 
 template <typename T> IN_KERNEL const T *locate(const quantum_job &job, const T *part) {
-    return job.carried ? in_shared<T>((unsigned)(uintptr_t)part) : part;
+    return job.inlined ? in_shared<T>((unsigned)(uintptr_t)part) : part;
 }
 
 #define PART(job, name) locate(job, (job).program.name)

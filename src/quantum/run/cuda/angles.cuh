@@ -1,9 +1,9 @@
-/* A leg's tables, which a block works out together: from angles to each op's quaternion, and from
- * the ops' moments to the angles' gradients. */
-#ifndef IK_QUANTUM_CUDA_TURNS_CUH
-#define IK_QUANTUM_CUDA_TURNS_CUH
+/* A section's tables, which a block works out together: from angles to each op's quaternion, and
+ * from the ops' moments to the angles' gradients. */
+#ifndef IK_QUANTUM_RUN_CUDA_ANGLES_CUH
+#define IK_QUANTUM_RUN_CUDA_ANGLES_CUH
 
-#include "quantum/run/cuda/parcel.cuh"
+#include "quantum/run/cuda/inline_program.cuh"
 
 template <typename real> struct alignas(16) quaternion { real parts[4]; };
 
@@ -13,17 +13,20 @@ struct block_rows {
     int bits;
 };
 
-/* Calls visit(turn, op, row) for each of the leg's turns, with the threads sharing them out. */
+/* Calls visit(rotation, op, row) for each of the section's rotations, with the threads sharing them
+ * out. */
 template <typename Visit>
-IN_KERNEL void for_each_turn(const quantum_job &job, const quantum_leg &leg, block_rows rows,
-                             Visit visit) {
-    const quantum_op *ops = PART(job, ops) + leg.first_op;
-    int row_turns = leg.row_ops << rows.bits, turns = row_turns + leg.ops - leg.row_ops;
+IN_KERNEL void for_each_rotation(const quantum_job &job, const quantum_section &section,
+                                 block_rows rows, Visit visit) {
+    const quantum_op *ops = PART(job, ops) + section.first_op;
+    int row_rotations = section.row_ops << rows.bits,
+        rotations = row_rotations + section.ops - section.row_ops;
 #pragma unroll 1
-    for (int turn = (int)threadIdx.x; turn < turns; turn += (int)blockDim.x) {
-        int rank = turn < row_turns ? turn >> rows.bits : turn - row_turns + leg.row_ops;
-        const quantum_op op = ops[ops[rank].by_turn];
-        visit(turn, op, ik_min(rows.first + turn - op.first_turn, job.rows - 1));
+    for (int rotation = (int)threadIdx.x; rotation < rotations; rotation += (int)blockDim.x) {
+        int rank = rotation < row_rotations ? rotation >> rows.bits
+                                            : rotation - row_rotations + section.row_ops;
+        const quantum_op op = ops[ops[rank].by_rotation];
+        visit(rotation, op, ik_min(rows.first + rotation - op.first_rotation, job.rows - 1));
     }
 }
 
@@ -33,7 +36,7 @@ IN_KERNEL void read_factor(const quantum_job &job, const quantum_factor &factor,
     real cosine = 0, sine = 0;
     bool is_constant = factor.source == IK_QUANTUM_CONSTANT;
     if (!is_constant)
-        factor_turn(&job, &factor, row, &cosine, &sine);
+        factor_sincos(&job, &factor, row, &cosine, &sine);
 #pragma unroll
     for (int part = 0; part < 4; part++) {
         real varying = part == 0 ? cosine : part == factor.axis ? sine : 0;
@@ -48,9 +51,9 @@ IN_KERNEL real as_in_tile(unsigned tile, const quantum_op &op, int axis, real va
 }
 
 template <typename real>
-IN_KERNEL void fill_turns(const quantum_job &job, const quantum_leg &leg, block_rows rows,
-                          unsigned tile, quaternion<real> *turns) {
-    for_each_turn(job, leg, rows, [&](int turn, const quantum_op &op, int64_t row) {
+IN_KERNEL void fill_rotations(const quantum_job &job, const quantum_section &section,
+                              block_rows rows, unsigned tile, quaternion<real> *rotations) {
+    for_each_rotation(job, section, rows, [&](int rotation, const quantum_op &op, int64_t row) {
         quaternion<real> q = {{1}};
 #pragma unroll 1
         for (int k = 0; k < op.factors; k++) {
@@ -61,19 +64,21 @@ IN_KERNEL void fill_turns(const quantum_job &job, const quantum_leg &leg, block_
 #pragma unroll
         for (int axis = QUANTUM_X; axis <= QUANTUM_Z; axis++)
             q.parts[axis] = as_in_tile(tile, op, axis, q.parts[axis]);
-        turns[turn] = q;
+        rotations[rotation] = q;
     });
 }
 
-/* moment(turn, op, axis) gives the moments. Those of a shared turn are summed over the rows. */
+/* moment(rotation, op, axis) gives the moments. Those of a shared rotation are summed over the
+ * rows. */
 template <typename real, typename Moment>
-IN_KERNEL void fill_slopes(const quantum_job &job, const quantum_leg &leg, block_rows rows,
-                           Moment moment, real *slopes) {
-    for_each_turn(job, leg, rows, [&](int turn, const quantum_op &op, int64_t row) {
+IN_KERNEL void fill_derivatives(const quantum_job &job, const quantum_section &section,
+                                block_rows rows, Moment moment, real *derivatives) {
+    for_each_rotation(job, section, rows, [&](int rotation, const quantum_op &op, int64_t row) {
         if (!op.has_gradient)
             return;
-        real m[3] = {moment(turn, op, 0), moment(turn, op, 1), moment(turn, op, 2)}, f[4];
-        real *own = slopes + op.first_slope + (turn - op.first_turn);
+        real m[3] = {moment(rotation, op, 0), moment(rotation, op, 1), moment(rotation, op, 2)},
+             f[4];
+        real *own = derivatives + op.first_derivative + (rotation - op.first_rotation);
 #pragma unroll 1
         for (int k = op.factors - 1;; k--) {
             quantum_factor factor = PART(job, factors)[op.first_factor + k];
@@ -91,19 +96,20 @@ IN_KERNEL double *own_weight_sums(const quantum_job &job) {
     return job.weight_sums + blockIdx.x * job.grad_weights.columns;
 }
 
-/* One thread adds all the slopes of an input or a weight, in order. */
+/* One thread adds all the derivatives of an input or a weight, in order. */
 template <typename real>
-IN_KERNEL void gather_slopes(const quantum_job &job, const quantum_leg &leg, block_rows rows,
-                             const real *slopes) {
-    const quantum_use *uses = PART(job, uses) + leg.first_use;
+IN_KERNEL void gather_derivatives(const quantum_job &job, const quantum_section &section,
+                                  block_rows rows, const real *derivatives) {
+    const quantum_use *uses = PART(job, uses) + section.first_use;
     int live_rows = (int)ik_min(1 << rows.bits, job.rows - rows.first);
-    int inputs = job.grad_inputs.data ? leg.input_uses << rows.bits : 0;
-    int weights = job.grad_weights.data ? leg.weight_uses : 0;
+    int inputs = job.grad_inputs.data ? section.input_uses << rows.bits : 0;
+    int weights = job.grad_weights.data ? section.weight_uses : 0;
 #pragma unroll 1
     for (int i = (int)threadIdx.x; i < inputs + weights; i += (int)blockDim.x) {
         bool is_input = i < inputs;
         int row = is_input ? i & ((1 << rows.bits) - 1) : 0;
-        const quantum_use *use = uses + (is_input ? i >> rows.bits : leg.input_uses + i - inputs);
+        const quantum_use *use =
+            uses + (is_input ? i >> rows.bits : section.input_uses + i - inputs);
         if (use->run == 0 || row >= live_rows)
             continue;
         double sum = 0;
@@ -112,7 +118,7 @@ IN_KERNEL void gather_slopes(const quantum_job &job, const quantum_leg &leg, blo
             int copies = use[k].is_per_row && !is_input ? live_rows : 1;
 #pragma unroll 4
             for (int copy = 0; copy < copies; copy++)
-                sum += slopes[use[k].slope + row + copy];
+                sum += derivatives[use[k].derivative + row + copy];
         }
         if (is_input)
             VIEW_AT(job.grad_inputs, rows.first + row, use->index) += (real)sum;

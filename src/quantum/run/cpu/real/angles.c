@@ -2,21 +2,21 @@
  * rows. What no input changes is worked out once a call. */
 #include "quantum/run/cpu/real/common.h"
 
-static real *shared_turn(const quantum_job *job, int64_t number) {
-    return (real *)job->turns + 4 * number;
+static real *shared_rotation(const quantum_job *job, int64_t number) {
+    return (real *)job->rotations + 4 * number;
 }
 
 static void read_factor(const quantum_job *job, int number, const lane_rows *rows, vreal f[4]) {
     const quantum_factor *factor = &job->program.factors[number];
     if (factor->source != IK_QUANTUM_INPUT) {
         for (int part = 0; part < 4; part++)
-            f[part] = vsplat(shared_turn(job, number)[part]);
+            f[part] = vsplat(shared_rotation(job, number)[part]);
         return;
     }
     real cosines[LANES], sines[LANES], cosine = 0, sine = 0;
     for (int lane = 0; lane < LANES; lane++) {
         if (lane == 0 || rows->row[lane] != rows->row[lane - 1])
-            factor_turn(job, factor, rows->row[lane], &cosine, &sine);
+            factor_sincos(job, factor, rows->row[lane], &cosine, &sine);
         cosines[lane] = cosine, sines[lane] = sine;
     }
     f[1] = f[2] = f[3] = vsplat(0);
@@ -38,13 +38,13 @@ ik_status IK_REAL_NAME(quantum_prepare)(const ik_queue *queue, const quantum_job
     (void)queue;
     for (int number = 0; job->rows && number < job->factors; number++) {
         const quantum_factor *factor = &job->program.factors[number];
-        real *f = shared_turn(job, number);
+        real *f = shared_rotation(job, number);
         for (int part = 0; part < 4; part++)
             f[part] = factor->source == IK_QUANTUM_CONSTANT
                           ? CONSTANT_PART(job->program.constants[factor->index], part)
                           : 0;
         if (factor->source == IK_QUANTUM_WEIGHT)
-            factor_turn(job, factor, 0, &f[0], &f[factor->axis]);
+            factor_sincos(job, factor, 0, &f[0], &f[factor->axis]);
     }
     for (int number = 0; job->rows && number < job->ops; number++) {
         if (job->program.ops[number].is_per_row)
@@ -52,18 +52,18 @@ ik_status IK_REAL_NAME(quantum_prepare)(const ik_queue *queue, const quantum_job
         vreal q[4];
         compose_op(job, &job->program.ops[number], &(lane_rows){0}, q);
         for (int part = 0; part < 4; part++)
-            shared_turn(job, (int64_t)job->factors + number)[part] = q[part][0];
+            shared_rotation(job, (int64_t)job->factors + number)[part] = q[part][0];
     }
     return IK_OK;
 }
 
-void IK_REAL_NAME(quantum_read_turn)(const quantum_job *job, int op, const lane_rows *rows,
-                                     vreal q[4]) {
+void IK_REAL_NAME(quantum_read_rotation)(const quantum_job *job, int op, const lane_rows *rows,
+                                         vreal q[4]) {
     if (job->program.ops[op].is_per_row)
         compose_op(job, &job->program.ops[op], rows, q);
     else
         for (int part = 0; part < 4; part++)
-            q[part] = vsplat(shared_turn(job, (int64_t)job->factors + op)[part]);
+            q[part] = vsplat(shared_rotation(job, (int64_t)job->factors + op)[part]);
 }
 
 static real sum_of_lanes(vreal values, int count) {
@@ -74,8 +74,8 @@ static real sum_of_lanes(vreal values, int count) {
     return values[0];
 }
 
-static void add_slope(const quantum_job *job, const quantum_factor *factor, const lane_rows *rows,
-                      vreal moment) {
+static void add_derivative(const quantum_job *job, const quantum_factor *factor,
+                           const lane_rows *rows, vreal moment) {
     if (factor->source == IK_QUANTUM_WEIGHT && job->grad_weights.data)
         job->weight_sums[factor->index] += factor->scale * sum_of_lanes(moment, rows->count);
     else if (factor->source == IK_QUANTUM_INPUT && job->grad_inputs.data)
@@ -84,14 +84,14 @@ static void add_slope(const quantum_job *job, const quantum_factor *factor, cons
                 (real)(factor->scale * moment[lane]);
 }
 
-void IK_REAL_NAME(quantum_add_slopes)(const quantum_job *job, int op, const lane_rows *rows,
-                                      const vreal moments[3]) {
+void IK_REAL_NAME(quantum_add_derivatives)(const quantum_job *job, int op, const lane_rows *rows,
+                                           const vreal moments[3]) {
     const quantum_op *given = &job->program.ops[op];
     vreal m[3] = {moments[0], moments[1], moments[2]}, f[4];
     for (int k = given->has_gradient ? given->factors - 1 : -1; k >= 0; k--) {
         const quantum_factor *factor = &job->program.factors[given->first_factor + k];
         if (factor->source != IK_QUANTUM_CONSTANT && !factor->is_bit)
-            add_slope(job, factor, rows, m[factor->axis - QUANTUM_X]);
+            add_derivative(job, factor, rows, m[factor->axis - QUANTUM_X]);
         if (k == 0)
             break;
         read_factor(job, given->first_factor + k, rows, f);
