@@ -27,8 +27,8 @@ static ik_status multiply(const matrices *all, int depth, mvn_sum job) {
     job.slots = 1;
     mvn_merge_axes(&job.batch, MVN_VIEWS(&job.left, &job.right, &job.out));
     job.batch.rows = depth;
-    job.left.row = job.left.i;
-    job.right.row = job.right.i;
+    job.left.row = job.left.item.row_stride;
+    job.right.row = job.right.item.row_stride;
     return MVN_LAUNCH(all->run, sum, &job);
 }
 
@@ -91,9 +91,9 @@ static ik_status run_forward(mvn_run *run, const mvn_call *call) {
         return factor(&all, in, out, one_triangle);
     /* If the reversed precision is C C^T, then L^-1 is C^T reversed. */
     mvn_view reversed = mvn_scratch_view(run, &all.batch, d, d);
-    IK_TRY(factor(&all, mvn_reversed(in, d), reversed, one_triangle));
+    IK_TRY(factor(&all, mvn_reversed(in), reversed, one_triangle));
     IK_TRY(map(&all, MVN_IDENTITY, (mvn_view){0}, out));
-    return solve_rows(&all, mvn_reversed(mvn_transposed(reversed), d), d, mvn_transposed(out), d);
+    return solve_rows(&all, mvn_reversed(mvn_transposed(reversed)), d, mvn_transposed(out), d);
 }
 
 /* With M the symmetric matrix whose lower triangle is that of L^T grad / 2, the gradient is
@@ -115,9 +115,9 @@ static ik_status run_backward(mvn_run *run, const mvn_call *call) {
                               .lower = true}));
     IK_TRY(map(&all, MVN_MIRROR_LOWER, out, work));
     if (is_covariance) {
-        mvn_view backwards = mvn_reversed(mvn_transposed(tril), d);
-        IK_TRY(solve_rows(&all, backwards, d, mvn_reversed(work, d), d));
-        IK_TRY(solve_rows(&all, backwards, d, mvn_reversed(mvn_transposed(work), d), d));
+        mvn_view backwards = mvn_reversed(mvn_transposed(tril));
+        IK_TRY(solve_rows(&all, backwards, d, mvn_reversed(work), d));
+        IK_TRY(solve_rows(&all, backwards, d, mvn_reversed(mvn_transposed(work)), d));
     } else {
         mvn_sum product = {
             .d = d, .left = work, .right = mvn_transposed(tril), .out = out, .scale = 1};
@@ -135,8 +135,8 @@ static ik_status run_check(mvn_run *run, const mvn_call *call) {
     return map(&all, MVN_CHECK_FACTOR, view_of(&all, call, 0), (mvn_view){0});
 }
 
-/* Checks operands of one shape, the last of which is the output, and serves the call. */
-static ik_status check_and_serve(mvn_request request, const mvn_call *call) {
+/* Checks operands of one shape, the last of which is the output, and dispatches the call. */
+static ik_status check_and_dispatch(mvn_request request, const mvn_call *call) {
     if ((unsigned)call->form > IK_MVN_PRECISION_UPPER)
         return IK_FAIL(IK_ERR_ARGUMENT, "form is %d, which is no ik_mvn_form", call->form);
     const ik_operand *operands = call->operands;
@@ -145,14 +145,14 @@ static ik_status check_and_serve(mvn_request request, const mvn_call *call) {
     for (int input = 1; input < call->count - 1; input++)
         IK_TRY(mvn_check_input(&operands[input], &shape, operands));
     IK_TRY(mvn_check_output(&operands[call->count - 1], &shape, operands));
-    return mvn_serve(request, call);
+    return mvn_dispatch(request, call);
 }
 
 static ik_status forward(mvn_request request, ik_mvn_form form, const ik_tensor *matrix,
                          const ik_tensor *scale_tril) {
     const char *name = is_precision(form) ? "precision_matrix" : "covariance_matrix";
     ik_operand operands[] = {{name, matrix}, {"scale_tril", scale_tril}};
-    return check_and_serve(request, &(mvn_call){run_forward, operands, 2, form});
+    return check_and_dispatch(request, &(mvn_call){run_forward, operands, 2, form});
 }
 
 static ik_status backward(mvn_request request, ik_mvn_form form, const ik_tensor *scale_tril,
@@ -160,7 +160,7 @@ static ik_status backward(mvn_request request, ik_mvn_form form, const ik_tensor
     ik_operand operands[] = {{"scale_tril", scale_tril},
                              {"grad_scale_tril", grad_scale_tril},
                              {"grad_matrix", grad_matrix}};
-    return check_and_serve(request, &(mvn_call){run_backward, operands, 3, form});
+    return check_and_dispatch(request, &(mvn_call){run_backward, operands, 3, form});
 }
 
 ik_status ik_mvn_cholesky(const ik_exec *exec, ik_mvn_form form, const ik_tensor *matrix,
@@ -192,6 +192,6 @@ ik_status ik_mvn_check_scale_tril(const ik_exec *exec, const ik_tensor *scale_tr
     IK_TRY(ik_read_sized("exec", exec, &where, sizeof where));
     if (!where.bad_index)
         return IK_FAIL(IK_ERR_ARGUMENT, "exec->bad_index is NULL, and the answer goes there");
-    return mvn_serve(mvn_to_run(exec),
-                     &(mvn_call){.algorithm = run_check, .operands = &operand, .count = 1});
+    return mvn_dispatch(mvn_to_run(exec),
+                        &(mvn_call){.algorithm = run_check, .operands = &operand, .count = 1});
 }

@@ -1,7 +1,7 @@
-/* With z = L^-1 (value - loc) and pull = w L^-T z for an item of weight w, the gradients are
- *   value: -pull     loc: pull     L: lower(pull z^T) - w diag(1 / L_ii)     log weight: w
- * each summed over the axes that its argument lacks. Where many rows share a factor, z stays inside
- * the kernels. What must go through memory does so one chunk at a time.
+/* With z = L^-1 (value - loc) and the weighted score w L^-T z for an item of weight w, the
+ * gradients are value: -score     loc: score     L: lower(score z^T) - w diag(1 / L_ii)     log
+ * weight: w each summed over the axes that its argument lacks. Where many rows share a factor, z
+ * stays inside the kernels. What must go through memory does so one chunk at a time.
  */
 #include "mvn/reduction.h"
 
@@ -16,38 +16,38 @@ enum {
 typedef struct chunk_plan {
     int rows_axis; /* of the rows that share a factor, or MVN_NO_AXIS if z goes through memory */
     mvn_moments moments;
-    enum { NO_PULL, INTO_VALUE, INTO_LOC, INTO_Z, INTO_SCRATCH } pull;
-    mvn_view z, scratch, shares;
+    enum { NO_SCORE, INTO_VALUE, INTO_LOC, INTO_Z, INTO_SCRATCH } score;
+    mvn_view z, scratch, responsibilities;
     mvn_reduction value, loc, factor, log_weight;
 } chunk_plan;
 
-/* A mixture's item has as its weight its share of the row's density. */
-static ik_status find_shares(mvn_run *run, const mvn_gradient *chunk, const mvn_view *shares) {
-    mvn_shares job = {.batch = chunk->batch,
-                      .dtype = run->dtype,
-                      .components = chunk->batch.length[chunk->batch.axes - 1],
-                      .upstream = chunk->upstream,
-                      .log_weights = chunk->log_weights,
-                      .table = shares->data};
+/* In a mixture, an item's weight is its component's responsibility for the row. */
+static ik_status find_responsibilities(mvn_run *run, const mvn_gradient *chunk,
+                                       const mvn_view *responsibilities) {
+    mvn_responsibilities job = {.batch = chunk->batch,
+                                .dtype = run->dtype,
+                                .components = chunk->batch.length[chunk->batch.axes - 1],
+                                .upstream = chunk->upstream,
+                                .log_weights = chunk->log_weights,
+                                .table = responsibilities->item.data};
     job.batch.axes--;
-    return MVN_LAUNCH(run, shares, &job);
+    return MVN_LAUNCH(run, responsibilities, &job);
 }
 
-/* Leaves sign * pull in the view. */
-static ik_status find_pull(mvn_run *run, const chunk_plan *plan, mvn_solve job, mvn_view pull,
-                           double sign) {
-    int d = run->d;
+/* Leaves sign * score in the view. */
+static ik_status find_score(mvn_run *run, const chunk_plan *plan, mvn_solve job, mvn_view score,
+                            double sign) {
     job.scale = sign;
     if (plan->rows_axis != MVN_NO_AXIS) {
-        job.goal = MVN_PULL;
-        job.solution = pull;
+        job.goal = MVN_SCORE;
+        job.solution = score;
         mvn_take_rows(&job.batch, MVN_SOLVE_VIEWS(&job), plan->rows_axis);
     } else {
         /* L^T read from its last entry is lower triangular, so the same kernel solves with it. */
-        job.value = mvn_reversed(plan->z, d);
+        job.value = mvn_reversed(plan->z);
         job.loc = (mvn_view){0};
-        job.factor = mvn_reversed(mvn_transposed(job.factor), d);
-        job.solution = mvn_reversed(pull, d);
+        job.factor = mvn_reversed(mvn_transposed(job.factor));
+        job.solution = mvn_reversed(score);
     }
     return mvn_run_solve(run, job);
 }
@@ -65,24 +65,25 @@ static ik_status run_chunk(mvn_run *run, const mvn_gradient *chunk, const chunk_
     whiten.solution = plan->z;
     items.weight = chunk->upstream;
     if (chunk->log_weights)
-        whiten.density = items.weight = mvn_dense_view(plan->shares.data, &batch, 1, 1);
-    if (whiten.solution.data || whiten.density.data)
+        whiten.density = items.weight =
+            mvn_dense_view(plan->responsibilities.item.data, &batch, 1, 1);
+    if (whiten.solution.item.data || whiten.density.item.data)
         IK_TRY(mvn_run_solve(run, whiten));
     if (chunk->log_weights)
-        IK_TRY(find_shares(run, chunk, &items.weight));
+        IK_TRY(find_responsibilities(run, chunk, &items.weight));
     IK_TRY(mvn_run_moments(run, chunk, &plan->moments, at, items));
     IK_TRY(mvn_reduce(run, &plan->log_weight, at,
                       (mvn_sum){.batch = batch, .left = items.weight, .scale = 1}));
-    if (plan->pull == NO_PULL)
+    if (plan->score == NO_SCORE)
         return IK_OK;
 
-    const mvn_view *homes[] = {[INTO_VALUE] = &chunk->grad_value,
-                               [INTO_LOC] = &chunk->grad_loc,
-                               [INTO_Z] = &plan->z,
-                               [INTO_SCRATCH] = &plan->scratch};
-    double sign = plan->pull == INTO_VALUE ? -1 : 1;
-    mvn_sum terms = {.batch = batch, .left = *homes[plan->pull], .scale = -sign};
-    IK_TRY(find_pull(run, plan, items, terms.left, sign));
+    const mvn_view *targets[] = {[INTO_VALUE] = &chunk->grad_value,
+                                 [INTO_LOC] = &chunk->grad_loc,
+                                 [INTO_Z] = &plan->z,
+                                 [INTO_SCRATCH] = &plan->scratch};
+    double sign = plan->score == INTO_VALUE ? -1 : 1;
+    mvn_sum terms = {.batch = batch, .left = *targets[plan->score], .scale = -sign};
+    IK_TRY(find_score(run, plan, items, terms.left, sign));
     IK_TRY(mvn_reduce(run, &plan->value, at, terms));
     terms.scale = sign;
     IK_TRY(mvn_reduce(run, &plan->loc, at, terms));
@@ -97,8 +98,8 @@ static bool is_summed(const mvn_batch *batch, const mvn_view *target) {
     return mvn_longest_axis(batch, MVN_CONSTANT_ALONG, target) != MVN_NO_AXIS;
 }
 
-/* Whether MVN_PULL can do the value's sum, with the bits that a reduction would give. */
-static bool pull_sums_value(const mvn_gradient *job, int rows_axis) {
+/* Whether MVN_SCORE can do the value's sum, with the bits that a reduction would give. */
+static bool score_sums_value(const mvn_gradient *job, int rows_axis) {
     int last = job->batch.axes - 1, states = rows_axis == last ? last - 1 : last;
     if (rows_axis == MVN_NO_AXIS || job->loc.stride[rows_axis] != 0)
         return false;
@@ -109,34 +110,36 @@ static bool pull_sums_value(const mvn_gradient *job, int rows_axis) {
     return true;
 }
 
-/* Chooses how each gradient is found. One that needs no sum is the pull itself. */
+/* Chooses how each gradient is found. One that needs no sum is the score itself. */
 static chunk_plan choose_routes(const mvn_run *run, const mvn_gradient *job) {
     chunk_plan plan = {.rows_axis = MVN_NO_AXIS};
     int axis = mvn_longest_axis(&job->batch, MVN_CONSTANT_ALONG, &job->factor);
     if (axis != MVN_NO_AXIS && job->batch.length[axis] >= LEAST_SHARED_ROWS &&
-        run->d <= run->kernels->largest_pull[run->dtype == IK_FLOAT64]) {
+        run->d <= run->kernels->largest_fused_gradient[run->dtype == IK_FLOAT64]) {
         mvn_moments moments = mvn_choose_moments(run, job, axis);
-        if (moments.of_factor || !job->grad_factor.data)
+        if (moments.of_factor || !job->grad_factor.item.data)
             plan = (chunk_plan){.rows_axis = axis, .moments = moments};
     }
-    bool of_value = job->grad_value.data, of_loc = job->grad_loc.data && !plan.moments.of_loc;
-    bool of_factor = job->grad_factor.data && !plan.moments.of_factor;
+    bool of_value = job->grad_value.item.data,
+         of_loc = job->grad_loc.item.data && !plan.moments.of_loc;
+    bool of_factor = job->grad_factor.item.data && !plan.moments.of_factor;
     if (of_value && (!is_summed(&job->batch, &job->grad_value) ||
-                     (!of_loc && pull_sums_value(job, plan.rows_axis))))
-        plan.pull = INTO_VALUE;
+                     (!of_loc && score_sums_value(job, plan.rows_axis))))
+        plan.score = INTO_VALUE;
     else if (of_loc && !is_summed(&job->batch, &job->grad_loc))
-        plan.pull = INTO_LOC;
+        plan.score = INTO_LOC;
     else if (of_value || of_loc || of_factor)
-        plan.pull = of_factor || plan.rows_axis != MVN_NO_AXIS ? INTO_SCRATCH : INTO_Z;
+        plan.score = of_factor || plan.rows_axis != MVN_NO_AXIS ? INTO_SCRATCH : INTO_Z;
     return plan;
 }
 
 static int64_t chunk_length(const mvn_run *run, const mvn_gradient *job, const chunk_plan *plan) {
     int64_t length = job->batch.length[job->chunk_axis];
-    /* Summing a pull that lies in a gradient takes partial sums, which chunks keep few. */
-    bool is_final = plan->pull == NO_PULL ||
-                    (plan->pull == INTO_VALUE && (!job->grad_loc.data || plan->moments.of_loc)) ||
-                    (plan->pull == INTO_LOC && !job->grad_value.data);
+    /* Summing a score that lies in a gradient takes partial sums, which chunks keep few. */
+    bool is_final =
+        plan->score == NO_SCORE ||
+        (plan->score == INTO_VALUE && (!job->grad_loc.item.data || plan->moments.of_loc)) ||
+        (plan->score == INTO_LOC && !job->grad_value.item.data);
     int vectors = plan->rows_axis == MVN_NO_AXIS ? 2 : !is_final;
     int64_t slice =
         mvn_outers(&job->batch) / length * (vectors * run->d + (job->log_weights != NULL));
@@ -167,14 +170,14 @@ static void plan_chunks(mvn_run *run, const mvn_gradient *job, const mvn_gradien
     const mvn_batch *batch = &chunk->batch;
     if (plan->rows_axis == MVN_NO_AXIS)
         plan->z = chunk_vectors(run, chunk);
-    if (plan->pull == INTO_SCRATCH)
+    if (plan->score == INTO_SCRATCH)
         plan->scratch = chunk_vectors(run, chunk);
     if (job->log_weights)
-        plan->shares = mvn_scratch_view(run, batch, 1, 1);
+        plan->responsibilities = mvn_scratch_view(run, batch, 1, 1);
     mvn_plan_moments(run, job, chunk, &plan->moments);
-    if (plan->pull != INTO_VALUE)
+    if (plan->score != INTO_VALUE)
         plan->value = mvn_plan_reduction(run, job, batch, &chunk->grad_value, 1, d);
-    if (plan->pull != INTO_LOC && !plan->moments.of_loc)
+    if (plan->score != INTO_LOC && !plan->moments.of_loc)
         plan->loc = mvn_plan_reduction(run, job, batch, &chunk->grad_loc, 1, d);
     if (!plan->moments.of_factor)
         plan->factor = mvn_plan_reduction(run, job, batch, &chunk->grad_factor, d, d);

@@ -1,7 +1,7 @@
 #include "mvn/host.h"
 
 #include "core/threads.h"
-#include "mvn/entries.h"
+#include "mvn/elementwise.h"
 
 /* A task should dwarf the cost of handing it out, and threads should get a few each. */
 enum { LEAST_TASK_CYCLES = 40000, TASKS_PER_THREAD = 16 };
@@ -29,8 +29,8 @@ ik_status mvn_for_ranges(const ik_queue *queue, int64_t units, int64_t cost,
                            &all);
 }
 
-void mvn_settle_extremes(const mvn_solve *job, int64_t outer, int64_t row, int64_t component,
-                         void *densities, int count) {
+void mvn_resolve_non_finite(const mvn_solve *job, int64_t outer, int64_t row, int64_t component,
+                            void *densities, int count) {
     for (int r = 0; r < count && row + r < job->batch.rows; r++)
         if (!isfinite(mvn_read(job->dtype, densities, r)))
             mvn_write(job->dtype, densities, r,
@@ -52,9 +52,10 @@ static void fold_range(const void *context, mvn_range range) {
     const mvn_fold *job = context;
     for (int64_t unit = range.first; unit < range.end; unit++) {
         int64_t outer = unit / job->height, i = unit % job->height;
-        const double *in = (const double *)job->in.data +
-                           mvn_offset(&job->batch, &job->in, outer, 0) + i * job->in.i;
-        int64_t out = mvn_offset(&job->batch, &job->out, outer, 0) + i * job->out.i;
+        const double *in = (const double *)job->in.item.data +
+                           mvn_offset(&job->batch, &job->in, outer, 0) +
+                           i * job->in.item.row_stride;
+        int64_t out = mvn_offset(&job->batch, &job->out, outer, 0) + i * job->out.item.row_stride;
         for (int first = 0; first < job->width; first += STRIP) {
             int count = (int)ik_min(STRIP, job->width - first);
             int summed = job->lower ? (int)ik_min(count, i + 1 - first) : count;
@@ -63,7 +64,8 @@ static void fold_range(const void *context, mvn_range range) {
                 for (int j = 0; j < summed; j++)
                     total[j] += in[row * job->in.row + first + j];
             for (int j = 0; j < count; j++)
-                mvn_write(job->dtype, job->out.data, out + (first + j) * job->out.j, total[j]);
+                mvn_write(job->dtype, job->out.item.data,
+                          out + (first + j) * job->out.item.column_stride, total[j]);
         }
     }
 }
@@ -84,7 +86,7 @@ IK_INLINE void map_rows(mvn_map job, int dtype, mvn_map_kind kind, mvn_range ran
         bool good = true;
         for (int i = (int)(unit - outer * job.height); i < job.height && unit < range.end;
              i++, unit++) {
-            /* Parting the row at the diagonal spares each entry that test. */
+            /* Splitting the row at the diagonal spares each entry that test. */
             for (int j = 0; j <= i && j < job.width; j++)
                 good &= mvn_map_entry(&job, in, out, i, j);
             for (int j = i + 1; j < job.width; j++)
@@ -119,7 +121,7 @@ ik_status mvn_host_map(const ik_queue *queue, const mvn_map *job) {
 }
 
 static double entry_of(const mvn_logits *job, int64_t k) {
-    return mvn_read(job->dtype, job->vector.data, k * job->vector.j);
+    return mvn_read(job->dtype, job->vector.item.data, k * job->vector.item.column_stride);
 }
 
 ik_status mvn_host_log_softmax(const ik_queue *queue, const mvn_logits *job) {
@@ -140,7 +142,7 @@ ik_status mvn_host_log_softmax_backward(const ik_queue *queue, const mvn_logits 
     for (int64_t k = 0; k < job->components; k++)
         total += entry_of(job, k);
     for (int64_t k = 0; k < job->components; k++)
-        mvn_write(job->dtype, job->vector.data, k * job->vector.j,
+        mvn_write(job->dtype, job->vector.item.data, k * job->vector.item.column_stride,
                   entry_of(job, k) - exp(mvn_read(job->dtype, job->log_weights, k)) * total);
     return IK_OK;
 }

@@ -5,7 +5,7 @@
 #include "mvn/kernels.h"
 
 /* Past this, a thread's sums of moments would fall out of its cache. */
-enum { MVN_CPU_LARGEST_PULL = 160 };
+enum { MVN_CPU_LARGEST_FUSED_GRADIENT = 160 };
 
 /* Some of a job's units of work, from `first` up to `end`. */
 typedef struct mvn_range {
@@ -14,13 +14,13 @@ typedef struct mvn_range {
     int thread;
 } mvn_range;
 
-/* Deals `units` to the queue's threads. `cost` is roughly the cycles that one takes. */
+/* Divides `units` among the queue's threads. `cost` is roughly the cycles that one takes. */
 ik_status mvn_for_ranges(const ik_queue *queue, int64_t units, int64_t cost,
                          void (*run)(const void *job, mvn_range range), const void *job);
 
-/* Replaces those of `count` densities, from `row` on, that are not finite. */
-void mvn_settle_extremes(const mvn_solve *job, int64_t outer, int64_t row, int64_t component,
-                         void *densities, int count);
+/* Replaces each non-finite one of `count` densities, from `row` on, by -infinity or NaN. */
+void mvn_resolve_non_finite(const mvn_solve *job, int64_t outer, int64_t row, int64_t component,
+                            void *densities, int count);
 
 /* Reports the first NaN among `count` densities, from `row` on. */
 void mvn_report_nan(const ik_queue *queue, const mvn_solve *job, int64_t outer, int64_t row,

@@ -3,7 +3,7 @@
 #define IK_MVN_KERNELS_H
 
 #include "core/queue.h"
-#include "mvn/view.h"
+#include "mvn/batch.h"
 
 IK_BEGIN_C
 
@@ -25,13 +25,14 @@ IK_INLINE bool mvn_ends_run(int i, int d) {
     return i + 1 >= d || (i + 1) % MVN_RUN == mvn_head(d);
 }
 
-/* What a solve makes of z. The last two need rows that share their factor. */
+/* What a solve outputs: z itself and the density, or one of two steps of the gradient. Those two
+ * need rows that share their factor. */
 typedef enum mvn_goal {
     MVN_WHITEN,
-    /* `solution` gets L^-T z for z, with the bits of a second solve against the reversed transpose.
-     * It is summed along the last outer axis, ascending, if it has no stride there; the value must
-     * then repeat along that axis, and the mean along the rows. */
-    MVN_PULL,
+    /* `solution` gets the score L^-T z in place of z, with the bits of a second solve against the
+     * reversed transpose. It is summed along the last outer axis, ascending, if it has no stride
+     * there; the value must then repeat along that axis, and the mean along the rows. */
+    MVN_SCORE,
     /* Sums over the rows in float64, each of `slots` for a consecutive share of them. An item of
      * `moments` has d + 2 rows of d: the lower triangle of the sum of weight * (z z^T - I), the sum
      * of weight * z, and the sum of weight. Its other entries are not written. */
@@ -82,7 +83,7 @@ typedef struct mvn_solve {
 
 IK_INLINE bool mvn_sums_states(const mvn_solve *job) {
     int last = job->batch.axes - 1;
-    return job->goal == MVN_PULL && job->solution.stride[last] == 0 && job->batch.length[last] > 1;
+    return job->goal == MVN_SCORE && job->solution.stride[last] == 0 && job->batch.length[last] > 1;
 }
 
 /* Copies factors into the order in which the blocked kernels read them. A panel holds `block` rows,
@@ -108,7 +109,7 @@ IK_INLINE int mvn_packed_size(int block, int d) {
  *   without `right`   out_j  = scale * sum of left_j
  *   with it           out_ij = scale * sum of left_i right_j
  *   with `factor` too, out_ii also loses (the sum of weight) / L_ii.
- * How rows are dealt to the slots depends only on the two counts. */
+ * How rows are assigned to the slots depends only on the two counts. */
 typedef struct mvn_sum {
     mvn_batch batch;
     int dtype, d;
@@ -164,14 +165,14 @@ typedef struct mvn_logits {
 
 /* Turns each dense row of `table`, the components' log densities, into
  * upstream * softmax(row + log_weights). */
-typedef struct mvn_shares {
+typedef struct mvn_responsibilities {
     mvn_batch batch;
     int dtype;
     int64_t components;
     mvn_view upstream;
     const void *log_weights;
     void *table;
-} mvn_shares;
+} mvn_responsibilities;
 
 typedef struct mvn_kernels {
     /* Takes the rows of a job whose axes are merged, unless its goal has chosen them, and sets
@@ -187,9 +188,10 @@ typedef struct mvn_kernels {
     ik_status (*log_softmax)(const ik_queue *queue, const mvn_logits *job);
     /* vector -= exp(log_weights) * sum(vector) */
     ik_status (*log_softmax_backward)(const ik_queue *queue, const mvn_logits *job);
-    ik_status (*shares)(const ik_queue *queue, const mvn_shares *job);
-    int largest_cholesky; /* for one job, and at least MVN_PANEL */
-    int largest_pull[2];  /* the greatest d for MVN_PULL and MVN_MOMENTS: float32, float64 */
+    ik_status (*responsibilities)(const ik_queue *queue, const mvn_responsibilities *job);
+    int largest_cholesky;          /* for one job, and at least MVN_PANEL */
+    int largest_fused_gradient[2]; /* the greatest d for MVN_SCORE and MVN_MOMENTS: float32, float64
+                                    */
 } mvn_kernels;
 
 const mvn_kernels *mvn_cpu_kernels(ik_isa isa, int dtype);

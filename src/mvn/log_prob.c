@@ -67,7 +67,7 @@ static ik_status run_backward(mvn_run *run, const mvn_call *call) {
                         .grad_factor = view_of(call, GRAD_FACTOR, &batch)};
     mvn_merge_axes(&job.batch, MVN_GRADIENT_VIEWS(&job));
     /* A row's own gradient is summed inside one chunk, so that its bits ignore the batch. */
-    mvn_axis_kind kind = job.grad_value.data ? MVN_VARIES_ALONG : MVN_ANY_AXIS;
+    mvn_axis_kind kind = job.grad_value.item.data ? MVN_VARIES_ALONG : MVN_ANY_AXIS;
     job.chunk_axis = mvn_longest_axis(&job.batch, kind, &job.grad_value);
     return mvn_run_gradient(run, &job);
 }
@@ -79,8 +79,8 @@ static ik_status forward(mvn_request request, const ik_tensor *value, const ik_t
     mvn_batch batch;
     IK_TRY(broadcast(operands, &batch));
     IK_TRY(mvn_check_output(&operands[OUT], &batch, operands));
-    return mvn_serve(request,
-                     &(mvn_call){.algorithm = run_forward, .operands = operands, .count = OUT + 1});
+    return mvn_dispatch(
+        request, &(mvn_call){.algorithm = run_forward, .operands = operands, .count = OUT + 1});
 }
 
 static ik_status backward(mvn_request request, const ik_tensor *value, const ik_tensor *loc,
@@ -98,7 +98,7 @@ static ik_status backward(mvn_request request, const ik_tensor *value, const ik_
     IK_TRY(broadcast(operands, &batch));
     IK_TRY(mvn_check_input(&operands[OUT], &batch, operands));
     IK_TRY(mvn_check_gradients(&operands[GRAD_VALUE], operands, INPUTS));
-    return mvn_serve(
+    return mvn_dispatch(
         request, &(mvn_call){.algorithm = run_backward, .operands = operands, .count = OPERANDS});
 }
 

@@ -79,7 +79,7 @@ static ik_status run_backward(mvn_run *run, const mvn_call *call) {
     IK_TRY(mvn_run_gradient(run, &job));
 
     logits.vector = mvn_view_of(operands[GRAD_LOGITS].tensor, 1, &(mvn_batch){0});
-    return logits.vector.data ? MVN_LAUNCH(run, log_softmax_backward, &logits) : IK_OK;
+    return logits.vector.item.data ? MVN_LAUNCH(run, log_softmax_backward, &logits) : IK_OK;
 }
 
 static ik_status forward(mvn_request request, const ik_tensor *value, const ik_tensor *logits,
@@ -92,8 +92,8 @@ static ik_status forward(mvn_request request, const ik_tensor *value, const ik_t
     IK_TRY(check_inputs(operands));
     mvn_batch rows = mvn_batch_of(value, 1);
     IK_TRY(mvn_check_output(&operands[OUT], &rows, operands));
-    return mvn_serve(request,
-                     &(mvn_call){.algorithm = run_forward, .operands = operands, .count = OUT + 1});
+    return mvn_dispatch(
+        request, &(mvn_call){.algorithm = run_forward, .operands = operands, .count = OUT + 1});
 }
 
 static ik_status backward(mvn_request request, const ik_tensor *value, const ik_tensor *logits,
@@ -114,7 +114,7 @@ static ik_status backward(mvn_request request, const ik_tensor *value, const ik_
     mvn_batch rows = mvn_batch_of(value, 1);
     IK_TRY(mvn_check_input(&operands[OUT], &rows, operands));
     IK_TRY(mvn_check_gradients(&operands[GRAD_VALUE], operands, INPUTS));
-    return mvn_serve(
+    return mvn_dispatch(
         request, &(mvn_call){.algorithm = run_backward, .operands = operands, .count = OPERANDS});
 }
 

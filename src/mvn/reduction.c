@@ -18,7 +18,7 @@ static void lay_out(const mvn_gradient *whole, const mvn_batch *chunk, mvn_reduc
 }
 
 static void take_memory(mvn_run *run, mvn_reduction *plan) {
-    plan->partial.data = mvn_scratch(run, plan->partials * plan->partial.row, IK_FLOAT64);
+    plan->partial.item.data = mvn_scratch(run, plan->partials * plan->partial.row, IK_FLOAT64);
 }
 
 static ik_status fold(mvn_run *run, mvn_fold job, int64_t partials) {
@@ -34,7 +34,7 @@ static ik_status fold(mvn_run *run, mvn_fold job, int64_t partials) {
 mvn_reduction mvn_plan_reduction(mvn_run *run, const mvn_gradient *whole, const mvn_batch *chunk,
                                  const mvn_view *target, int height, int width) {
     mvn_reduction plan = {.target = target, .height = height, .width = width};
-    if (!target->data)
+    if (!target->item.data)
         return plan;
     plan.axis = mvn_longest_axis(chunk, MVN_CONSTANT_ALONG, target);
     int64_t rows = plan.axis == MVN_NO_AXIS ? 1 : chunk->length[plan.axis];
@@ -47,7 +47,7 @@ mvn_reduction mvn_plan_reduction(mvn_run *run, const mvn_gradient *whole, const 
 }
 
 ik_status mvn_reduce(mvn_run *run, const mvn_reduction *plan, mvn_position at, mvn_sum sum) {
-    if (!plan->target || !plan->target->data)
+    if (!plan->target || !plan->target->item.data)
         return IK_OK;
     mvn_fold finish = {.batch = sum.batch,
                        .height = plan->height,
@@ -58,7 +58,7 @@ ik_status mvn_reduce(mvn_run *run, const mvn_reduction *plan, mvn_position at, m
     sum.dtype = run->dtype;
     sum.d = plan->width;
     sum.slots = plan->slots;
-    sum.in_float64 = plan->partial.data != NULL;
+    sum.in_float64 = plan->partial.item.data != NULL;
     sum.out = sum.in_float64 ? plan->partial : *plan->target;
     sum.adds = plan->spans_chunks && !at.first;
     mvn_views views = MVN_VIEWS(&sum.left, &sum.right, &sum.weight, &sum.factor, &sum.out);
@@ -72,8 +72,8 @@ ik_status mvn_reduce(mvn_run *run, const mvn_reduction *plan, mvn_position at, m
 
 /* ---- Moments ---- */
 
-/* The sets of moments that are summed at once are few enough to fit this many entries, and enough
- * for whole waves on a large card. No figure comes from the machine, so the sums repeat anywhere.
+/* Limits on the partial sums of moments: their total entries, and their count, in waves of blocks
+ * on a large GPU. These are constants, so the order of summation is the same on any machine.
  */
 enum { MOST_MOMENT_ENTRIES = 1 << 22, WAVE = 264, MOST_WAVES = 3 };
 enum { GPU_LEAST_SHARE = 384, CPU_LEAST_SHARE = 2048 };
@@ -96,8 +96,9 @@ mvn_moments mvn_choose_moments(const mvn_run *run, const mvn_gradient *whole, in
     mvn_moments plan = {.sums.axis = axis};
     if (mvn_outers(batch) / batch->length[axis] > most_moments(run->d))
         return plan;
-    plan.of_factor = factor->data && factor->stride[axis] == 0;
-    plan.of_loc = loc->data && loc->stride[axis] == 0 && is_as_constant(batch, &whole->factor, loc);
+    plan.of_factor = factor->item.data && factor->stride[axis] == 0;
+    plan.of_loc =
+        loc->item.data && loc->stride[axis] == 0 && is_as_constant(batch, &whole->factor, loc);
     if (plan.of_loc && plan.of_factor) {
         /* One layout must serve both: a matrix for each mean, or one for them all. */
         bool are_paired = is_as_constant(batch, loc, factor) && is_as_constant(batch, factor, loc);
@@ -105,7 +106,7 @@ mvn_moments mvn_choose_moments(const mvn_run *run, const mvn_gradient *whole, in
                        (whole->chunk_axis == MVN_NO_AXIS || loc->stride[whole->chunk_axis] == 0);
         plan.of_loc = are_paired || is_tied;
     }
-    plan.of_log_weight = whole->grad_log_weight.data && (plan.of_loc || plan.of_factor);
+    plan.of_log_weight = whole->grad_log_weight.item.data && (plan.of_loc || plan.of_factor);
     return plan;
 }
 
@@ -143,12 +144,13 @@ static ik_status fold_moments(mvn_run *run, const mvn_batch *batch, const mvn_re
 }
 
 /* Replaces `count` rows x of a gradient's matrices by L^-T x. */
-static ik_status pull_back(mvn_run *run, const mvn_gradient *chunk, mvn_view rows, int count) {
+static ik_status back_substitute(mvn_run *run, const mvn_gradient *chunk, mvn_view rows,
+                                 int count) {
     int d = run->d;
-    rows = mvn_corner(rows, 0, d - 1);
-    rows.j = -rows.j;
+    rows.start += ik_view_offset(rows.item, 0, d - 1);
+    rows.item.column_stride = -rows.item.column_stride;
     return mvn_solve_rows(run, mvn_distinct(&chunk->batch, &rows),
-                          mvn_reversed(mvn_transposed(chunk->factor), d), d, rows, count);
+                          mvn_reversed(mvn_transposed(chunk->factor)), d, rows, count);
 }
 
 /* The mean's gradient is L^-T sum(w z), and the factor's the lower triangle of
@@ -173,13 +175,13 @@ ik_status mvn_run_moments(mvn_run *run, const mvn_gradient *chunk, const mvn_mom
         IK_TRY(fold_moments(run, batch, sums, d + 1, 1, 1, &chunk->grad_log_weight));
     if (plan->of_loc) {
         IK_TRY(fold_moments(run, batch, sums, d, 1, d, &chunk->grad_loc));
-        IK_TRY(pull_back(run, chunk, chunk->grad_loc, 1));
+        IK_TRY(back_substitute(run, chunk, chunk->grad_loc, 1));
     }
     if (!plan->of_factor)
         return IK_OK;
     const mvn_view *target = &chunk->grad_factor;
     IK_TRY(fold_moments(run, batch, sums, 0, d, d, target));
-    IK_TRY(pull_back(run, chunk, mvn_transposed(*target), d));
+    IK_TRY(back_substitute(run, chunk, mvn_transposed(*target), d));
     return mvn_run_map(run, (mvn_map){.batch = mvn_distinct(batch, target),
                                       .height = d,
                                       .width = d,

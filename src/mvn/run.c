@@ -19,11 +19,11 @@ typedef struct measured_call {
 static ik_status launch(const ik_queue *queue, void *plan) {
     measured_call *measured = plan;
     measured->run.queue = queue;
-    measured->run.used = 0;
+    measured->run.arena = ik_arena_at(queue->workspace);
     return measured->call->algorithm(&measured->run, measured->call);
 }
 
-ik_status mvn_serve(mvn_request request, const mvn_call *call) {
+ik_status mvn_dispatch(mvn_request request, const mvn_call *call) {
     if (request.measures && !request.bytes)
         return IK_FAIL(IK_ERR_ARGUMENT, "bytes is NULL");
     const ik_tensor *first = call->operands[0].tensor;
@@ -37,7 +37,7 @@ ik_status mvn_serve(mvn_request request, const mvn_call *call) {
         .threads = ik_get_num_threads(),
     };
     IK_TRY(call->algorithm(&run, call));
-    size_t bytes = ik_workspace_bytes(run.peak);
+    size_t bytes = ik_workspace_bytes(run.arena.peak);
     if (request.measures) {
         *request.bytes = bytes;
         return IK_OK;
@@ -47,10 +47,7 @@ ik_status mvn_serve(mvn_request request, const mvn_call *call) {
 }
 
 void *mvn_scratch(mvn_run *run, int64_t count, int dtype) {
-    size_t offset = ik_workspace_take(&run->used, (size_t)count * ik_dtype_size(dtype));
-    if (run->used > run->peak)
-        run->peak = run->used;
-    return run->queue ? run->queue->workspace + offset : mvn_placeholder();
+    return ik_arena_take(&run->arena, count, ik_dtype_size(dtype));
 }
 
 mvn_view mvn_scratch_view(mvn_run *run, const mvn_batch *batch, int64_t height, int64_t width) {
@@ -73,38 +70,38 @@ static ik_status pack_factors(mvn_run *run, mvn_solve *job) {
                      .block = job->block,
                      .factor = job->factor};
     if (job->components) {
-        mvn_logits logits = {.dtype = job->dtype,
-                             .components = job->components,
-                             .vector = {.data = (void *)job->logits, .j = job->logit_step},
-                             .log_weights = mvn_scratch(run, job->components, job->dtype)};
+        mvn_logits logits = {
+            .dtype = job->dtype,
+            .components = job->components,
+            .vector = {.item = {(void *)job->logits, 1, job->components, 0, job->logit_step}},
+            .log_weights = mvn_scratch(run, job->components, job->dtype)};
         IK_TRY(MVN_LAUNCH(run, log_softmax, &logits));
         job->log_weights = logits.log_weights;
         pack.batch = (mvn_batch){.axes = 1, .length = {job->components}, .rows = 1};
         pack.factor.stride[0] = job->factor_step;
     }
     pack.packed = mvn_scratch_view(run, &pack.batch, 1, mvn_packed_size(job->block, job->d));
-    job->packed = job->components ? (mvn_view){.data = pack.packed.data} : pack.packed;
+    job->packed = job->components ? (mvn_view){.item = pack.packed.item} : pack.packed;
     return MVN_LAUNCH(run, pack, &pack);
 }
 
 ik_status mvn_run_solve(mvn_run *run, mvn_solve job) {
-    size_t used = run->used;
+    size_t used = run->arena.used;
     job.dtype = run->dtype;
     job.threads = run->threads;
     mvn_merge_axes(&job.batch, MVN_SOLVE_VIEWS(&job));
     run->kernels->plan_solve(&job);
-    if (job.work_bytes)
-        job.work = mvn_scratch(run, (int64_t)job.work_bytes * job.threads, IK_UINT8);
+    job.work = ik_arena_take(&run->arena, job.threads, job.work_bytes);
     if (job.block)
         IK_TRY(pack_factors(run, &job));
-    run->used = used;
+    run->arena.used = used;
     return MVN_LAUNCH(run, solve, &job);
 }
 
 ik_status mvn_solve_rows(mvn_run *run, mvn_batch batch, mvn_view factor, int d, mvn_view matrix,
                          int count) {
     mvn_merge_axes(&batch, MVN_VIEWS(&factor, &matrix));
-    matrix.stride[batch.axes] = matrix.i;
+    matrix.stride[batch.axes] = matrix.item.row_stride;
     batch.length[batch.axes++] = count;
     return mvn_run_solve(run, (mvn_solve){.batch = batch,
                                           .d = d,

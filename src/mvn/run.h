@@ -12,7 +12,7 @@ typedef struct mvn_run {
     const mvn_kernels *kernels;
     bool on_gpu;
     int dtype, d, threads;
-    size_t used, peak; /* of the workspace, which is a stack: restore `used` to give memory back */
+    ik_arena arena;
 } mvn_run;
 
 /* An operator's checked arguments. The first operand sets the dtype, d and the device. */
@@ -38,7 +38,8 @@ static inline mvn_request mvn_to_measure(size_t *bytes) {
     return (mvn_request){.measures = true, .bytes = bytes};
 }
 
-ik_status mvn_serve(mvn_request request, const mvn_call *call);
+/* Measures the call's workspace, and then answers the query or launches it. */
+ik_status mvn_dispatch(mvn_request request, const mvn_call *call);
 
 void *mvn_scratch(mvn_run *run, int64_t count, int dtype);
 

@@ -1,5 +1,6 @@
-/* Attention's kernels on a fake GPU. Its segments are short, so that small tests have joints. */
-#include "attention/kernels.h"
+/* Attention's kernels on a fake GPU. Its segments are short, so that small tests have boundaries.
+ */
+#include "attention/linear/kernels.h"
 #include "checking/checking.h"
 
 static const attention_kernels *host_kernels(const attention_problem *problem) {
@@ -21,21 +22,23 @@ static void plan(attention_problem *problem, bool with_gate_gradient) {
     }
 
 #define STATES(states) (states).matrix, (states).normalizer
-#define SCAN(scan)                                                                         \
-    (scan).x.data, (scan).y.data, (scan).z.data, (scan).out.data, STATES((scan).entering), \
-        STATES((scan).leaving), STATES((scan).joints), STATES((scan).trail), (scan).joint_decays
+#define SCAN(scan)                                                                    \
+    (scan).x.view.data, (scan).y.view.data, (scan).z.view.data, (scan).out.view.data, \
+        STATES((scan).entering), STATES((scan).leaving), STATES((scan).boundaries),   \
+        STATES((scan).checkpoints), (scan).segment_decays
 
 FAKE_KERNEL(check_bounds, attention_bounds_job, job->cu_seqlens)
-FAKE_KERNEL(fill_table, attention_table_job, job->log_decay.data, job->out.data, job->grad_out.data,
-            job->denominator.data)
+FAKE_KERNEL(fill_table, attention_table_job, job->log_decay.view.data, job->out.view.data,
+            job->grad_out.view.data, job->denominator.view.data)
 FAKE_KERNEL(scan, attention_pass, SCAN(job->scans[0]), SCAN(job->scans[1]), SCAN(job->scans[2]),
-            job->denominator.data)
+            job->denominator.view.data)
 FAKE_KERNEL(fold, attention_pass, SCAN(job->scans[0]), SCAN(job->scans[1]))
-FAKE_KERNEL(gate_gradient, attention_gate_job, job->q.data, job->k.data, job->v.data,
-            job->grad_out.data, STATES(job->initial), STATES(job->trail), STATES(job->grad_final),
-            STATES(job->grad_trail), job->per_token.data, job->per_head.data)
-FAKE_KERNEL(step, attention_step_job, job->q.data, job->k.data, job->v.data, job->log_decay.data,
-            job->out.data, STATES(job->initial), STATES(job->final))
+FAKE_KERNEL(gate_gradient, attention_gate_job, job->q.view.data, job->k.view.data, job->v.view.data,
+            job->grad_out.view.data, STATES(job->initial), STATES(job->checkpoints),
+            STATES(job->grad_final), STATES(job->grad_checkpoints), job->per_token.view.data,
+            job->per_head.view.data)
+FAKE_KERNEL(step, attention_step_job, job->q.view.data, job->k.view.data, job->v.view.data,
+            job->log_decay.view.data, job->out.view.data, STATES(job->initial), STATES(job->final))
 
 const attention_kernels *attention_gpu_kernels(void) {
     static const attention_kernels kernels = {plan, check_bounds,  fill_table, scan,

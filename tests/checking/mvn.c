@@ -18,24 +18,33 @@ static void plan_solve(mvn_solve *job) {
         return host_kernels(job->dtype)->name(&host, job);              \
     }
 
-FAKE_KERNEL(pack, mvn_pack, job->factor.data, job->packed.data)
-FAKE_KERNEL(solve, mvn_solve, job->value.data, job->loc.data, job->factor.data, job->density.data,
-            job->solution.data, job->weight.data, job->log_weights, job->work, job->packed.data,
-            job->moments.data)
-FAKE_KERNEL(sum, mvn_sum, job->left.data, job->right.data, job->weight.data, job->factor.data,
-            job->out.data)
-FAKE_KERNEL(fold, mvn_fold, job->in.data, job->out.data)
-FAKE_KERNEL(cholesky, mvn_cholesky, job->in.data, job->out.data)
-FAKE_KERNEL(map, mvn_map, job->in.data, job->out.data)
-FAKE_KERNEL(log_softmax, mvn_logits, job->vector.data, job->log_weights)
-FAKE_KERNEL(log_softmax_backward, mvn_logits, job->vector.data, job->log_weights)
-FAKE_KERNEL(shares, mvn_shares, job->upstream.data, job->log_weights, job->table)
+FAKE_KERNEL(pack, mvn_pack, job->factor.item.data, job->packed.item.data)
+FAKE_KERNEL(solve, mvn_solve, job->value.item.data, job->loc.item.data, job->factor.item.data,
+            job->density.item.data, job->solution.item.data, job->weight.item.data,
+            job->log_weights, job->work, job->packed.item.data, job->moments.item.data)
+FAKE_KERNEL(sum, mvn_sum, job->left.item.data, job->right.item.data, job->weight.item.data,
+            job->factor.item.data, job->out.item.data)
+FAKE_KERNEL(fold, mvn_fold, job->in.item.data, job->out.item.data)
+FAKE_KERNEL(cholesky, mvn_cholesky, job->in.item.data, job->out.item.data)
+FAKE_KERNEL(map, mvn_map, job->in.item.data, job->out.item.data)
+FAKE_KERNEL(log_softmax, mvn_logits, job->vector.item.data, job->log_weights)
+FAKE_KERNEL(log_softmax_backward, mvn_logits, job->vector.item.data, job->log_weights)
+FAKE_KERNEL(responsibilities, mvn_responsibilities, job->upstream.item.data, job->log_weights,
+            job->table)
 
 const mvn_kernels *mvn_gpu_kernels(void) {
     static const mvn_kernels kernels = {
-        plan_solve, pack,        solve,
-        sum,        fold,        cholesky,
-        map,        log_softmax, log_softmax_backward,
-        shares,     MVN_PANEL,   {MVN_CPU_LARGEST_PULL, MVN_CPU_LARGEST_PULL}};
+        plan_solve,
+        pack,
+        solve,
+        sum,
+        fold,
+        cholesky,
+        map,
+        log_softmax,
+        log_softmax_backward,
+        responsibilities,
+        MVN_PANEL,
+        {MVN_CPU_LARGEST_FUSED_GRADIENT, MVN_CPU_LARGEST_FUSED_GRADIENT}};
     return &kernels;
 }

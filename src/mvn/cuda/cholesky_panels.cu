@@ -24,7 +24,7 @@ template <typename T> struct matrix {
     int64_t in;
     T *out;
 
-    __device__ T &at(int i, int j) const { return out[i * job.out.i + j * job.out.j]; }
+    __device__ T &at(int i, int j) const { return out[ik_view_offset(job.out.item, i, j)]; }
     __device__ T &unfinished(int i, int j) const {
         return at(i / SIDE == j / SIDE ? i % SIDE : i, j);
     }
@@ -32,14 +32,14 @@ template <typename T> struct matrix {
     /* A thread's entries of the tile at (top, left), padded with the identity. */
     __device__ __forceinline__ void load(T (&own)[OWN], int top, int left, bool is_given) const {
         const int j = left + threadIdx.x % WARP, first = top + threadIdx.x / WARP * OWN;
-        const T *given = (const T *)job.in.data + in;
+        const T *given = (const T *)job.in.item.data + in;
         unsigned differing = 0;
 #pragma unroll
         for (int e = 0, i = first; e < OWN; e++, i++) {
             own[e] = i == j;
             if (i < job.d && j <= i && is_given) {
-                own[e] = given[i * job.in.i + j * job.in.j];
-                differing |= (own[e] != given[j * job.in.i + i * job.in.j]) << e;
+                own[e] = given[ik_view_offset(job.in.item, i, j)];
+                differing |= (own[e] != given[ik_view_offset(job.in.item, j, i)]) << e;
             } else if (i < job.d && j <= i) {
                 own[e] = unfinished(i, j);
             }
@@ -76,15 +76,15 @@ template <typename T> struct matrix {
 template <typename T>
 __device__ __forceinline__ void subtract(T (&own)[OWN], const tile<T> &rows,
                                          const tile<T> &columns) {
-    constexpr int SIZE = piece<T>::SIZE;
+    constexpr int SIZE = packet<T>::SIZE;
 #pragma unroll 2
     for (int k = 0; k < SIDE; k += SIZE) {
         T right[SIZE];
-        load_entries(right, &columns[threadIdx.x % WARP][k], 1, SIZE, BY_PIECE);
+        load_entries(right, &columns[threadIdx.x % WARP][k], 1, SIZE, BY_PACKET);
 #pragma unroll
         for (int e = 0; e < OWN; e++) {
             T left[SIZE];
-            load_entries(left, &rows[threadIdx.x / WARP * OWN + e][k], 1, SIZE, BY_PIECE);
+            load_entries(left, &rows[threadIdx.x / WARP * OWN + e][k], 1, SIZE, BY_PACKET);
 #pragma unroll
             for (int c = 0; c < SIZE; c++)
                 own[e] = fma(-left[c], right[c], own[e]);
@@ -93,7 +93,7 @@ __device__ __forceinline__ void subtract(T (&own)[OWN], const tile<T> &rows,
 }
 
 /* A square root and its reciprocal, or NaN. Unlike sqrt and division this does not branch, so other
- * work can fill its waits. */
+ * work can hide its latency. */
 template <typename T> __device__ __forceinline__ void find_root(T x, T &root, T &reciprocal) {
     T guess = rsqrt(x), rough = x * guess;
     root = fma(fma(-rough, rough, x), guess / 2, rough);
@@ -107,8 +107,8 @@ __device__ __forceinline__ T finish(tile<T> &diagonal, tile<T> &below, tile<T> &
                                     int width) {
     const int lane = threadIdx.x;
     T upper[SIDE], lower[SIDE], root = 0, reciprocal;
-    load_entries(upper, diagonal[lane], 1, SIDE, BY_PIECE);
-    load_entries(lower, below[lane], 1, SIDE, BY_PIECE);
+    load_entries(upper, diagonal[lane], 1, SIDE, BY_PACKET);
+    load_entries(lower, below[lane], 1, SIDE, BY_PACKET);
     T pivot = diagonal[0][0];
 #pragma unroll
     for (int j = 0; j < SIDE; j++) {
@@ -123,15 +123,15 @@ __device__ __forceinline__ T finish(tile<T> &diagonal, tile<T> &below, tile<T> &
         columns[j][lane] = upper[j];
         __syncwarp();
         T column[SIDE];
-        load_entries(column, columns[j], 1, SIDE, BY_PIECE);
+        load_entries(column, columns[j], 1, SIDE, BY_PACKET);
 #pragma unroll
         for (int c = j + 1; c < SIDE; c++) {
             upper[c] = fma(-upper[j], column[c], upper[c]);
             lower[c] = fma(-lower[j], column[c], lower[c]);
         }
     }
-    store_entries(diagonal[lane], 1, SIDE, BY_PIECE, upper, (T)1);
-    store_entries(below[lane], 1, SIDE, BY_PIECE, lower, (T)1);
+    store_entries(diagonal[lane], 1, SIDE, BY_PACKET, upper, (T)1);
+    store_entries(below[lane], 1, SIDE, BY_PACKET, lower, (T)1);
     return root;
 }
 
@@ -140,7 +140,7 @@ __device__ __forceinline__ T finish(tile<T> &diagonal, tile<T> &below, tile<T> &
 template <typename T>
 __global__ void __launch_bounds__(THREADS) factor_panel(const __grid_constant__ mvn_cholesky job,
                                                         int panel, int tiles, int64_t *bad_index) {
-    __shared__ piece<T> memory[3][sizeof(tile<T>) / sizeof(piece<T>)];
+    __shared__ packet<T> memory[3][sizeof(tile<T>) / sizeof(packet<T>)];
     tile<T> &rows = (tile<T> &)memory[0], &columns = (tile<T> &)memory[1];
     const int64_t item = blockIdx.x / tiles;
     const int64_t outer = item / job.batch.rows, row = item - outer * job.batch.rows;

@@ -3,7 +3,7 @@
 #define IK_MVN_CUDA_COMMON_CUH
 
 #include "core/cuda/launch.cuh"
-#include "mvn/entries.h"
+#include "mvn/elementwise.h"
 
 constexpr int WARP = 32;
 constexpr unsigned WHOLE_WARP = 0xffffffffU;
@@ -13,7 +13,8 @@ constexpr int mvn_register_limit(int dtype) {
     return dtype == IK_FLOAT32 ? 16 : 8;
 }
 
-/* How many factors meet each row: the last outer axis, if the value only repeats along it. */
+/* How many factors each row is solved against: the last outer axis, if the value only repeats along
+ * it. */
 inline int64_t mvn_states_of(const mvn_solve &job) {
     int last = job.batch.axes - 1;
     return last >= 0 && job.value.stride[last] == 0 ? job.batch.length[last] : 1;
@@ -32,7 +33,7 @@ ik_status mvn_cholesky_in_panels(const ik_queue *queue, const mvn_cholesky *job)
 ik_status mvn_cuda_map(const ik_queue *queue, const mvn_map *job);
 ik_status mvn_cuda_log_softmax(const ik_queue *queue, const mvn_logits *job);
 ik_status mvn_cuda_log_softmax_backward(const ik_queue *queue, const mvn_logits *job);
-ik_status mvn_cuda_shares(const ik_queue *queue, const mvn_shares *job);
+ik_status mvn_cuda_responsibilities(const ik_queue *queue, const mvn_responsibilities *job);
 
 /* Launches enough blocks for `units` of work, of which a block takes `per_block`. */
 template <typename Kernel, typename... Arguments>
@@ -46,7 +47,7 @@ ik_status launch_over(const ik_queue *queue, const char *doing, Kernel kernel, i
 }
 
 /* The least power of two that is at least `count`, up to `limit`. */
-inline int team_size(int64_t count, int limit) {
+inline int group_size(int64_t count, int limit) {
     int size = 1;
     while (size < count && size < limit)
         size *= 2;
@@ -67,50 +68,51 @@ __device__ inline void prefetch(const void *address) {
 
 template <typename T>
 __device__ T *item_at(const mvn_batch &batch, const mvn_view &view, int64_t outer, int64_t row) {
-    return (T *)view.data + mvn_offset(&batch, &view, outer, row);
+    return (T *)view.item.data + mvn_offset(&batch, &view, outer, row);
 }
 
 /* ---- Vectors ---- */
 
 /* The entries of one 16-byte access. */
-template <typename T> struct alignas(16) piece {
+template <typename T> struct alignas(16) packet {
     static constexpr int SIZE = 16 / sizeof(T);
     T entry[SIZE];
 };
 
 /* How the entries of a view's vectors can be reached. */
-enum access : char { BY_ENTRY, BY_PIECE, BY_PIECE_REVERSED };
+enum access : char { BY_ENTRY, BY_PACKET, BY_PACKET_REVERSED };
 
 /* For vectors of d entries along j. `step` is any further offset that the kernel adds. */
 template <typename T> access access_of(const mvn_view &view, int d, int64_t step = 0) {
-    constexpr int SIZE = piece<T>::SIZE;
+    constexpr int SIZE = packet<T>::SIZE;
     int64_t all = d | view.row | step;
     for (int64_t stride : view.stride)
         all |= stride;
-    all |= (int64_t)((uintptr_t)view.data / sizeof(T)) + view.start + (view.j == -1);
-    if (all % SIZE != 0 || (view.j != 1 && view.j != -1))
+    all |= (int64_t)((uintptr_t)view.item.data / sizeof(T)) + view.start +
+           (view.item.column_stride == -1);
+    if (all % SIZE != 0 || (view.item.column_stride != 1 && view.item.column_stride != -1))
         return BY_ENTRY;
-    return view.j == 1 ? BY_PIECE : BY_PIECE_REVERSED;
+    return view.item.column_stride == 1 ? BY_PACKET : BY_PACKET_REVERSED;
 }
 
 /* The first `count` entries from memory, and zeros after them. */
 template <typename T, int N>
 __device__ __forceinline__ void load_entries(T (&to)[N], const T *from, int64_t stride, int count,
-                                             access way) {
-    constexpr int SIZE = piece<T>::SIZE;
-    if (N % SIZE == 0 && way == BY_PIECE) {
+                                             access mode) {
+    constexpr int SIZE = packet<T>::SIZE;
+    if (N % SIZE == 0 && mode == BY_PACKET) {
 #pragma unroll
         for (int first = 0; first + SIZE <= N; first += SIZE) {
-            piece<T> loaded = first < count ? *(const piece<T> *)(from + first) : piece<T>{};
+            packet<T> loaded = first < count ? *(const packet<T> *)(from + first) : packet<T>{};
 #pragma unroll
             for (int e = 0; e < SIZE; e++)
                 to[first + e] = loaded.entry[e];
         }
-    } else if (N % SIZE == 0 && way == BY_PIECE_REVERSED) {
+    } else if (N % SIZE == 0 && mode == BY_PACKET_REVERSED) {
 #pragma unroll
         for (int first = 0; first + SIZE <= N; first += SIZE) {
-            piece<T> loaded =
-                first < count ? *(const piece<T> *)(from - first - (SIZE - 1)) : piece<T>{};
+            packet<T> loaded =
+                first < count ? *(const packet<T> *)(from - first - (SIZE - 1)) : packet<T>{};
 #pragma unroll
             for (int e = 0; e < SIZE; e++)
                 to[first + e] = loaded.entry[SIZE - 1 - e];
@@ -123,19 +125,19 @@ __device__ __forceinline__ void load_entries(T (&to)[N], const T *from, int64_t 
 }
 
 template <typename T, int N>
-__device__ __forceinline__ void store_entries(T *to, int64_t stride, int count, access way,
+__device__ __forceinline__ void store_entries(T *to, int64_t stride, int count, access mode,
                                               const T (&from)[N], T scale) {
-    constexpr int SIZE = piece<T>::SIZE;
-    if (N % SIZE == 0 && way != BY_ENTRY) {
-        bool forward = way == BY_PIECE;
+    constexpr int SIZE = packet<T>::SIZE;
+    if (N % SIZE == 0 && mode != BY_ENTRY) {
+        bool forward = mode == BY_PACKET;
 #pragma unroll
         for (int first = 0; first + SIZE <= N; first += SIZE) {
-            piece<T> stored;
+            packet<T> stored;
 #pragma unroll
             for (int e = 0; e < SIZE; e++)
                 stored.entry[e] = (forward ? from[first + e] : from[first + SIZE - 1 - e]) * scale;
             if (first < count)
-                *(piece<T> *)(forward ? to + first : to - first - (SIZE - 1)) = stored;
+                *(packet<T> *)(forward ? to + first : to - first - (SIZE - 1)) = stored;
         }
     } else {
 #pragma unroll
@@ -145,7 +147,7 @@ __device__ __forceinline__ void store_entries(T *to, int64_t stride, int count, 
     }
 }
 
-/* ---- Pieces of the recurrence ---- */
+/* ---- Parts of the recurrence ---- */
 
 /* NaN if x cannot be on a factor's diagonal. */
 template <typename T> __device__ T checked_diagonal(T x) {
@@ -177,7 +179,7 @@ template <typename T> __device__ T sum_logs_by_warp(const T *factor, int64_t ste
 
 template <typename T> __device__ T scale_of(const mvn_solve &job, int64_t outer, int64_t row) {
     T scale = (T)job.scale;
-    return job.weight.data ? scale * *item_at<T>(job.batch, job.weight, outer, row) : scale;
+    return job.weight.item.data ? scale * *item_at<T>(job.batch, job.weight, outer, row) : scale;
 }
 
 __device__ inline void report_item(const mvn_solve &job, int64_t outer, int64_t row,
@@ -186,24 +188,25 @@ __device__ inline void report_item(const mvn_solve &job, int64_t outer, int64_t 
         ik_cuda_report_bad_index(bad_index, mvn_offset(&job.batch, &job.index, outer, row));
 }
 
-/* The density of an item whose recurrence did not end finite. Reports it if that is NaN. */
-static __device__ __noinline__ float settle_extreme(const mvn_solve &job, int64_t outer,
-                                                    int64_t row, int64_t component,
-                                                    int64_t *bad_index) {
+/* mvn_extreme_density, out of line. It reports the item if that is NaN. */
+static __device__ __noinline__ float resolve_non_finite(const mvn_solve &job, int64_t outer,
+                                                        int64_t row, int64_t component,
+                                                        int64_t *bad_index) {
     float density = (float)mvn_extreme_density(&job, outer, row, component);
     if (isnan(density))
         report_item(job, outer, row, bad_index);
     return density;
 }
 
-/* Settles stored densities. After a thread's loop, the rare call costs the loop no registers. */
+/* Resolves a thread's stored densities that are not finite. This runs after its main loop, so that
+ * the rare call costs that loop no registers. */
 template <typename T>
-__device__ __forceinline__ void settle_rows(const mvn_solve &job, int64_t outer, int64_t first,
-                                            int64_t end, int64_t step, int64_t *bad_index) {
+__device__ __forceinline__ void resolve_rows(const mvn_solve &job, int64_t outer, int64_t first,
+                                             int64_t end, int64_t step, int64_t *bad_index) {
     for (int64_t row = first; row < end; row += step) {
         T *density = item_at<T>(job.batch, job.density, outer, row);
         if (!isfinite(*density))
-            *density = settle_extreme(job, outer, row, 0, bad_index);
+            *density = resolve_non_finite(job, outer, row, 0, bad_index);
     }
 }
 

@@ -1,18 +1,18 @@
 /* Gradients for rows that share packed factors, with z kept in shared memory.
  *
- * Floor per item, for the pull or for the moments: about d (d + 4) instructions, or its bytes.
- * A pull's order is mvn_solve's. For the moments a thread takes every so many rows, ascending; each
- * SEGMENT of them, the threads' sums are added in a fixed order and go on in float64.
+ * Floor per item, for the score or for the moments: about d (d + 4) instructions, or its bytes.
+ * A score's order is mvn_solve's. For the moments a thread takes every so many rows, ascending;
+ * each SEGMENT of them, the threads' sums are added in a fixed order and go on in float64.
  */
 #include "mvn/cuda/tiles.cuh"
 
 namespace {
 
-/* sums += z * scale, for this team's share of the entries. */
+/* sums += z * scale, for this group's share of the entries. */
 template <typename T>
 __device__ __forceinline__ void add_scaled(own_rows<T> sums, own_rows<T> z, const T (&scales)[ROWS],
                                            int d, bool is_first) {
-    constexpr int SIZE = piece<T>::SIZE;
+    constexpr int SIZE = packet<T>::SIZE;
 #pragma unroll 1
     for (int j = threadIdx.y * SIZE; j < d; j += blockDim.y * SIZE) {
         held_panel<T, SIZE> term, total = {};
@@ -24,13 +24,13 @@ __device__ __forceinline__ void add_scaled(own_rows<T> sums, own_rows<T> z, cons
             total.z[at / SIZE][at % SIZE] += term.z[at / SIZE][at % SIZE] * scales[at / SIZE];
         total.store(sums, j);
     }
-    sync_teams();
+    sync_groups();
 }
 
 template <typename T>
 __global__ void __launch_bounds__(TILE_THREADS, sizeof(T) == 4 ? 3 : 2)
-    pull_in_tiles(const __grid_constant__ mvn_solve job, const __grid_constant__ tiling plan) {
-    extern __shared__ piece<char> shared[];
+    score_in_tiles(const __grid_constant__ mvn_solve job, const __grid_constant__ tiling plan) {
+    extern __shared__ packet<char> shared[];
     tile_walk<T> walk(job, plan, shared);
     const T *weight = item_at<T>(job.batch, job.weight, walk.outer, 0);
     const int64_t weight_step = job.weight.stride[max(0, job.batch.axes - 1)];
@@ -81,8 +81,8 @@ template <typename T> struct moment_sums {
 #pragma unroll 2
         for (int r = slice; r < rows; r += slices) {
             T left[SIDE], right[SIDE], weight = weights[r];
-            load_entries(left, z + r * pitch + i, 1, SIDE, BY_PIECE);
-            load_entries(right, z + r * pitch + j, 1, SIDE, BY_PIECE);
+            load_entries(left, z + r * pitch + i, 1, SIDE, BY_PACKET);
+            load_entries(right, z + r * pitch + j, 1, SIDE, BY_PACKET);
             total += weight;
 #pragma unroll
             for (int c = 0; c < SIDE; c++) {
@@ -94,21 +94,21 @@ template <typename T> struct moment_sums {
             }
         }
         sums[SIDE + 1][0] += total;
-        /* Near an optimum the two nearly cancel, so neither is left to grow. */
+        /* Near an optimum the two nearly cancel, so subtract it now, before either sum grows. */
 #pragma unroll
         for (int c = 0; c < SIDE; c++)
             sums[c][c] -= i == j ? total : 0;
     }
 
     /* Moves the sums to `out`, one line of the squares at a time. */
-    __device__ __forceinline__ void flush(double *out, int d, bool adds, T *room, int thread) {
-        constexpr int PITCH = MOMENT_ROOM / SIDE;
+    __device__ __forceinline__ void flush(double *out, int d, bool adds, T *buffer, int thread) {
+        constexpr int PITCH = MOMENT_BUFFER / SIDE;
 #pragma unroll 1
         for (int a = 0; a < SIDE + 2; a++) {
             __syncthreads();
 #pragma unroll
             for (int c = 0; c < SIDE; c++) {
-                room[c * PITCH + thread] = sums[0][c];
+                buffer[c * PITCH + thread] = sums[0][c];
 #pragma unroll
                 for (int line = 0; line < SIDE + 2; line++)
                     sums[line][c] = line <= SIDE ? sums[min(line + 1, SIDE + 1)][c] : 0;
@@ -124,7 +124,7 @@ template <typename T> struct moment_sums {
                                                 : at == 0;
                 if (!exists)
                     continue;
-                const T *terms = room + at % SIDE * PITCH + at / SIDE * slices;
+                const T *terms = buffer + at % SIDE * PITCH + at / SIDE * slices;
                 double total = adds ? out[row * d + column] : 0;
 #pragma unroll 4
                 for (int s = 0; s < slices; s++)
@@ -138,10 +138,10 @@ template <typename T> struct moment_sums {
 template <typename T>
 __global__ void __launch_bounds__(TILE_THREADS, 2)
     moments_in_tiles(const __grid_constant__ mvn_solve job, const __grid_constant__ tiling plan) {
-    extern __shared__ piece<char> shared[];
+    extern __shared__ packet<char> shared[];
     tile_walk<T> walk(job, plan, shared);
     const T *weight = item_at<T>(job.batch, job.weight, walk.outer, 0);
-    const int thread = walk.all.member;
+    const int thread = walk.all.rank;
     moment_sums<T> own(job.d, thread);
     bool adds = job.adds;
     int gathered = 0;
@@ -169,7 +169,7 @@ __global__ void __launch_bounds__(TILE_THREADS, 2)
 template <typename T> ik_status launch(const ik_queue *queue, const mvn_solve &job) {
     tiling plan = plan_tiles<T>(queue, job);
     return launch_over(queue, "finding gradients for shared factors",
-                       job.goal == MVN_PULL ? pull_in_tiles<T> : moments_in_tiles<T>, plan.blocks,
+                       job.goal == MVN_SCORE ? score_in_tiles<T> : moments_in_tiles<T>, plan.blocks,
                        1, plan.block, plan.bytes, job, plan);
 }
 

@@ -5,32 +5,36 @@
 
 #include "mvn/cuda/common.cuh"
 
-/* Along what a factor can be read in pieces. */
+/* Along what a factor can be read in packets. */
 enum factor_access : char { BY_NEITHER, BY_ROWS, BY_COLUMNS };
 
 template <typename T> factor_access factor_access_of(const mvn_view &factor, int d) {
-    if (access_of<T>(factor, d, factor.i) == BY_PIECE)
+    if (access_of<T>(factor, d, factor.item.row_stride) == BY_PACKET)
         return BY_ROWS;
-    return access_of<T>(mvn_transposed(factor), d, factor.j) == BY_PIECE ? BY_COLUMNS : BY_NEITHER;
+    return access_of<T>(mvn_transposed(factor), d, factor.item.column_stride) == BY_PACKET
+               ? BY_COLUMNS
+               : BY_NEITHER;
 }
 
 template <typename T, int D> struct held_factor {
     T entry[D][D]; /* the lower triangle, with 1 / L_ii on the diagonal */
     T normaliser;
 
-    __device__ __forceinline__ void load(const mvn_solve &job, factor_access way, int64_t outer) {
+    __device__ __forceinline__ void load(const mvn_solve &job, factor_access mode, int64_t outer) {
         const T *from = item_at<T>(job.batch, job.factor, outer, 0);
         const int d = job.d;
         /* The compiler drops the loads that only reach the upper triangle. */
-        if (way == BY_ROWS) {
+        if (mode == BY_ROWS) {
 #pragma unroll
             for (int i = 0; i < D; i++)
-                load_entries(entry[i], from + i * job.factor.i, 1, i < d ? i + 1 : 0, BY_PIECE);
-        } else if (way == BY_COLUMNS) {
+                load_entries(entry[i], from + i * job.factor.item.row_stride, 1, i < d ? i + 1 : 0,
+                             BY_PACKET);
+        } else if (mode == BY_COLUMNS) {
 #pragma unroll
             for (int j = 0; j < D; j++) {
                 T column[D];
-                load_entries(column, from + j * job.factor.j, 1, j < d ? d : 0, BY_PIECE);
+                load_entries(column, from + j * job.factor.item.column_stride, 1, j < d ? d : 0,
+                             BY_PACKET);
 #pragma unroll
                 for (int i = j; i < D; i++)
                     entry[i][j] = column[i];
@@ -40,7 +44,7 @@ template <typename T, int D> struct held_factor {
             for (int i = 0; i < D; i++)
 #pragma unroll
                 for (int j = 0; j <= i; j++)
-                    entry[i][j] = i < d ? from[i * job.factor.i + j * job.factor.j] : 0;
+                    entry[i][j] = i < d ? from[ik_view_offset(job.factor.item, i, j)] : 0;
         }
         T logs = 0;
 #pragma unroll

@@ -4,25 +4,27 @@
 namespace {
 
 constexpr int THREADS = 128;
-constexpr int LARGEST_FOR_TEAMS = 80; /* past it, too few matrices fit a multiprocessor */
+constexpr int LARGEST_FOR_ONE_WARP = 80; /* past it, too few matrices fit a multiprocessor */
 
-/* A team of lanes takes one matrix in shared memory, and each lane up to three entries of a column.
- * Floor: reading and writing the matrix once. Each L_ij takes one FMA per k < j, ascending. */
+/* A group of lanes takes one matrix in shared memory, and each lane up to three entries of a
+ * column. Floor: reading and writing the matrix once. Each L_ij takes one FMA per k < j, ascending.
+ */
 template <typename T>
-__global__ void cholesky(const __grid_constant__ mvn_cholesky job, int64_t items, int team,
+__global__ void cholesky(const __grid_constant__ mvn_cholesky job, int64_t items, int lanes,
                          int64_t *bad_index) {
-    extern __shared__ piece<char> shared[];
-    const int d = job.d, pitch = d | 1, lane = threadIdx.x % team;
-    T *matrix = (T *)shared + threadIdx.x / team * d * pitch;
-    const int64_t item = (int64_t)blockIdx.x * (blockDim.x / team) + threadIdx.x / team;
+    extern __shared__ packet<char> shared[];
+    const int d = job.d, pitch = d | 1, lane = threadIdx.x % lanes;
+    T *matrix = (T *)shared + threadIdx.x / lanes * d * pitch;
+    const int64_t item = (int64_t)blockIdx.x * (blockDim.x / lanes) + threadIdx.x / lanes;
     const int64_t outer = item / job.batch.rows, row = item - outer * job.batch.rows;
     const int side = item < items ? d : 0; /* idle lanes stay for the shuffles */
     const int64_t in = mvn_offset(&job.batch, &job.in, outer, row);
 #pragma unroll 1
-    for (int j = lane; j < side; j += team)
+    for (int j = lane; j < side; j += lanes)
 #pragma unroll 8
         for (int i = 0; i < d; i++)
-            matrix[i * pitch + j] = ((const T *)job.in.data)[in + i * job.in.i + j * job.in.j];
+            matrix[i * pitch + j] =
+                ((const T *)job.in.item.data)[in + ik_view_offset(job.in.item, i, j)];
     __syncwarp();
 
     auto unscaled = [&](int i, int j) {
@@ -38,12 +40,12 @@ __global__ void cholesky(const __grid_constant__ mvn_cholesky job, int64_t items
     for (int j = 0; j < d; j++) {
         const int i = j + lane;
         const T entry = i < side ? unscaled(i, j) : 1;
-        diagonal = checked_diagonal(sqrt(__shfl_sync(WHOLE_WARP, entry, 0, team)));
+        diagonal = checked_diagonal(sqrt(__shfl_sync(WHOLE_WARP, entry, 0, lanes)));
         const T reciprocal = 1 / diagonal;
         if (i < side)
             matrix[i * pitch + j] = lane == 0 ? diagonal : entry * reciprocal;
 #pragma unroll 1
-        for (int later = i + team; later < side; later += team)
+        for (int later = i + lanes; later < side; later += lanes)
             matrix[later * pitch + j] = unscaled(later, j) * reciprocal;
         __syncwarp();
     }
@@ -52,11 +54,11 @@ __global__ void cholesky(const __grid_constant__ mvn_cholesky job, int64_t items
     const bool failed = isnan(diagonal);
     T *out = item_at<T>(job.batch, job.out, outer, row);
 #pragma unroll 1
-    for (int j = lane; j < side; j += team)
+    for (int j = lane; j < side; j += lanes)
         for (int i = 0; i < d; i++)
-            out[i * job.out.i + j * job.out.j] = j > i    ? 0
-                                                 : failed ? diagonal
-                                                          : matrix[i * pitch + j];
+            out[ik_view_offset(job.out.item, i, j)] = j > i    ? 0
+                                                      : failed ? diagonal
+                                                               : matrix[i * pitch + j];
     if (failed && lane == 0)
         ik_cuda_report_bad_index(bad_index, mvn_offset(&job.batch, &job.index, outer, row));
 }
@@ -83,15 +85,15 @@ __global__ void map(const __grid_constant__ mvn_map job, int64_t threads, int pe
 } // namespace
 
 ik_status mvn_cuda_cholesky(const ik_queue *queue, const mvn_cholesky *job) {
-    if (job->d > LARGEST_FOR_TEAMS)
+    if (job->d > LARGEST_FOR_ONE_WARP)
         return mvn_cholesky_in_panels(queue, job);
     bool is_narrow = job->dtype == IK_FLOAT32;
-    int team = team_size(job->d, WARP), teams = job->d > WARP ? 1 : THREADS / team;
+    int lanes = group_size(job->d, WARP), per_block = job->d > WARP ? 1 : THREADS / lanes;
     size_t matrix_bytes = job->d * (job->d | 1) * (is_narrow ? sizeof(float) : sizeof(double));
     int64_t items = mvn_outers(&job->batch) * job->batch.rows;
     return launch_over(queue, "factoring matrices", is_narrow ? cholesky<float> : cholesky<double>,
-                       items, teams, teams * team, teams * matrix_bytes, *job, items, team,
-                       queue->bad_index);
+                       items, per_block, per_block * lanes, per_block * matrix_bytes, *job, items,
+                       lanes, queue->bad_index);
 }
 
 ik_status mvn_cuda_map(const ik_queue *queue, const mvn_map *job) {

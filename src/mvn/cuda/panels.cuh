@@ -1,8 +1,9 @@
 /* Blocked substitution on a tile of rows in shared memory, against a packed factor.
  *
  * A thread holds one panel of ROWS rows in registers, so each entry of the factor that it loads
- * feeds ROWS FMAs. Long rows leave room for few threads that way, so teams (threadIdx.y) take
- * neighbouring panels, and solve their diagonal blocks in turn. The order is mvn_solve's.
+ * feeds ROWS FMAs. Long rows leave room for few threads that way, so groups of threads (by
+ * threadIdx.y) take neighbouring panels, and solve their diagonal blocks in turn. The order is
+ * mvn_solve's.
  */
 #ifndef IK_MVN_CUDA_PANELS_CUH
 #define IK_MVN_CUDA_PANELS_CUH
@@ -22,19 +23,19 @@ template <typename T> struct own_rows {
 
 /* W entries of each of ROWS rows. */
 template <typename T, int W> struct held_panel {
-    static constexpr int SIZE = piece<T>::SIZE;
+    static constexpr int SIZE = packet<T>::SIZE;
     T z[ROWS][W];
 
     __device__ __forceinline__ void load(own_rows<T> rows, int j) {
 #pragma unroll
         for (int r = 0; r < ROWS; r++)
-            load_entries(z[r], rows.at(r, j), 1, W, BY_PIECE);
+            load_entries(z[r], rows.at(r, j), 1, W, BY_PACKET);
     }
 
     __device__ __forceinline__ void store(own_rows<T> rows, int j) const {
 #pragma unroll
         for (int r = 0; r < ROWS; r++)
-            store_entries(rows.at(r, j), 1, W, BY_PIECE, z[r], (T)1);
+            store_entries(rows.at(r, j), 1, W, BY_PACKET, z[r], (T)1);
     }
 
     __device__ __forceinline__ void start(own_rows<T> values, own_rows<T> means, int j) {
@@ -43,14 +44,14 @@ template <typename T, int W> struct held_panel {
 #pragma unroll
         for (int r = 0; r < ROWS; r++) {
             if (r == 0 || means.gap)
-                load_entries(mean, means.at(r, j), 1, W, BY_PIECE);
+                load_entries(mean, means.at(r, j), 1, W, BY_PACKET);
 #pragma unroll
             for (int c = 0; c < W; c++)
                 z[r][c] -= mean[c];
         }
     }
 
-    /* Takes the terms of the solved entries from `first` up to `end`. */
+    /* Subtracts the terms of the solved entries from `first` up to `end`. */
     __device__ __forceinline__ void eliminate(own_rows<T> rows, const T *panel, int first,
                                               int end) {
 #pragma unroll 2
@@ -60,7 +61,7 @@ template <typename T, int W> struct held_panel {
 #pragma unroll
             for (int e = 0; e < SIZE; e++) {
                 T column[W];
-                load_entries(column, panel + (j + e) * W, 1, W, BY_PIECE);
+                load_entries(column, panel + (j + e) * W, 1, W, BY_PACKET);
 #pragma unroll
                 for (int at = 0; at < ROWS * W; at++)
                     z[at / W][at % W] = fma(column[at % W], solved.z[at / W][e], z[at / W][at % W]);
@@ -72,7 +73,7 @@ template <typename T, int W> struct held_panel {
 #pragma unroll
         for (int j = 0; j < W; j++) {
             T column[W];
-            load_entries(column, diagonal_block + j * W, 1, W, BY_PIECE);
+            load_entries(column, diagonal_block + j * W, 1, W, BY_PACKET);
 #pragma unroll
             for (int r = 0; r < ROWS; r++) {
                 z[r][j] *= column[j];
@@ -89,7 +90,7 @@ template <typename T, int W> struct held_panel {
 #pragma unroll
         for (int j = W - 1; j >= 0; j--) {
             T column[W];
-            load_entries(column, diagonal_block + j * W, 1, W, BY_PIECE);
+            load_entries(column, diagonal_block + j * W, 1, W, BY_PACKET);
 #pragma unroll
             for (int r = 0; r < ROWS; r++) {
 #pragma unroll
@@ -100,7 +101,7 @@ template <typename T, int W> struct held_panel {
         }
     }
 
-    /* Gives its terms to this team's share of the entries before `end`. */
+    /* Subtracts this panel's terms from this group's share of the entries before `end`. */
     __device__ __forceinline__ void eliminate_back(own_rows<T> rows, const T *panel,
                                                    int end) const {
 #pragma unroll 1
@@ -110,7 +111,7 @@ template <typename T, int W> struct held_panel {
 #pragma unroll
             for (int e = 0; e < SIZE; e++) {
                 T column[W];
-                load_entries(column, panel + (j + e) * W, 1, W, BY_PIECE);
+                load_entries(column, panel + (j + e) * W, 1, W, BY_PACKET);
 #pragma unroll
                 for (int at = ROWS * W - 1; at >= 0; at--)
                     earlier.z[at % ROWS][e] =
@@ -122,21 +123,21 @@ template <typename T, int W> struct held_panel {
 };
 
 /* A row is a head of 0, 4, 8 or 12 entries, and then whole panels. */
-struct panelling {
+struct panel_layout {
     int head, panels;
 
     __device__ __forceinline__ int first_entry(int p) const { return head + p * MVN_RUN; }
     __device__ __forceinline__ int start(int p) const { return mvn_panel_start(MVN_RUN, head, p); }
 };
 
-__device__ __forceinline__ void sync_teams() {
+__device__ __forceinline__ void sync_groups() {
     if (blockDim.y > 1)
         __syncthreads();
 }
 
-/* Has the first team call `use` with room for the head. */
+/* The first group calls `use` with a held_panel of the head's width. */
 template <typename T, typename Use>
-__device__ __forceinline__ void with_head(panelling row, Use use) {
+__device__ __forceinline__ void with_head(panel_layout row, Use use) {
     if (row.head == 0)
         return;
     if (threadIdx.y == 0 && row.head == 4)
@@ -145,13 +146,13 @@ __device__ __forceinline__ void with_head(panelling row, Use use) {
         use(held_panel<T, 8>());
     else if (threadIdx.y == 0)
         use(held_panel<T, 12>());
-    sync_teams();
+    sync_groups();
 }
 
 /* z = L^-1 (values - means), where `z` may be either of those. Without `keeps_z` it misses the last
  * panel. Unless `squares` is null, it gets the sum of z's squares. */
 template <typename T>
-__device__ __forceinline__ void solve_rows(panelling row, const T *packed, own_rows<T> values,
+__device__ __forceinline__ void solve_rows(panel_layout row, const T *packed, own_rows<T> values,
                                            own_rows<T> means, own_rows<T> z, bool keeps_z,
                                            const own_rows<T> *squares) {
     auto finish = [&](auto &held, const T *diagonal_block, int j, bool is_last) {
@@ -176,20 +177,20 @@ __device__ __forceinline__ void solve_rows(panelling row, const T *packed, own_r
         if (p < row.panels)
             held.start(values, means, j);
 #pragma unroll 1
-        for (int turn = first; turn < min(first + (int)blockDim.y, row.panels); turn++) {
-            if (p >= turn && p < row.panels)
-                held.eliminate(z, panel, turn == first ? 0 : row.first_entry(turn - 1),
-                               row.first_entry(turn));
-            if (p == turn)
+        for (int current = first; current < min(first + (int)blockDim.y, row.panels); current++) {
+            if (p >= current && p < row.panels)
+                held.eliminate(z, panel, current == first ? 0 : row.first_entry(current - 1),
+                               row.first_entry(current));
+            if (p == current)
                 finish(held, panel + j * MVN_RUN, j, p + 1 == row.panels);
-            sync_teams();
+            sync_groups();
         }
     }
 }
 
 /* z = L^-T z. */
 template <typename T>
-__device__ __forceinline__ void solve_rows_back(panelling row, const T *packed, own_rows<T> z) {
+__device__ __forceinline__ void solve_rows_back(panel_layout row, const T *packed, own_rows<T> z) {
     auto finish = [&](auto &held, const T *diagonal_block, int j) {
         held.load(z, j);
         held.solve_back(diagonal_block);
@@ -202,11 +203,11 @@ __device__ __forceinline__ void solve_rows_back(panelling row, const T *packed, 
         held_panel<T, MVN_RUN> held;
         if (threadIdx.y == 0)
             finish(held, panel + j * MVN_RUN, j);
-        sync_teams();
+        sync_groups();
         if (threadIdx.y > 0)
             held.load(z, j);
         held.eliminate_back(z, panel, j);
-        sync_teams();
+        sync_groups();
     }
     with_head<T>(row, [&](auto held) { finish(held, packed, 0); });
 }

@@ -1,27 +1,27 @@
-/* Sums of exponentials. A mixture's kernels share them, and so its bits. */
+/* Sums of exponentials. A mixture's kernels share them, so that they all round alike. */
 #ifndef IK_MVN_CUDA_SOFTMAX_CUH
 #define IK_MVN_CUDA_SOFTMAX_CUH
 
 #include "mvn/cuda/common.cuh"
 
-template <typename T> __device__ T team_sum(T own, int team) {
-    for (int distance = team / 2; distance > 0; distance /= 2)
+template <typename T> __device__ T sum_of_lanes(T own, int lanes) {
+    for (int distance = lanes / 2; distance > 0; distance /= 2)
         own += __shfl_xor_sync(WHOLE_WARP, own, distance);
     return own;
 }
 
 /* The greatest of `count` terms, and the sum of their exponentials relative to it. */
 template <typename T, typename Term>
-__device__ void find_softmax(int64_t count, int team, Term term, T &most, T &total) {
+__device__ void find_softmax(int64_t count, int lanes, Term term, T &most, T &total) {
     most = -INFINITY;
     total = 0;
-    for (int64_t k = threadIdx.x % team; k < count; k += team)
+    for (int64_t k = threadIdx.x % lanes; k < count; k += lanes)
         most = fmax(most, term(k));
-    for (int distance = team / 2; distance > 0; distance /= 2)
+    for (int distance = lanes / 2; distance > 0; distance /= 2)
         most = fmax(most, __shfl_xor_sync(WHOLE_WARP, most, distance));
-    for (int64_t k = threadIdx.x % team; k < count; k += team)
+    for (int64_t k = threadIdx.x % lanes; k < count; k += lanes)
         total += exp(term(k) - most);
-    total = team_sum(total, team);
+    total = sum_of_lanes(total, lanes);
 }
 
 /* A running log-sum-exp that takes one exponential per term. */

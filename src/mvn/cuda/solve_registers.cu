@@ -26,16 +26,16 @@ struct walk {
 /* Branches once for all the rows, so that their loads issue back to back. */
 template <typename T, int D, int ROWS>
 __device__ __forceinline__ void load_rows(T (&to)[ROWS][D], const T *from, int64_t step,
-                                          int64_t stride, int rows, int d, access way) {
+                                          int64_t stride, int rows, int d, access mode) {
     auto load = [&](access known) {
 #pragma unroll
         for (int r = 0; r < ROWS; r++)
             load_entries(to[r], from + r * step, stride, r == 0 || r < rows ? d : 0, known);
     };
-    if (way == BY_PIECE)
-        load(BY_PIECE);
-    else if (way == BY_PIECE_REVERSED)
-        load(BY_PIECE_REVERSED);
+    if (mode == BY_PACKET)
+        load(BY_PACKET);
+    else if (mode == BY_PACKET_REVERSED)
+        load(BY_PACKET_REVERSED);
     else
         load(BY_ENTRY);
 }
@@ -68,7 +68,8 @@ __global__ void __launch_bounds__(THREADS)
     const int64_t density_step = plan.slots * job.density.row;
     const int count = ONE_ROW ? 1 : (int)ik_ceil_div(batch.rows - slot, plan.slots);
     T mean[ROWS][D];
-    load_entries(mean[0], loc, job.loc.j, job.loc.data && !loc_step ? job.d : 0, plan.loc);
+    load_entries(mean[0], loc, job.loc.item.column_stride,
+                 job.loc.item.data && !loc_step ? job.d : 0, plan.loc);
 #pragma unroll
     for (int at = D; at < ROWS * D; at++)
         mean[at / D][at % D] = mean[0][at % D];
@@ -77,9 +78,11 @@ __global__ void __launch_bounds__(THREADS)
 #pragma unroll 1
     for (int done = 0; done < count; done += ROWS) {
         T z[ROWS][D];
-        load_rows(z, value, value_step, job.value.j, count - done, job.d, plan.value);
+        load_rows(z, value, value_step, job.value.item.column_stride, count - done, job.d,
+                  plan.value);
         if (loc_step)
-            load_rows(mean, loc, loc_step, job.loc.j, count - done, job.d, plan.loc);
+            load_rows(mean, loc, loc_step, job.loc.item.column_stride, count - done, job.d,
+                      plan.loc);
 #pragma unroll
         for (int r = 0; r < ROWS; r++)
             if (D >= 8 && done + r + AHEAD < count)
@@ -92,24 +95,25 @@ __global__ void __launch_bounds__(THREADS)
             for (int j = 0; j < D; j++)
                 z[r][j] -= mean[r][j];
             T result = factor.solve(z[r]);
-            if (done + r < count && job.density.data) {
+            if (done + r < count && job.density.item.data) {
                 all_finite &= isfinite(result);
                 *density = result;
             }
             if (STORES_Z && done + r < count) {
                 int64_t row = slot + (done + r) * plan.slots;
-                store_entries(item_at<T>(batch, job.solution, outer, row), job.solution.j, job.d,
-                              plan.solution, z[r], scale_of<T>(job, outer, row));
+                store_entries(item_at<T>(batch, job.solution, outer, row),
+                              job.solution.item.column_stride, job.d, plan.solution, z[r],
+                              scale_of<T>(job, outer, row));
             }
         }
     }
     if (!all_finite)
-        settle_rows<T>(job, outer, slot, batch.rows, plan.slots, plan.bad_index);
+        resolve_rows<T>(job, outer, slot, batch.rows, plan.slots, plan.bad_index);
 }
 
 template <typename T, int D, int ROWS>
 ik_status launch(const ik_queue *queue, const mvn_solve &job) {
-    const mvn_view &written = job.solution.data ? job.solution : job.density;
+    const mvn_view &written = job.solution.item.data ? job.solution : job.density;
     const int last = (int)ik_max(0, job.batch.axes - 1);
     walk plan = {};
     plan.outers = mvn_outers(&job.batch);
@@ -128,9 +132,9 @@ ik_status launch(const ik_queue *queue, const mvn_solve &job) {
     plan.slots = ik_ceil_div(rows, rows_each);
     if (!plan.outers_first && plan.slots > WARP)
         plan.slots = ik_min(rows, ik_round_up(plan.slots, WARP));
-    auto kernel = job.solution.data ? solve_in_registers<T, D, (ROWS + 1) / 2, true>
-                  : rows == 1       ? solve_in_registers<T, D, 1, false>
-                                    : solve_in_registers<T, D, ROWS, false>;
+    auto kernel = job.solution.item.data ? solve_in_registers<T, D, (ROWS + 1) / 2, true>
+                  : rows == 1            ? solve_in_registers<T, D, 1, false>
+                                         : solve_in_registers<T, D, ROWS, false>;
     return launch_over(queue, "solving with small factors", kernel, plan.outers * plan.slots,
                        THREADS, THREADS, 0, job, plan);
 }

@@ -13,14 +13,14 @@ namespace {
 
 constexpr int THREADS = 128, STAGES = 3, TILE_BYTES = 20 * 1024;
 
-/* A group of blocks takes a range of rows, and deals it to `slots` threads for each state. */
-struct dealing {
+/* A group of blocks takes a range of rows, and divides it among `slots` threads for each state. */
+struct state_plan {
     int64_t range;
     int64_t density_bytes; /* between a thread's rows */
     unsigned states;
     unsigned group, columns; /* a group's blocks; and those times the other outer indices */
     int slots, tile_rows;
-    layout value;
+    global_layout value;
     factor_access factor;
     int64_t *bad_index;
 };
@@ -30,17 +30,17 @@ template <typename T, int D> constexpr int RESIDENT = D * sizeof(T) > 48 ? 2 : 3
 
 template <typename T, int D, int ROWS>
 __global__ void __launch_bounds__(THREADS, RESIDENT<T, D>)
-    solve_states(const __grid_constant__ mvn_solve job, const __grid_constant__ dealing plan) {
+    solve_states(const __grid_constant__ mvn_solve job, const __grid_constant__ state_plan plan) {
     constexpr int PITCH = pitch_for<T>(D);
-    extern __shared__ piece<char> shared[];
+    extern __shared__ packet<char> shared[];
     const mvn_batch &batch = job.batch;
     const unsigned column = blockIdx.x % plan.columns;
-    const unsigned member = column % plan.group * THREADS + threadIdx.x;
-    const int slot = member / plan.states;
-    const int64_t outer = (int64_t)(column / plan.group) * plan.states + member % plan.states;
+    const unsigned rank = column % plan.group * THREADS + threadIdx.x;
+    const int slot = rank / plan.states;
+    const int64_t outer = (int64_t)(column / plan.group) * plan.states + rank % plan.states;
     const int64_t first = blockIdx.x / plan.columns * plan.range;
     const int64_t end = ik_min(first + plan.range, batch.rows);
-    const crew all = {(int)threadIdx.x, THREADS};
+    const thread_group all = {(int)threadIdx.x, THREADS};
     all.clear((T *)shared, PITCH, STAGES * plan.tile_rows, job.d, D);
 
     const T *value = item_at<T>(batch, job.value, outer, 0);
@@ -58,7 +58,8 @@ __global__ void __launch_bounds__(THREADS, RESIDENT<T, D>)
     held_factor<T, D> factor;
     factor.load(job, plan.factor, outer);
     T mean[D], poison = 0; /* NaN once a density is not finite */
-    load_entries(mean, item_at<T>(batch, job.loc, outer, 0), job.loc.j, job.d, BY_ENTRY);
+    load_entries(mean, item_at<T>(batch, job.loc, outer, 0), job.loc.item.column_stride, job.d,
+                 BY_ENTRY);
     T *density = item_at<T>(batch, job.density, outer, first + slot);
     int stage = 0;
 #pragma unroll 1
@@ -72,7 +73,7 @@ __global__ void __launch_bounds__(THREADS, RESIDENT<T, D>)
 #pragma unroll
             for (int r = 0; r < ROWS; r++, density = past(density, plan.density_bytes)) {
                 T z[D];
-                load_entries(z, tile_at(stage) + (own + r * plan.slots) * PITCH, 1, D, BY_PIECE);
+                load_entries(z, tile_at(stage) + (own + r * plan.slots) * PITCH, 1, D, BY_PACKET);
 #pragma unroll
                 for (int j = 0; j < D; j++)
                     z[j] -= mean[j];
@@ -84,7 +85,7 @@ __global__ void __launch_bounds__(THREADS, RESIDENT<T, D>)
         }
     }
     if (isnan(poison))
-        settle_rows<T>(job, outer, first + slot, end, plan.slots, plan.bad_index);
+        resolve_rows<T>(job, outer, first + slot, end, plan.slots, plan.bad_index);
 }
 
 /* The fewest blocks that the states nearly fill. */
@@ -100,7 +101,7 @@ ik_status launch(const ik_queue *queue, const mvn_solve &job) {
     constexpr int ROW_BYTES = pitch_for<T>(D) * sizeof(T);
     static_assert(THREADS / 2 * ROWS * ROW_BYTES <= TILE_BYTES,
                   "a tile holds a step of two states");
-    dealing plan = {};
+    state_plan plan = {};
     plan.states = (unsigned)mvn_states_of(job);
     plan.group = group_for(plan.states);
     plan.slots = (int)(plan.group * THREADS / plan.states);

@@ -11,7 +11,7 @@ namespace {
 template <typename T, bool HOLDS_FACTOR>
 __global__ void __launch_bounds__(TILE_THREADS, sizeof(T) == 4 ? 4 : 2)
     solve_in_tiles(const __grid_constant__ mvn_solve job, const __grid_constant__ tiling plan) {
-    extern __shared__ piece<char> shared[];
+    extern __shared__ packet<char> shared[];
     tile_walk<T> walk(job, plan, shared);
     const T *log_weights = (const T *)job.log_weights;
     log_sum<T> mixture[ROWS];
@@ -22,8 +22,8 @@ __global__ void __launch_bounds__(TILE_THREADS, sizeof(T) == 4 ? 4 : 2)
             walk.own(plan.numbers + (log_weights ? 0 : (int)state), plan.number_pitch);
         const T log_weight = log_weights ? log_weights[state] : 0;
         solve_rows(plan.row, packed, walk.own(plan.values), means, walk.own(plan.z),
-                   job.solution.data, &numbers);
-        if (threadIdx.y > 0 || !job.density.data)
+                   job.solution.item.data, &numbers);
+        if (threadIdx.y > 0 || !job.density.item.data)
             return;
         T density[ROWS];
 #pragma unroll
@@ -32,9 +32,9 @@ __global__ void __launch_bounds__(TILE_THREADS, sizeof(T) == 4 ? 4 : 2)
 #pragma unroll
         for (int r = 0; r < ROWS; r++)
             if (walk.own_row(r) < walk.rows && !isfinite(density[r]))
-                density[r] = settle_extreme(job, walk.outer + (log_weights ? 0 : state),
-                                            walk.row + walk.own_row(r), log_weights ? state : 0,
-                                            plan.bad_index);
+                density[r] = resolve_non_finite(job, walk.outer + (log_weights ? 0 : state),
+                                                walk.row + walk.own_row(r), log_weights ? state : 0,
+                                                plan.bad_index);
 #pragma unroll
         for (int r = ROWS - 1; r >= 0; r--)
             if (log_weights)
@@ -57,18 +57,19 @@ __global__ void __launch_bounds__(TILE_THREADS, sizeof(T) == 4 ? 4 : 2)
     };
     auto store_table = [&] {
         T *out = item_at<T>(job.batch, job.density, walk.outer, walk.row);
-        const layout view = {job.density.row, job.density.stride[max(0, job.batch.axes - 1)]};
+        const global_layout view = {job.density.row,
+                                    job.density.stride[max(0, job.batch.axes - 1)]};
         __syncthreads();
-        walk.all.template for_places<1>(walk.memory + plan.numbers, plan.number_pitch, out, view,
-                                        walk.rows, (int)walk.states,
-                                        [](const T *near, T *far, int) { *far = *near; });
+        walk.all.template for_each_entry<1>(
+            walk.memory + plan.numbers, plan.number_pitch, out, view, walk.rows, (int)walk.states,
+            [](const T *in_tile, T *in_global, int) { *in_global = *in_tile; });
     };
     walk.template run<HOLDS_FACTOR>(use_state, [&] {
         if (log_weights)
             store_mixture();
-        else if (job.density.data)
+        else if (job.density.item.data)
             store_table();
-        if (job.solution.data) {
+        if (job.solution.item.data) {
             T scales[ROWS];
             walk.load_scales(scales, item_at<T>(job.batch, job.weight, walk.outer, 0));
             __syncthreads();

@@ -1,8 +1,8 @@
 /* Sums over rows: partial sums in the dtype, and their fold in float64.
  *
  * Summation order: slot s takes rows s, s + slots, and so on, ascending, so that neighbouring
- * threads read neighbouring rows. A fold deals its terms likewise to a team whose size depends only
- * on their count, and adds the team's totals as a tree.
+ * threads read neighbouring rows. A fold divides its terms likewise among a group of threads whose
+ * size depends only on their count, and adds the group's totals as a tree.
  */
 #include "mvn/cuda/common.cuh"
 
@@ -19,21 +19,22 @@ struct sum_plan {
 
 /* Writes entries j to j + SIDE - 1 of the result's row that starts at `offset`. */
 template <typename T>
-__device__ __forceinline__ void emit(const mvn_sum &job, access way, int64_t offset, int j,
+__device__ __forceinline__ void emit(const mvn_sum &job, access mode, int64_t offset, int j,
                                      T (&sums)[SIDE]) {
-    offset += j * job.out.j;
+    offset += j * job.out.item.column_stride;
     auto update = [&](auto *out) {
         std::remove_pointer_t<decltype(out)> entries[SIDE];
-        load_entries(entries, out, job.out.j, job.adds ? job.d - j : 0, way);
+        load_entries(entries, out, job.out.item.column_stride, job.adds ? job.d - j : 0, mode);
 #pragma unroll
         for (int c = 0; c < SIDE; c++)
             entries[c] += sums[c];
-        store_entries(out, job.out.j, job.d - j, way, entries, decltype(+*out){1});
+        store_entries(out, job.out.item.column_stride, job.d - j, mode, entries,
+                      decltype(+*out){1});
     };
     if (sizeof(T) == sizeof(double) || job.in_float64)
-        update((double *)job.out.data + offset);
+        update((double *)job.out.item.data + offset);
     else
-        update((float *)job.out.data + offset);
+        update((float *)job.out.item.data + offset);
 }
 
 /* HEIGHT is 1 for a sum of vectors, and SIDE for a sum of outer products. */
@@ -48,13 +49,13 @@ __global__ void __launch_bounds__(THREADS)
     const int64_t outer = result - slot * plan.outers;
     const int tile = (int)(thread - result * plan.tiles), d = job.d;
     const int i = tile / plan.across * SIDE, j = tile % plan.across * SIDE;
-    const bool is_zero = job.lower && j > i, has_diagonal = job.factor.data && i == j;
+    const bool is_zero = job.lower && j > i, has_diagonal = job.factor.item.data && i == j;
     if (is_zero && job.adds)
         return;
 
     const mvn_view &along = HEIGHT == 1 ? job.left : job.right;
-    const T *left = item_at<T>(batch, job.left, outer, slot) + i * job.left.j;
-    const T *right = item_at<T>(batch, along, outer, slot) + j * along.j;
+    const T *left = item_at<T>(batch, job.left, outer, slot) + i * job.left.item.column_stride;
+    const T *right = item_at<T>(batch, along, outer, slot) + j * along.item.column_stride;
     const T *weight = item_at<T>(batch, job.weight, outer, slot);
     const int count = is_zero ? 0 : (int)ik_ceil_div(batch.rows - slot, job.slots);
     T sums[HEIGHT][SIDE] = {}, weights = 0;
@@ -65,10 +66,11 @@ __global__ void __launch_bounds__(THREADS)
 #pragma unroll
         for (int r = 0; r < AT_ONCE; r++) {
             bool is_row = done + r < count;
-            load_entries(line[r], right, along.j, is_row ? d - j : 0,
+            load_entries(line[r], right, along.item.column_stride, is_row ? d - j : 0,
                          HEIGHT == 1 ? plan.left : plan.right);
             if (HEIGHT > 1)
-                load_entries(column[r], left, job.left.j, is_row ? d - i : 0, plan.left);
+                load_entries(column[r], left, job.left.item.column_stride, is_row ? d - i : 0,
+                             plan.left);
             own_weight[r] = HEIGHT > 1 && is_row && has_diagonal ? *weight : 0;
             left += job.slots * job.left.row;
             right += job.slots * along.row;
@@ -94,8 +96,10 @@ __global__ void __launch_bounds__(THREADS)
         for (int c = 0; c < SIDE; c++)
             sums[k][c] = job.lower && j + c > i + k ? 0 : sums[k][c] * (T)job.scale;
         if (HEIGHT > 1 && has_diagonal)
-            sums[k][k] -= weights / factor[(i + k) * (job.factor.i + job.factor.j)];
-        emit(job, plan.out, out + (i + k) * job.out.i, j, sums[k]);
+            sums[k][k] -=
+                weights /
+                factor[(i + k) * (job.factor.item.row_stride + job.factor.item.column_stride)];
+        emit(job, plan.out, out + (i + k) * job.out.item.row_stride, j, sums[k]);
     }
 }
 
@@ -103,18 +107,18 @@ template <typename T> ik_status launch_sum(const ik_queue *queue, const mvn_sum 
     sum_plan plan = {};
     plan.outers = mvn_outers(&job.batch);
     plan.across = (int)ik_ceil_div(job.d, SIDE);
-    plan.tiles = job.right.data ? plan.across * plan.across : plan.across;
+    plan.tiles = job.right.item.data ? plan.across * plan.across : plan.across;
     plan.threads = job.slots * plan.outers * plan.tiles;
     plan.left = access_of<T>(job.left, job.d);
     plan.right = access_of<T>(job.right, job.d);
-    plan.out = job.in_float64 ? access_of<double>(job.out, job.d, job.out.i)
-                              : access_of<T>(job.out, job.d, job.out.i);
+    plan.out = job.in_float64 ? access_of<double>(job.out, job.d, job.out.item.row_stride)
+                              : access_of<T>(job.out, job.d, job.out.item.row_stride);
     return launch_over(queue, "summing over rows",
-                       job.right.data ? sum_rows<T, SIDE> : sum_rows<T, 1>, plan.threads, THREADS,
-                       THREADS, 0, job, plan);
+                       job.right.item.data ? sum_rows<T, SIDE> : sum_rows<T, 1>, plan.threads,
+                       THREADS, THREADS, 0, job, plan);
 }
 
-/* threadIdx.x picks the entry, and threadIdx.y the member of its team. */
+/* threadIdx.x picks the entry, and threadIdx.y a share of its terms. */
 __global__ void fold(const __grid_constant__ mvn_fold job, int64_t entries) {
     __shared__ double totals[FOLD_THREADS];
     const int64_t entry = thread_in_grid();
@@ -134,8 +138,9 @@ __global__ void fold(const __grid_constant__ mvn_fold job, int64_t entries) {
             *own += own[half * blockDim.x];
     }
     if (entry < entries && threadIdx.y == 0)
-        mvn_write(job.dtype, job.out.data,
-                  mvn_offset(&job.batch, &job.out, entry / size, 0) + i * job.out.i + j * job.out.j,
+        mvn_write(job.dtype, job.out.item.data,
+                  mvn_offset(&job.batch, &job.out, entry / size, 0) +
+                      ik_view_offset(job.out.item, i, j),
                   *own);
 }
 
@@ -147,8 +152,8 @@ ik_status mvn_cuda_sum(const ik_queue *queue, const mvn_sum *job) {
 }
 
 ik_status mvn_cuda_fold(const ik_queue *queue, const mvn_fold *job) {
-    int team = team_size(job->batch.rows / 16, FOLD_THREADS);
+    int threads = group_size(job->batch.rows / 16, FOLD_THREADS);
     int64_t entries = mvn_outers(&job->batch) * job->height * job->width;
-    return launch_over(queue, "folding partial sums", fold, entries, FOLD_THREADS / team,
-                       dim3(FOLD_THREADS / team, team), 0, *job, entries);
+    return launch_over(queue, "folding partial sums", fold, entries, FOLD_THREADS / threads,
+                       dim3(FOLD_THREADS / threads, threads), 0, *job, entries);
 }

@@ -1,10 +1,10 @@
-/* Packing factors, and planning the tiles that meet them. */
+/* Packing factors, and planning the tiles of rows that are solved against them. */
 #include "mvn/cuda/tiles.cuh"
 
 namespace {
 
 /* A block takes one panel, or the head and the normaliser. */
-template <typename T> __global__ void pack(const __grid_constant__ mvn_pack job, panelling row) {
+template <typename T> __global__ void pack(const __grid_constant__ mvn_pack job, panel_layout row) {
     const int64_t outer = blockIdx.x / (row.panels + 1);
     const int p = (int)(blockIdx.x % (row.panels + 1)) - 1, d = job.d;
     const int first = p < 0 ? 0 : row.first_entry(p), height = p < 0 ? row.head : MVN_RUN;
@@ -12,28 +12,29 @@ template <typename T> __global__ void pack(const __grid_constant__ mvn_pack job,
     T *packed = item_at<T>(job.batch, job.packed, outer, 0) + (p < 0 ? 0 : row.start(p));
     for (int at = threadIdx.x; at < height * (first + height); at += blockDim.x) {
         int i = first + at % height, j = at / height;
-        T entry = i < d && j <= i ? factor[i * job.factor.i + j * job.factor.j] : i == j;
+        T entry = i < d && j <= i ? factor[ik_view_offset(job.factor.item, i, j)] : i == j;
         packed[at] = i == j ? 1 / checked_diagonal(entry) : -entry;
     }
     if (p < 0 && threadIdx.x < WARP) {
-        T logs = sum_logs_by_warp(factor, job.factor.i + job.factor.j, d);
+        T logs =
+            sum_logs_by_warp(factor, job.factor.item.row_stride + job.factor.item.column_stride, d);
         if (threadIdx.x < MVN_PACKED_TAIL)
             packed[row.start(row.panels) + threadIdx.x] = normaliser_of(logs, d);
     }
 }
 
-panelling panelling_of(int d) {
+panel_layout panel_layout_of(int d) {
     return {mvn_head(d), (d + 3) / MVN_RUN};
 }
 
-constexpr int KIB = 1024, FULL_TEAM = 2 * WARP;
+constexpr int KIB = 1024, FULL_GROUP = 2 * WARP;
 constexpr int TABLE_SPAN = 8; /* states whose densities fill a sector of memory */
 
 /* Chooses the states of a block. A mixture and a sum need them all. */
 template <typename T> void plan_states(const mvn_solve &job, bool sums, tiling &plan) {
     const int last = (int)ik_max(0, job.batch.axes - 1);
     const int packed_size = mvn_packed_size(MVN_RUN, job.d);
-    const bool is_table = job.density.data && !job.solution.data && !job.loc.row;
+    const bool is_table = job.density.item.data && !job.solution.item.data && !job.loc.row;
     plan.states = job.log_weights ? job.components : is_table || sums ? mvn_states_of(job) : 1;
     plan.outer_step = job.log_weights ? 1 : plan.states;
     plan.packed_step = job.log_weights ? packed_size : job.packed.stride[last];
@@ -64,7 +65,7 @@ template <typename T> void plan_memory(const mvn_solve &job, bool sums, int rows
     plan.numbers = plan.sums + tile;
     size_t entries = plan.numbers + ik_max(rows * plan.number_pitch, MOMENT_SIDE);
     if (job.goal == MVN_MOMENTS)
-        entries = ik_max(entries, plan.values + MOMENT_ROOM);
+        entries = ik_max(entries, plan.values + MOMENT_BUFFER);
     plan.bytes = entries * sizeof(T);
 }
 
@@ -73,7 +74,7 @@ template <typename T> void plan_memory(const mvn_solve &job, bool sums, int rows
 template <typename T> tiling plan_tiles(const ik_queue *queue, const mvn_solve &job) {
     const bool sums = mvn_sums_states(&job), of_moments = job.goal == MVN_MOMENTS;
     tiling plan = {};
-    plan.row = panelling_of(job.d);
+    plan.row = panel_layout_of(job.d);
     plan.pitch = pitch_for<T>((int)ik_round_up(job.d, 4));
     plan.value = layout_of<T>(job.value, job.d);
     plan.solution = layout_of<T>(job.solution, job.d);
@@ -89,28 +90,30 @@ template <typename T> tiling plan_tiles(const ik_queue *queue, const mvn_solve &
     const size_t budget = ik_min(queue->gpu->max_shared_bytes, wanted_kib * KIB);
     const int64_t rows = of_moments ? ik_ceil_div(job.batch.rows, job.slots) : job.batch.rows;
     auto tiles = [&] { return columns * ik_ceil_div(rows, plan.rows); };
-    int team = team_size(ik_ceil_div(rows, ROWS), of_moments ? TILE_THREADS : FULL_TEAM);
-    for (;; team /= 2) {
-        plan_memory<T>(job, sums, team * ROWS, plan);
+    int block_x = group_size(ik_ceil_div(rows, ROWS), of_moments ? TILE_THREADS : FULL_GROUP);
+    for (;; block_x /= 2) {
+        plan_memory<T>(job, sums, block_x * ROWS, plan);
         bool is_sparse =
-            !of_moments && team > (plan.row.panels > 1 ? 8 : WARP) && tiles() < processors;
-        if (team == 1 || (plan.bytes <= budget && !is_sparse))
+            !of_moments && block_x > (plan.row.panels > 1 ? 8 : WARP) && tiles() < processors;
+        if (block_x == 1 || (plan.bytes <= budget && !is_sparse))
             break;
     }
     if (plan.bytes > budget)
         plan_memory<T>(job, sums, 1, plan);
-    /* Teams wait for each other, so they only make up for a short tile. */
-    int teams = TILE_THREADS / team;
+    /* The groups along y wait for each other, so only a short tile gets several. */
+    int block_y = TILE_THREADS / block_x;
     if (!of_moments)
-        teams = team == FULL_TEAM ? 1 : (int)ik_min(teams, ik_max(plan.row.panels, WARP / team));
-    plan.block = dim3(team, teams);
+        block_y = block_x == FULL_GROUP
+                      ? 1
+                      : (int)ik_min(block_y, ik_max(plan.row.panels, WARP / block_x));
+    plan.block = dim3(block_x, block_y);
 
     /* A block takes several tiles, to repay loading its factors, while each multiprocessor still
      * gets many blocks. */
     constexpr int SEVERAL = 4, MANY = 12;
     const int64_t tiles_each =
         plan.holds_factor ? ik_max(1, ik_min(SEVERAL, tiles() / (MANY * processors))) : 1;
-    plan.prefetches = job.value.j == 1 && job.value.row == job.d;
+    plan.prefetches = job.value.item.column_stride == 1 && job.value.row == job.d;
     plan.range = of_moments ? rows : tiles_each * plan.rows;
     plan.blocks = columns * ik_ceil_div(job.batch.rows, plan.range);
     return plan;
@@ -120,7 +123,7 @@ template tiling plan_tiles<float>(const ik_queue *queue, const mvn_solve &job);
 template tiling plan_tiles<double>(const ik_queue *queue, const mvn_solve &job);
 
 ik_status mvn_cuda_pack(const ik_queue *queue, const mvn_pack *job) {
-    panelling row = panelling_of(job->d);
+    panel_layout row = panel_layout_of(job->d);
     return launch_over(
         queue, "packing factors", job->dtype == IK_FLOAT32 ? pack<float> : pack<double>,
         mvn_outers(&job->batch) * (row.panels + 1), 1, job->d > 64 ? 1024 : 128, 0, *job, row);

@@ -10,7 +10,7 @@
 constexpr int TILE_THREADS = 128;
 
 /* A thread sums a square of moments of this side, and a block adds them up in this much room. */
-constexpr int MOMENT_SIDE = 8, MOMENT_ROOM = MOMENT_SIDE * (TILE_THREADS + 1);
+constexpr int MOMENT_SIDE = 8, MOMENT_BUFFER = MOMENT_SIDE * (TILE_THREADS + 1);
 
 struct tiling {
     int64_t states, span;     /* the states of an outer index, and those of a block */
@@ -19,10 +19,10 @@ struct tiling {
     int held;          /* the states whose factors and means are in shared memory together */
     bool holds_factor; /* a large one is read where it is */
     bool prefetches;   /* the next tile, into L2 */
-    panelling row;
+    panel_layout row;
     int rows, pitch, number_pitch;
     int means, values, z, sums, numbers; /* where shared memory's arrays start, after the factors */
-    layout value, loc, solution;
+    global_layout value, loc, solution;
     int64_t *bad_index;
 
     dim3 block;
@@ -38,7 +38,7 @@ template <typename T> struct tile_walk {
     const mvn_solve &job;
     const tiling &plan;
     T *memory;
-    crew all;
+    thread_group all;
     int64_t outer, states; /* the block's first, and their count */
     int64_t slot, row;     /* the range's number, and the tile's first row */
     int rows;
@@ -72,10 +72,10 @@ template <typename T> struct tile_walk {
         const T *value = item_at<T>(job.batch, job.value, outer, 0);
         const T *loc = item_at<T>(job.batch, job.loc, outer, 0);
         const T *packed = item_at<T>(job.batch, job.packed, outer, 0);
-        if (job.loc.data)
+        if (job.loc.item.data)
             all.clear(memory + plan.means, plan.pitch, job.loc.row ? plan.rows : plan.held, d,
                       width);
-        for (int at = all.member; !job.loc.data && at < plan.held * plan.pitch; at += all.size)
+        for (int at = all.rank; !job.loc.item.data && at < plan.held * plan.pitch; at += all.size)
             memory[plan.means + at] = 0;
 #pragma unroll 1
         for (row = first; row < end; row += plan.rows) {
@@ -87,13 +87,13 @@ template <typename T> struct tile_walk {
                 __syncthreads();
                 /* One copy of the code for the values, and for the means of either kind. */
 #pragma unroll 1
-                for (int is_loc = state > 0; is_loc <= (job.loc.row || (is_new && job.loc.data));
-                     is_loc++) {
+                for (int is_loc = state > 0;
+                     is_loc <= (job.loc.row || (is_new && job.loc.item.data)); is_loc++) {
                     const bool of_rows = !is_loc || job.loc.row;
-                    const layout &view = is_loc ? plan.loc : plan.value;
+                    const global_layout &view = is_loc ? plan.loc : plan.value;
                     all.fetch(memory + (is_loc ? plan.means : plan.values), plan.pitch,
-                              (is_loc ? loc : value) + (of_rows ? row : state) * view.row, view,
-                              of_rows ? rows : count, d);
+                              (is_loc ? loc : value) + (of_rows ? row : state) * view.row_stride,
+                              view, of_rows ? rows : count, d);
                 }
                 all.clear(memory + plan.values, plan.pitch, state == 0 ? rows : 0, d, width);
                 if (HOLDS_FACTOR && is_new)
@@ -120,7 +120,7 @@ template <typename T> struct tile_walk {
         constexpr int LINE = 128 / sizeof(T);
         const int entries = (int)ik_min(plan.rows, end - first) * job.d;
 #pragma unroll 1
-        for (int at = all.member * LINE; at < entries; at += all.size * LINE)
+        for (int at = all.rank * LINE; at < entries; at += all.size * LINE)
             prefetch(value + first * job.d + at);
     }
 
@@ -129,12 +129,13 @@ template <typename T> struct tile_walk {
 #pragma unroll
         for (int r = 0; r < ROWS; r++)
             scales[r] = own_row(r) >= rows ? 0
-                        : job.weight.data
+                        : job.weight.item.data
                             ? (T)job.scale * weight[(row + own_row(r)) * job.weight.row]
                             : (T)job.scale;
     }
 
-    /* Makes the scales, and the tile, known to the whole block. */
+    /* Stores the scales in shared memory. After its barrier the whole block sees them and the tile.
+     */
     __device__ __forceinline__ void share_scales(const T (&scales)[ROWS]) {
 #pragma unroll
         for (int r = 0; r < ROWS; r++)

@@ -1,5 +1,5 @@
-/* A mixture's weights, and each component's share of a row. A team of lanes takes a vector: each
- * lane takes every team-th term, ascending, and a butterfly joins them. */
+/* A mixture's weights, and its components' responsibilities. A group of lanes takes a vector: each
+ * lane sums a strided share of the terms, ascending, and a butterfly of shuffles adds the lanes. */
 #include "mvn/cuda/softmax.cuh"
 
 namespace {
@@ -7,7 +7,9 @@ namespace {
 constexpr int THREADS = 128;
 
 __global__ void log_softmax(const __grid_constant__ mvn_logits job, bool backward) {
-    auto entry = [&](int64_t k) { return mvn_read(job.dtype, job.vector.data, k * job.vector.j); };
+    auto entry = [&](int64_t k) {
+        return mvn_read(job.dtype, job.vector.item.data, k * job.vector.item.column_stride);
+    };
     double most, total = 0;
     if (!backward) {
         find_softmax(job.components, WARP, entry, most, total);
@@ -17,23 +19,24 @@ __global__ void log_softmax(const __grid_constant__ mvn_logits job, bool backwar
     }
     for (int64_t k = threadIdx.x; k < job.components; k += WARP)
         total += entry(k);
-    total = team_sum(total, WARP);
+    total = sum_of_lanes(total, WARP);
     for (int64_t k = threadIdx.x; k < job.components; k += WARP)
-        mvn_write(job.dtype, job.vector.data, k * job.vector.j,
+        mvn_write(job.dtype, job.vector.item.data, k * job.vector.item.column_stride,
                   entry(k) - exp(mvn_read(job.dtype, job.log_weights, k)) * total);
 }
 
 template <typename T>
-__global__ void shares(const __grid_constant__ mvn_shares job, int64_t rows, int team) {
-    const int64_t row = (int64_t)blockIdx.x * (THREADS / team) + threadIdx.x / team;
+__global__ void responsibilities(const __grid_constant__ mvn_responsibilities job, int64_t rows,
+                                 int lanes) {
+    const int64_t row = (int64_t)blockIdx.x * (THREADS / lanes) + threadIdx.x / lanes;
     const int64_t count = row < rows ? job.components : 0; /* idle lanes stay for the shuffles */
     T *table = (T *)job.table + row * count, most, total;
     auto term = [&](int64_t k) { return table[k] + ((const T *)job.log_weights)[k]; };
-    find_softmax(count, team, term, most, total);
+    find_softmax(count, lanes, term, most, total);
     if (count == 0)
         return;
     T scale = *item_at<T>(job.batch, job.upstream, row, 0) / total;
-    for (int64_t k = threadIdx.x % team; k < count; k += team)
+    for (int64_t k = threadIdx.x % lanes; k < count; k += lanes)
         table[k] = exp(term(k) - most) * scale;
 }
 
@@ -48,10 +51,11 @@ ik_status mvn_cuda_log_softmax_backward(const ik_queue *queue, const mvn_logits 
                           true);
 }
 
-ik_status mvn_cuda_shares(const ik_queue *queue, const mvn_shares *job) {
-    int team = team_size(ik_ceil_div(job->components, 4), WARP);
+ik_status mvn_cuda_responsibilities(const ik_queue *queue, const mvn_responsibilities *job) {
+    int lanes = group_size(ik_ceil_div(job->components, 4), WARP);
     int64_t rows = mvn_outers(&job->batch);
-    return launch_over(queue, "sharing rows among components",
-                       job->dtype == IK_FLOAT32 ? shares<float> : shares<double>, rows,
-                       THREADS / team, THREADS, 0, *job, rows, team);
+    return launch_over(queue, "finding responsibilities",
+                       job->dtype == IK_FLOAT32 ? responsibilities<float>
+                                                : responsibilities<double>,
+                       rows, THREADS / lanes, THREADS, 0, *job, rows, lanes);
 }

@@ -1,4 +1,4 @@
-/* Copies of whole panels (see warpgroup.cuh) by Hopper's tensor memory accelerator.
+/* Copies of whole panels (see warpgroup.cuh) by Hopper's tensor memory accelerator (TMA).
  *
  * A map describes a tensor of four axes, whose first is contiguous. A panel is 128 bytes of the
  * first axis by 64 places on the second. What lies outside the tensor is read as zero, and is not
@@ -50,31 +50,31 @@ inline bool describe(Map *map, void *data, int size, const int64_t (&shape)[4],
 
 using fragments::shared_address;
 
-/* In shared memory. Each of its rounds ends once the bytes announced for it have landed. */
-using Arrival = uint64_t;
+/* An mbarrier in shared memory. Each phase completes once its expected bytes have arrived. */
+using Barrier = uint64_t;
 
-/* Follow it with warpgroup::publish_panels and a barrier. */
-IK_DEVICE void prepare(Arrival &arrival) {
+/* Follow it with warpgroup::fence_async_proxy and a barrier. */
+IK_DEVICE void init_barrier(Barrier &barrier) {
     asm volatile("mbarrier.init.shared::cta.b64 [%0], 1;"
                  :
-                 : "r"(shared_address(&arrival))
+                 : "r"(shared_address(&barrier))
                  : "memory");
 }
 
-IK_DEVICE void announce(Arrival &arrival, int bytes) {
+IK_DEVICE void expect_bytes(Barrier &barrier, int bytes) {
     asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;"
                  :
-                 : "r"(shared_address(&arrival)), "r"(bytes)
+                 : "r"(shared_address(&barrier)), "r"(bytes)
                  : "memory");
 }
 
-IK_DEVICE void await(Arrival &arrival, int round) {
+IK_DEVICE void await(Barrier &barrier, int phase) {
     for (int ended = 0; !ended;)
         asm volatile("{ .reg .pred ended;"
                      "mbarrier.try_wait.parity.shared::cta.b64 ended, [%1], %2;"
                      "selp.b32 %0, 1, 0, ended; }"
                      : "=r"(ended)
-                     : "r"(shared_address(&arrival)), "r"(round & 1)
+                     : "r"(shared_address(&barrier)), "r"(phase & 1)
                      : "memory");
 }
 
@@ -86,12 +86,12 @@ IK_DEVICE bool is_elected() {
     return elected;
 }
 
-IK_DEVICE void fetch(char *panel, const Map &map, int4 corner, Arrival &arrival) {
+IK_DEVICE void fetch(char *panel, const Map &map, int4 corner, Barrier &barrier) {
     asm volatile("cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes "
                  "[%0], [%1, {%2, %3, %4, %5}], [%6];"
                  :
                  : "r"(shared_address(panel)), "l"(&map), "r"(corner.x), "r"(corner.y),
-                   "r"(corner.z), "r"(corner.w), "r"(shared_address(&arrival))
+                   "r"(corner.z), "r"(corner.w), "r"(shared_address(&barrier))
                  : "memory");
 }
 
@@ -110,7 +110,7 @@ IK_DEVICE void release_panels() {
     asm volatile("cp.async.bulk.wait_group.read 0;" : : : "memory");
 }
 
-/* Waits until they have landed, too. */
+/* Waits until they are written, too. */
 IK_DEVICE void finish_stores() {
     asm volatile("cp.async.bulk.wait_group 0;" : : : "memory");
 }

@@ -1,7 +1,7 @@
 /* 64 x 64 x 64 matrix products by a group of four warps, with float32 sums. For sm_90a only.
  *
  * A panel is 64 rows of 128 bytes in shared memory, aligned to 1024 bytes, in which the 16-byte
- * pieces of row r are permuted by XOR with r % 8.
+ * units of row r are permuted by XOR with r % 8.
  *
  * With w the warp in its group, g = lane / 4 and t = lane % 4, a lane holds 16 pairs of a 64 x 64
  * matrix: pair p is in row 16 w + 8 (p % 2) + g, at column 8 (p / 2) + 2 t. Sums and left operands
@@ -37,46 +37,46 @@ IK_DEVICE int swizzled(unsigned row, unsigned byte) {
     return row * ROW_BYTES + (byte ^ row % 8 * 16);
 }
 
-/* Between writing a panel and the barrier after which a product reads it. */
-IK_DEVICE void publish_panels() {
+/* Makes this thread's writes to shared memory visible to wgmma and TMA. A barrier must follow. */
+IK_DEVICE void fence_async_proxy() {
     asm volatile("fence.proxy.async.shared::cta;" : : : "memory");
 }
 
 /* Keeps the compiler from moving a use of these registers across a product that is in flight. */
-IK_DEVICE void pin(Sums &sums) {
+IK_DEVICE void fence_registers(Sums &sums) {
 #pragma unroll
     for (float &sum : sums)
         asm volatile("" : "+f"(sum) : : "memory");
 }
 
-template <int PLANES> IK_DEVICE void pin(Pairs (&planes)[PLANES]) {
+template <int PLANES> IK_DEVICE void fence_registers(Pairs (&planes)[PLANES]) {
 #pragma unroll
     for (int index = 0; index < PLANES * PAIRS; index++)
         asm volatile("" : "+r"(planes[index / PAIRS][index % PAIRS]) : : "memory");
 }
 
-/* The block's barrier, for groups that reach it in different code, as __syncthreads must not be. */
-IK_DEVICE void meet_all() {
+/* __syncthreads for warp groups that reach the barrier in different code, which it forbids. */
+IK_DEVICE void sync_block() {
     __syncwarp();
     asm volatile("barrier.sync 0;" : : : "memory");
 }
 
-/* Another, for only `threads` of the block. racecheck loses track of the block's barrier beside
- * it: see docs/architecture.md. */
-IK_DEVICE void meet_apart(int threads) {
+/* A named barrier for `threads` of the block. Beside it, racecheck reports false hazards across
+ * sync_block: see docs/architecture.md. */
+IK_DEVICE void sync_named(int threads) {
     asm volatile("bar.sync 1, %0;" : : "r"(threads) : "memory");
 }
 
 /* Leaves each thread of the group COUNT registers. Others of the block may take the rest. */
-template <int COUNT> IK_DEVICE void give_registers() {
+template <int COUNT> IK_DEVICE void release_registers() {
     asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" : : "n"(COUNT));
 }
 
-template <int COUNT> IK_DEVICE void take_registers() {
+template <int COUNT> IK_DEVICE void acquire_registers() {
     asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" : : "n"(COUNT));
 }
 
-/* Waits for every product that the group has started. Pin their sums afterwards. */
+/* Waits for every product that the group has started. Call fence_registers on their sums. */
 IK_DEVICE void finish_products() {
     asm volatile("wgmma.wait_group.sync.aligned 0;" : : : "memory");
 }
@@ -165,11 +165,11 @@ template <int PLANES> IK_DEVICE void split(Pairs (&planes)[PLANES], const Sums &
         for (int plane = 0; plane < PLANES; plane++)
             planes[plane][pair] = own[plane];
     }
-    pin(planes);
+    fence_registers(planes);
 }
 
-/* The row of a panel that a lane names to move pairs 4 `part` to 4 `part` + 3. */
-template <bool TRANSPOSED> IK_DEVICE uint32_t named_row(const char *panel, int part) {
+/* The row address that a lane gives ldmatrix or stmatrix for pairs 4 `part` to 4 `part` + 3. */
+template <bool TRANSPOSED> IK_DEVICE uint32_t matrix_row_address(const char *panel, int part) {
     const unsigned lane = threadIdx.x % 32, warp = threadIdx.x % THREADS / 32;
     const unsigned row = 2 * warp + lane / 8 % 2, column = 2 * part + lane / 16; /* of blocks */
     return fragments::shared_address(panel) + (TRANSPOSED
@@ -183,7 +183,7 @@ IK_DEVICE void read_transposed(Pairs &pairs, const char *panel) {
         uint32_t *own = pairs + 4 * part;
         asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
                      : "=r"(own[0]), "=r"(own[1]), "=r"(own[2]), "=r"(own[3])
-                     : "r"(named_row<true>(panel, part))
+                     : "r"(matrix_row_address<true>(panel, part))
                      : "memory");
     }
 }
@@ -194,8 +194,8 @@ IK_DEVICE void write_transposed(char *panel, const Pairs &pairs) {
         const uint32_t *own = pairs + 4 * part;
         asm volatile("stmatrix.sync.aligned.m8n8.x4.trans.shared.b16 [%0], {%1, %2, %3, %4};"
                      :
-                     : "r"(named_row<true>(panel, part)), "r"(own[0]), "r"(own[1]), "r"(own[2]),
-                       "r"(own[3])
+                     : "r"(matrix_row_address<true>(panel, part)), "r"(own[0]), "r"(own[1]),
+                       "r"(own[2]), "r"(own[3])
                      : "memory");
     }
 }
@@ -212,7 +212,7 @@ template <int PLANES> IK_DEVICE void write_planes(char *panels, const Sums &sums
         for (int plane = 0; plane < PLANES; plane++)
             asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};"
                          :
-                         : "r"(named_row<false>(panels, part) + plane * PANEL_BYTES),
+                         : "r"(matrix_row_address<false>(panels, part) + plane * PANEL_BYTES),
                            "r"(own[0][plane]), "r"(own[1][plane]), "r"(own[2][plane]),
                            "r"(own[3][plane])
                          : "memory");

@@ -9,14 +9,14 @@ IK_INLINE int triangle_row(int i) {
     return i * (i + 1) / 2;
 }
 
-IK_INLINE strided_rows matrix_row(const mvn_cholesky *job, const mvn_view *view, int64_t outer,
-                                  int64_t row, int i) {
-    strided_rows rows = rows_from(&job->batch, view, outer, row, job->d);
-    rows.first += i * view->i;
+IK_INLINE ik_view matrix_row(const mvn_cholesky *job, const mvn_view *view, int64_t outer,
+                             int64_t row, int i) {
+    ik_view rows = rows_from(&job->batch, view, outer, row, job->d);
+    advance_view(&rows, i * view->item.row_stride);
     return rows;
 }
 
-/* Rounding often leaves a few mirrored entries unequal, and the scalar rule settles those. */
+/* Rounding often leaves a few mirrored entries unequal, and mvn_symmetric_entry then decides. */
 static vreal reconcile(const mvn_cholesky *job, int64_t outer, int64_t row, int i, int j,
                        vreal below, vreal above) {
     if (vless_bits(vabs(below - above), vsplat(REAL_MIN)) == ALL_LANES)

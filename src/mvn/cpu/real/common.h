@@ -2,7 +2,7 @@
 #ifndef IK_MVN_CPU_COMMON_H
 #define IK_MVN_CPU_COMMON_H
 
-#include "mvn/entries.h"
+#include "mvn/elementwise.h"
 #include "primitives/log.h"
 #include "primitives/transpose.h"
 
@@ -16,17 +16,23 @@ ik_status IK_REAL_NAME(mvn_pack)(const ik_queue *queue, const mvn_pack *job);
 ik_status IK_REAL_NAME(mvn_solve)(const ik_queue *queue, const mvn_solve *job);
 ik_status IK_REAL_NAME(mvn_sum)(const ik_queue *queue, const mvn_sum *job);
 ik_status IK_REAL_NAME(mvn_cholesky)(const ik_queue *queue, const mvn_cholesky *job);
-ik_status IK_REAL_NAME(mvn_shares)(const ik_queue *queue, const mvn_shares *job);
+ik_status IK_REAL_NAME(mvn_responsibilities)(const ik_queue *queue,
+                                             const mvn_responsibilities *job);
 
 IK_INLINE real *item_at(const mvn_batch *batch, const mvn_view *view, int64_t outer, int64_t row) {
-    return (real *)view->data + mvn_offset(batch, view, outer, row);
+    return (real *)view->item.data + mvn_offset(batch, view, outer, row);
 }
 
 /* The vectors of one outer index, from `row` on. */
-IK_INLINE strided_rows rows_from(const mvn_batch *batch, const mvn_view *view, int64_t outer,
-                                 int64_t row, int columns) {
-    return (strided_rows){item_at(batch, view, outer, row), view->row, view->j, batch->rows - row,
-                          columns};
+IK_INLINE ik_view rows_from(const mvn_batch *batch, const mvn_view *view, int64_t outer,
+                            int64_t row, int columns) {
+    return (ik_view){item_at(batch, view, outer, row), batch->rows - row, columns, view->row,
+                     view->item.column_stride};
+}
+
+/* Moves a view's first element on by `offset` elements. */
+IK_INLINE void advance_view(ik_view *view, int64_t offset) {
+    view->data = (real *)view->data + offset;
 }
 
 /* Asks for `count` short rows from `row` on, if they exist. The hardware would not guess them in
@@ -34,7 +40,7 @@ IK_INLINE strided_rows rows_from(const mvn_batch *batch, const mvn_view *view, i
 IK_INLINE void prefetch_rows(const mvn_batch *batch, const mvn_view *view, int64_t outer,
                              int64_t row, int count) {
     enum { LINE = 64 / sizeof(real), MOST = 32768 / sizeof(real) };
-    if (!view->data || view->row <= 0 || view->row > MOST / count || row + count > batch->rows)
+    if (!view->item.data || view->row <= 0 || view->row > MOST / count || row + count > batch->rows)
         return;
     const real *first = item_at(batch, view, outer, row);
     for (int64_t at = 0; at < (count - 1) * view->row; at += LINE)

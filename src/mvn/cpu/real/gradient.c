@@ -1,8 +1,8 @@
 /* Gradients for rows that share a packed factor, with z kept in a thread's tile.
  *
- * Floor per row, for the pull or for the moments: about d (d + 3) FMAs and products. A pull's order
- * is mvn_solve's. For the moments each lane sums its rows, ascending; every SEGMENT of them the
- * lanes are added in order, in float64.
+ * Floor per row, for the score or for the moments: about d (d + 3) FMAs and products. A score's
+ * order is mvn_solve's. For the moments each lane sums its rows, ascending; every SEGMENT of them
+ * the lanes are added in order, in float64.
  */
 #include "mvn/cpu/real/tiles.h"
 
@@ -12,16 +12,16 @@ enum { SEGMENT = 256 };
  * weights holds those side by side, so they are read together. */
 static void load_scales(const mvn_solve *job, int64_t outer, int count, int64_t row,
                         vreal *scales) {
-    strided_rows from = rows_from(&job->batch, &job->weight, outer, row, count);
+    ik_view from = rows_from(&job->batch, &job->weight, outer, row, count);
     from.column_stride = job->weight.stride[job->batch.axes - 1];
     for (int64_t r = TILE; from.row_stride > 1 && r < ik_min(2 * TILE, from.rows); r++)
-        __builtin_prefetch(from.first + r * from.row_stride + (count - 1) * from.column_stride);
+        __builtin_prefetch((real *)from.data + ik_view_offset(from, r, count - 1));
     load_tile_columns(scales, from);
     for (int at = 0; at < count * VECTORS; at++)
         scales[at] *= (real)job->scale;
 }
 
-/* ---- Pulls ---- */
+/* ---- Scores ---- */
 
 /* z = L^-T z, from the last block back. */
 static void solve_back(const real *packed, int d, vreal *solved) {
@@ -61,8 +61,8 @@ static int64_t summed_states(const mvn_solve *job) {
     return mvn_sums_states(job) ? job->batch.length[job->batch.axes - 1] : 1;
 }
 
-/* A unit is a tile of rows of the solution. Their sum over states lies where means would. */
-static void pull_range(const void *context, mvn_range range) {
+/* A unit is a tile of rows of the solution. Their sum over states reuses arrays.loc. */
+static void score_range(const void *context, mvn_range range) {
     const mvn_solve *job = context;
     const mvn_batch *batch = &job->batch;
     const work arrays = padded_work_of(job, range.thread);
@@ -113,7 +113,8 @@ static void add_moments(const vreal *z, int width, const vreal scales[VECTORS], 
             for (int v = 0; v < VECTORS; v++)
                 sum += weighted[c][v] = z[(first + c) * VECTORS + v] * scales[v];
             linear[first + c] = sum;
-            /* Near an optimum this nearly cancels the squares, so neither is left to grow. */
+            /* Near an optimum this nearly cancels the squares, so subtract it now, before either
+             * sum grows. */
             sums[(first + c) * BLOCK + c] -= total;
         }
         for (int j = 0; j < first + BLOCK; j++, sums += BLOCK) {
@@ -193,7 +194,7 @@ static void moments_range(const void *context, mvn_range range) {
             sum_segment(job, first, count, row, ik_min(end, row + SEGMENT * LANES), arrays);
             for (int k = 0; k < count; k++)
                 flush_moments(arrays.moments + k * moment_vectors(width), job->d,
-                              (double *)job->moments.data +
+                              (double *)job->moments.item.data +
                                   mvn_offset(batch, &job->moments, first + k, slot),
                               job->adds || row > start);
         }
@@ -203,9 +204,9 @@ static void moments_range(const void *context, mvn_range range) {
 ik_status run_gradient(const ik_queue *queue, const mvn_solve *job) {
     int64_t outers = mvn_outers(&job->batch), tiles = ik_ceil_div(job->batch.rows, TILE);
     int64_t cost = ((int64_t)job->d * (job->d + 8) + 40) * VECTORS;
-    if (job->goal == MVN_PULL) {
+    if (job->goal == MVN_SCORE) {
         int64_t summed = summed_states(job);
-        return mvn_for_ranges(queue, outers / summed * tiles, cost * summed, pull_range, job);
+        return mvn_for_ranges(queue, outers / summed * tiles, cost * summed, score_range, job);
     }
     int64_t states = job->batch.length[job->batch.axes - 1], group = moments_group(job);
     return mvn_for_ranges(queue, outers / states * ik_ceil_div(states, group) * job->slots,

@@ -11,7 +11,7 @@ const mvn_kernels IK_REAL_NAME(mvn_kernels) = {
     .map = mvn_host_map,
     .log_softmax = mvn_host_log_softmax,
     .log_softmax_backward = mvn_host_log_softmax_backward,
-    .shares = IK_REAL_NAME(mvn_shares),
+    .responsibilities = IK_REAL_NAME(mvn_responsibilities),
     .largest_cholesky = MVN_PANEL,
-    .largest_pull = {MVN_CPU_LARGEST_PULL, MVN_CPU_LARGEST_PULL},
+    .largest_fused_gradient = {MVN_CPU_LARGEST_FUSED_GRADIENT, MVN_CPU_LARGEST_FUSED_GRADIENT},
 };

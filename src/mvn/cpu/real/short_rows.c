@@ -12,7 +12,7 @@ IK_INLINE vreal packed_entry(const real *packed, int i, int j) {
 }
 
 IK_INLINE void load_dense(vreal *to, real *first, int d) {
-    vload_columns(to, 1, (strided_rows){first, d, 1, LANES + PIECE, d});
+    vload_columns(to, 1, ik_view_row_major(first, LANES + SUBVECTOR, d));
 }
 
 /* Says whether the densities are all finite. */
@@ -26,7 +26,7 @@ IK_INLINE bool solve_dense(const mvn_solve *job, int64_t first, int64_t end, int
     vreal mean[LONGEST], any = vsplat(0);
     IK_UNROLL
     for (int j = 0; j < d; j++)
-        mean[j] = vsplat(loc[j * job->loc.j]);
+        mean[j] = vsplat(loc[j * job->loc.item.column_stride]);
     for (int64_t row = first; row < end; row += LANES) {
         vreal z[LONGEST], squares = vsplat(0);
         load_dense(z, value + row * d, d);
@@ -49,16 +49,16 @@ IK_INLINE bool solve_dense(const mvn_solve *job, int64_t first, int64_t end, int
 }
 
 static bool is_dense(const mvn_view *view, int d) {
-    return view->row == d && (view->j == 1 || d == 1);
+    return view->row == d && (view->item.column_stride == 1 || d == 1);
 }
 
 int64_t solve_short_rows(const mvn_solve *job, mvn_range tiles) {
-    if (job->d > LONGEST || job->log_weights || job->solution.data || job->density.row != 1 ||
+    if (job->d > LONGEST || job->log_weights || job->solution.item.data || job->density.row != 1 ||
         mvn_outers(&job->batch) > 1 || !is_dense(&job->value, job->d) ||
         (job->loc.row && !is_dense(&job->loc, job->d)))
         return 0;
-    /* A piece may run past its row, so the last rows are left. */
-    const int64_t last = ik_min(tiles.end, (job->batch.rows - PIECE) / TILE);
+    /* A subvector may run past its row, so the last rows are left. */
+    const int64_t last = ik_min(tiles.end, (job->batch.rows - SUBVECTOR) / TILE);
     bool finite = false;
     /* Unrolling makes each length's addresses constants. */
     IK_UNROLL

@@ -52,15 +52,17 @@ static void pack_panel(const mvn_pack *job, const real *factor, real *packed, in
     memset(to, 0, sizeof(real) * BLOCK * BLOCK * (panel + 1));
     for (int c = 0, i = panel * BLOCK; c < BLOCK; c++, i++) {
         for (int j = 0; j < i && i < job->d; j++)
-            to[j * BLOCK + c] = -factor[i * view->i + j * view->j];
-        real diagonal = i < job->d ? factor[i * (view->i + view->j)] : 1;
+            to[j * BLOCK + c] = -factor[ik_view_offset(view->item, i, j)];
+        real diagonal =
+            i < job->d ? factor[i * (view->item.row_stride + view->item.column_stride)] : 1;
         to[i * BLOCK + c] = 1 / checked_diagonal(vsplat(diagonal))[0];
     }
     if (panel > 0)
         return;
     run_sum logs = {0};
     for (int i = 0; i < job->d; i++)
-        take_diagonal(&logs, vsplat(factor[i * (view->i + view->j)]), i, job->d);
+        take_diagonal(&logs, vsplat(factor[i * (view->item.row_stride + view->item.column_stride)]),
+                      i, job->d);
     packed[mvn_packed_size(BLOCK, job->d) - MVN_PACKED_TAIL] = normaliser_of(logs, job->d)[0];
 }
 
@@ -84,7 +86,7 @@ static void store_solution(const mvn_solve *job, int64_t outer, int64_t row, vre
                            int vectors) {
     for (int v = 0; v < vectors && row < job->batch.rows; v++, row += LANES) {
         vreal scale = vsplat(1);
-        if (job->weight.data)
+        if (job->weight.item.data)
             vload_columns(&scale, 1, rows_from(&job->batch, &job->weight, outer, row, 1));
         scale *= (real)job->scale;
         for (int j = 0; j < job->d; j++)
@@ -96,16 +98,18 @@ static void store_solution(const mvn_solve *job, int64_t outer, int64_t row, vre
 /* ---- Rows that share a factor ---- */
 
 void load_tile(const mvn_solve *job, const mvn_view *view, int64_t outer, int64_t row, vreal *to) {
-    strided_rows from = rows_from(&job->batch, view, outer, row, job->d);
+    ik_view from = rows_from(&job->batch, view, outer, row, job->d);
     /* For dense rows of one block, finding addresses would cost more than solving. Unrolling makes
      * each length's addresses constants. */
     IK_UNROLL
     for (int d = 1; d <= BLOCK; d++) {
-        if (d != job->d || view->row != d || view->j != 1 || from.rows < TILE + PIECE)
+        if (d != job->d || view->row != d || view->item.column_stride != 1 ||
+            from.rows < TILE + SUBVECTOR)
             continue;
         for (int v = 0; v < VECTORS; v++)
-            vload_columns(to + v, VECTORS,
-                          (strided_rows){from.first + v * LANES * d, d, 1, LANES + PIECE, d});
+            vload_columns(
+                to + v, VECTORS,
+                ik_view_row_major((real *)from.data + v * LANES * d, LANES + SUBVECTOR, d));
         return;
     }
     load_tile_columns(to, from);
@@ -118,8 +122,8 @@ void load_tile(const mvn_solve *job, const mvn_view *view, int64_t outer, int64_
 IK_INLINE bool solve_tile(const mvn_solve *job, const real *packed, const real *mean, work arrays,
                           vreal density[VECTORS]) {
     const int d = job->d;
-    const int64_t mean_stride = job->loc.j;
-    const bool keeps_z = job->solution.data || job->moments.data;
+    const int64_t mean_stride = job->loc.item.column_stride;
+    const bool keeps_z = job->solution.item.data || job->moments.item.data;
     run_sum squares[VECTORS] = {0};
     for (int first = 0; first < d; first += BLOCK) {
         vreal z[BLOCK][VECTORS];
@@ -177,15 +181,15 @@ bool solve_against(const mvn_solve *job, int64_t outer, int64_t row, int64_t com
         load_tile(job, &job->loc, outer, row, arrays.loc);
         finite = solve_tile(job, packed, NULL, arrays, density);
     } else {
-        const real *mean =
-            job->loc.data ? item_at(&job->batch, &job->loc, outer, 0) + component * job->loc_step
-                          : &zero;
+        const real *mean = job->loc.item.data ? item_at(&job->batch, &job->loc, outer, 0) +
+                                                    component * job->loc_step
+                                              : &zero;
         if (!mean)
             __builtin_unreachable(); /* lets solve_tile drop its tests of `mean` */
         finite = solve_tile(job, packed, mean, arrays, density);
     }
-    if (!finite && job->density.data)
-        mvn_settle_extremes(job, outer, row, component, density, TILE);
+    if (!finite && job->density.item.data)
+        mvn_resolve_non_finite(job, outer, row, component, density, TILE);
     return finite;
 }
 
@@ -222,13 +226,13 @@ static void store_densities(const mvn_solve *job, int64_t outer, int count, int6
                             const vreal *densities) {
     int columns = job->batch.axes == 1 ? count : 1;
     for (int g = 0; g < count; g += columns) {
-        strided_rows to = rows_from(&job->batch, &job->density, outer + g, row, columns);
+        ik_view to = rows_from(&job->batch, &job->density, outer + g, row, columns);
         to.column_stride = job->density.stride[0];
         for (int v = 0; v < VECTORS; v++) {
             vstore_columns(to, densities + g * VECTORS + v, VECTORS);
             if (to.rows <= LANES)
                 break;
-            to.first += LANES * to.row_stride;
+            advance_view(&to, LANES * to.row_stride);
             to.rows -= LANES;
         }
     }
@@ -256,7 +260,7 @@ static void shared_range(const void *context, mvn_range range) {
         for (int64_t outer = first; outer < first + count; outer++) {
             vreal *density = densities + (outer - first) * VECTORS;
             const real *value = item_at(&job->batch, &job->value, outer, row);
-            if (count == GROUP && job->density.data)
+            if (count == GROUP && job->density.item.data)
                 prefetch_densities(job, first, row, (int)(outer - first));
             if (value != loaded)
                 load_tile(job, &job->value, outer, row, arrays.value);
@@ -264,10 +268,10 @@ static void shared_range(const void *context, mvn_range range) {
             if (!(job->log_weights ? mix_components(job, outer, row, arrays, density)
                                    : solve_against(job, outer, row, 0, arrays, density)))
                 mvn_report_nan(range.queue, job, outer, row, density, TILE);
-            if (job->solution.data)
+            if (job->solution.item.data)
                 store_solution(job, outer, row, arrays.z, VECTORS);
         }
-        if (job->density.data)
+        if (job->density.item.data)
             store_densities(job, first, count, row, densities);
         first += GROUP;
         if (first >= outers) {
@@ -285,16 +289,18 @@ static void shared_range(const void *context, mvn_range range) {
 static vreal solve_lanes(const mvn_solve *job, int64_t outer, int64_t row, vreal *z, vreal *line) {
     const int d = job->d;
     const mvn_view *view = &job->factor;
-    const strided_rows factor = rows_from(&job->batch, view, outer, row, d);
-    bool by_columns = view->i == 1 || view->i == -1;
+    const ik_view factor = rows_from(&job->batch, view, outer, row, d);
+    bool by_columns = view->item.row_stride == 1 || view->item.row_stride == -1;
     run_sum logs = {0}, squares = {0};
     for (int i = 0; i < d; i++) {
-        /* Reading some of the upper triangle keeps the pieces whole. */
-        int skipped = by_columns ? (int)ik_max(0, ik_min(i, d - PIECE)) : 0;
-        strided_rows part = factor;
-        part.first += by_columns ? i * view->j + skipped * view->i : i * view->i;
-        part.column_stride = by_columns ? view->i : view->j;
-        part.columns = by_columns ? d - skipped : (int)ik_min(d, ik_max(i + 1, PIECE));
+        /* Reading some of the upper triangle keeps the subvectors whole. */
+        int skipped = by_columns ? (int)ik_max(0, ik_min(i, d - SUBVECTOR)) : 0;
+        ik_view part = factor;
+        advance_view(&part, by_columns
+                                ? i * view->item.column_stride + skipped * view->item.row_stride
+                                : i * view->item.row_stride);
+        part.column_stride = by_columns ? view->item.row_stride : view->item.column_stride;
+        part.columns = by_columns ? d - skipped : (int)ik_min(d, ik_max(i + 1, SUBVECTOR));
         vload_columns(line + skipped, 1, part);
 
         vreal entry = z[i * VECTORS];
@@ -320,18 +326,18 @@ static void separate_range(const void *context, mvn_range range) {
         int64_t outer = unit % outers, row = unit / outers * LANES;
         prefetch_rows(batch, &job->factor, outer, row + LANES, LANES);
         vload_columns(arrays.z, VECTORS, rows_from(batch, &job->value, outer, row, job->d));
-        if (job->loc.data) {
+        if (job->loc.item.data) {
             vload_columns(arrays.loc, 1, rows_from(batch, &job->loc, outer, row, job->d));
             for (int j = 0; j < job->d; j++)
                 arrays.z[j * VECTORS] -= arrays.loc[j];
         }
         vreal density = solve_lanes(job, outer, row, arrays.z, arrays.value);
-        if (job->solution.data)
+        if (job->solution.item.data)
             store_solution(job, outer, row, arrays.z, 1);
-        if (!job->density.data)
+        if (!job->density.item.data)
             continue;
         if (!all_finite(density)) {
-            mvn_settle_extremes(job, outer, row, 0, &density, LANES);
+            mvn_resolve_non_finite(job, outer, row, 0, &density, LANES);
             mvn_report_nan(range.queue, job, outer, row, &density, LANES);
         }
         vstore_columns(rows_from(batch, &job->density, outer, row, 1), &density, 1);
@@ -339,15 +345,15 @@ static void separate_range(const void *context, mvn_range range) {
 }
 
 ik_status IK_REAL_NAME(mvn_solve)(const ik_queue *queue, const mvn_solve *job) {
-    ik_queue team = *queue;
-    team.threads = job->threads; /* the count that the workspace was laid out for */
+    ik_queue planned = *queue;
+    planned.threads = job->threads; /* the count that the workspace was laid out for */
     if (job->goal != MVN_WHITEN)
-        return run_gradient(&team, job);
+        return run_gradient(&planned, job);
     int64_t outers = mvn_outers(&job->batch), cost = (int64_t)job->d * (job->d + 8) / 2 + 10;
     if (!job->block)
-        return mvn_for_ranges(&team, outers * ik_ceil_div(job->batch.rows, LANES), cost * LANES,
+        return mvn_for_ranges(&planned, outers * ik_ceil_div(job->batch.rows, LANES), cost * LANES,
                               separate_range, job);
     int64_t factors = ik_min(outers, GROUP) * ik_max(1, job->components);
-    return mvn_for_ranges(&team, ik_ceil_div(outers, GROUP) * ik_ceil_div(job->batch.rows, TILE),
+    return mvn_for_ranges(&planned, ik_ceil_div(outers, GROUP) * ik_ceil_div(job->batch.rows, TILE),
                           cost * VECTORS * factors, shared_range, job);
 }

@@ -26,16 +26,17 @@ IK_INLINE vreal load_strided(const real *from, int64_t stride, int count) {
 
 /* Writes the strip's part of row i of the result. */
 IK_INLINE void emit(const mvn_sum *job, const strip *at, int i, const real *sums) {
-    int64_t step = job->out.j, first = at->out + i * job->out.i + at->column * step;
+    int64_t step = job->out.item.column_stride,
+            first = at->out + i * job->out.item.row_stride + at->column * step;
     if (job->in_float64) {
-        double *out = (double *)job->out.data + first;
+        double *out = (double *)job->out.item.data + first;
         for (int c = 0; c < at->columns; c++)
             out[c] = at->adds ? out[c] + sums[c] : sums[c];
     } else if (step == 1 && at->columns == LANES) {
-        real *out = (real *)job->out.data + first;
+        real *out = (real *)job->out.item.data + first;
         vstore(out, at->adds ? vload(out) + vload(sums) : vload(sums));
     } else {
-        real *out = (real *)job->out.data + first;
+        real *out = (real *)job->out.item.data + first;
         for (int c = 0; c < at->columns; c++)
             out[c * step] = at->adds ? out[c * step] + sums[c] : sums[c];
     }
@@ -43,10 +44,11 @@ IK_INLINE void emit(const mvn_sum *job, const strip *at, int i, const real *sums
 
 static void sum_vectors(const mvn_sum *job, const strip *at) {
     const mvn_view *view = &job->left;
-    const real *left = item_at(&job->batch, view, at->outer, at->row) + at->column * view->j;
+    const real *left =
+        item_at(&job->batch, view, at->outer, at->row) + at->column * view->item.column_stride;
     vreal total = vsplat(0);
     for (int r = 0; r < at->rows; r++)
-        total += load_strided(left + r * view->row, view->j, at->columns);
+        total += load_strided(left + r * view->row, view->item.column_stride, at->columns);
     total *= (real)job->scale;
     emit(job, at, 0, (const real *)&total);
 }
@@ -58,7 +60,7 @@ IK_INLINE void multiply_rows(const mvn_sum *job, const strip *at, const real *le
     vreal total[TALL];
     IK_UNROLL
     for (int k = 0; k < height; k++) {
-        entry[k] = ik_min(i + k, job->d - 1) * job->left.j;
+        entry[k] = ik_min(i + k, job->d - 1) * job->left.item.column_stride;
         total[k] = vsplat(0);
     }
     for (int r = 0; r < at->rows; r++) {
@@ -81,13 +83,15 @@ static real sum_weights(const mvn_sum *job, const strip *at) {
 
 static void sum_products(const mvn_sum *job, const strip *at) {
     const mvn_batch *batch = &job->batch;
-    const real *from = item_at(batch, &job->right, at->outer, at->row) + at->column * job->right.j;
+    const real *from = item_at(batch, &job->right, at->outer, at->row) +
+                       at->column * job->right.item.column_stride;
     vreal right[DEPTH], column;
     for (int r = 0; r < at->rows; r++)
-        right[r] = load_strided(from + r * job->right.row, job->right.j, at->columns);
+        right[r] =
+            load_strided(from + r * job->right.row, job->right.item.column_stride, at->columns);
     vreal excess = vsplat(0);
-    if (job->factor.data) {
-        int64_t step = job->factor.i + job->factor.j;
+    if (job->factor.item.data) {
+        int64_t step = job->factor.item.row_stride + job->factor.item.column_stride;
         const real *diagonal = item_at(batch, &job->factor, at->outer, 0) + at->column * step;
         excess = sum_weights(job, at) / load_strided(diagonal, step, at->columns);
     }
@@ -132,7 +136,7 @@ static void sum_range(const void *context, mvn_range range) {
         at.adds = job->adds;
         for (at.row = slot * share; at.row < end; at.row += DEPTH, at.adds = true) {
             at.rows = (int)ik_min(DEPTH, end - at.row);
-            (job->right.data ? sum_products : sum_vectors)(job, &at);
+            (job->right.item.data ? sum_products : sum_vectors)(job, &at);
         }
         at.column += LANES;
         if (at.column >= job->d) {
@@ -145,6 +149,6 @@ static void sum_range(const void *context, mvn_range range) {
 
 ik_status IK_REAL_NAME(mvn_sum)(const ik_queue *queue, const mvn_sum *job) {
     int64_t units = job->slots * mvn_outers(&job->batch) * ik_ceil_div(job->d, LANES);
-    int64_t cost = (job->batch.rows / job->slots + 20) * (job->right.data ? job->d + 3 : 3);
+    int64_t cost = (job->batch.rows / job->slots + 20) * (job->right.item.data ? job->d + 3 : 3);
     return mvn_for_ranges(queue, units, cost, sum_range, job);
 }

@@ -49,11 +49,11 @@ IK_INLINE work padded_work_of(const mvn_solve *job, int thread) {
 }
 
 /* Column c of a tile of rows goes to the VECTORS vectors from to[c * VECTORS] on. */
-IK_INLINE void load_tile_columns(vreal *to, strided_rows from) {
+IK_INLINE void load_tile_columns(vreal *to, ik_view from) {
     for (int v = 0; v < VECTORS; v++) {
         vload_columns(to + v, VECTORS, from);
         if (from.rows > LANES) {
-            from.first += LANES * from.row_stride;
+            advance_view(&from, LANES * from.row_stride);
             from.rows -= LANES;
         }
     }
@@ -75,7 +75,7 @@ bool solve_against(const mvn_solve *job, int64_t outer, int64_t row, int64_t com
  * finite. Returns how many. */
 int64_t solve_short_rows(const mvn_solve *job, mvn_range tiles);
 
-/* For MVN_PULL and MVN_MOMENTS. */
+/* For MVN_SCORE and MVN_MOMENTS. */
 ik_status run_gradient(const ik_queue *queue, const mvn_solve *job);
 
 #endif

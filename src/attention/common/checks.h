@@ -1,0 +1,31 @@
+/* Checking a call's arguments, and turning them into views. */
+#ifndef IK_ATTENTION_COMMON_CHECKS_H
+#define IK_ATTENTION_COMMON_CHECKS_H
+
+#include "attention/common/problem.h"
+
+typedef enum attention_operation {
+    ATTENTION_FORWARD,
+    ATTENTION_BACKWARD,
+    ATTENTION_ONE_STEP
+} attention_operation;
+
+enum { ATTENTION_MAX_OPERANDS = 24 };
+
+typedef struct attention_call {
+    attention_operation operation;
+    ik_attention_inputs inputs;
+    attention_problem problem;
+    attention_rows q, k, v, log_decay, out, denominator;
+    attention_rows grad_q, grad_k, grad_v, grad_log_decay, grad_out;
+    attention_states initial, final, grad_initial, grad_final, ends;
+    bool decay_is_per_head, has_grad_final, wants_grad_decay; /* a query has no data to look at */
+    ik_operand operands[ATTENTION_MAX_OPERANDS];
+    int operand_count;
+} attention_call;
+
+ik_status attention_check(attention_operation operation, const ik_attention_inputs *inputs,
+                          const ik_attention_outputs *outputs,
+                          const ik_attention_gradients *gradients, attention_call *call);
+
+#endif

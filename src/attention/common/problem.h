@@ -1,0 +1,42 @@
+/* The sizes and the tensors of an attention call, as back ends see them. */
+#ifndef IK_ATTENTION_COMMON_PROBLEM_H
+#define IK_ATTENTION_COMMON_PROBLEM_H
+
+#include "core/queue.h"
+#include "core/view.h"
+
+#include <isokern/attention.h>
+
+/* A tensor [B, T, H, width]: a [T, width] view for each row of the batch and each head. */
+typedef struct attention_rows {
+    ik_view view;
+    int64_t batch_stride, head_stride;
+    int dtype;
+} attention_rows;
+
+/* States [index, H, K, V] with normalizers [index, H, K]. Either pointer may be NULL. */
+typedef struct attention_states {
+    void *matrix, *normalizer;
+    int64_t matrix_strides[4], normalizer_strides[3];
+} attention_states;
+
+typedef struct attention_problem {
+    int64_t batch, tokens, heads, sequences, segment;
+    int keys, values, dtype, state_dtype;
+    bool normalize, gated;
+    /* NULL, or the checked bounds of packed sequences, then 1 if the caller's were malformed. */
+    int64_t *bounds;
+    void *table;   /* NULL, or [H, B T, TOKEN_FIELDS] */
+    char *scratch; /* scratch_bytes for each thread */
+    size_t scratch_bytes;
+    int threads;
+} attention_problem;
+
+typedef struct attention_bounds_job {
+    attention_problem problem;
+    const void *cu_seqlens;
+    int64_t stride;
+    int dtype;
+} attention_bounds_job;
+
+#endif

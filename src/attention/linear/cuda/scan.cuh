@@ -1,0 +1,60 @@
+/* What linear attention's CUDA kernels share. */
+#ifndef IK_ATTENTION_LINEAR_CUDA_SCAN_CUH
+#define IK_ATTENTION_LINEAR_CUDA_SCAN_CUH
+
+#include "attention/common/cuda/common.cuh"
+#include "attention/linear/scan.h"
+
+constexpr int STEP = ATTENTION_STEP, CHUNK = ATTENTION_CHUNK;
+
+/* Launches the pass's scans, which have one shape. Sets *taken to false instead if the loaded code
+ * has no tensor-core kernels, or the shape's tiles do not fit in shared memory. */
+ik_status attention_scan_on_tensor_cores(const ik_queue *queue, const attention_pass *job,
+                                         bool *taken);
+
+/* The same, and the gradient of the decays, by Hopper's kernels for some dtypes and shapes. */
+ik_status attention_scan_on_hopper(const ik_queue *queue, const attention_pass *job, bool *taken);
+ik_status attention_gates_on_hopper(const ik_queue *queue, const attention_gate_job *job,
+                                    bool *taken);
+
+/* A scan's block: the scans of one range are neighbours, so that they share reads through L2. */
+struct ScanBlock {
+    const attention_scan *scan;
+    attention_range range;
+    int column_block;
+    bool has_work;
+};
+
+IK_DEVICE ScanBlock find_scan_block(const attention_pass &job, unsigned column_blocks) {
+    unsigned task = blockIdx.x / column_blocks, count = job.count;
+    ScanBlock block = {&job.scans[task % count],
+                       attention_locate_segment(&job.problem, task / count),
+                       (int)(blockIdx.x % column_blocks)};
+    const bool is_short = job.short_tokens && block.range.length <= job.short_tokens;
+    block.has_work = block.range.exists && !is_short &&
+                     !(job.summarises && attention_is_last(block.scan, &block.range));
+    return block;
+}
+
+inline int64_t scan_tasks(const attention_pass *job) {
+    return attention_range_count(&job->problem, job->problem.segment) * job->count;
+}
+
+/* Stores a segment's total decay, for the fold. One whole warp calls it. */
+template <class Real>
+IK_DEVICE void store_segment_decay(const attention_problem &problem, const attention_scan &scan,
+                                   const attention_range &range) {
+    double log_prefix = 0;
+    for (int64_t token = range.from + threadIdx.x * STEP; problem.gated && token < range.to;
+         token += WARP * STEP) {
+        const Real *last =
+            (const Real *)problem.table +
+            attention_table_row(&problem, &range, ik_min(token + STEP, range.to) - 1);
+        log_prefix += (double)last[TOKEN_LOG_PREFIX] + last[TOKEN_LOG_PREFIX_LOW];
+    }
+    log_prefix = sum_of_lanes(log_prefix);
+    if (threadIdx.x == 0)
+        *attention_segment_decay(&problem, &scan, &range) = exp2(log_prefix);
+}
+
+#endif
