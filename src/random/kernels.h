@@ -46,10 +46,10 @@ typedef struct ik_permute_plan {
     bool inverse;
 } ik_permute_plan;
 
-IK_INLINE int64_t ik_given_index(const ik_permute_plan *plan, int64_t i) {
-    const ik_view *given = &plan->given;
-    return plan->given_bytes == 8 ? ((const int64_t *)given->data)[i * given->column_stride]
-                                  : ((const int32_t *)given->data)[i * given->column_stride];
+/* Element i of an int32 or int64 vector. */
+IK_INLINE int64_t ik_load_index(ik_view vector, int bytes, int64_t i) {
+    return bytes == 8 ? ((const int64_t *)vector.data)[i * vector.column_stride]
+                      : ((const int32_t *)vector.data)[i * vector.column_stride];
 }
 
 /* `draw` and `permute` get at least one element. */

@@ -68,7 +68,8 @@ static void philox_gives_the_known_answers(void **state) {
                                  .first_block = answers[i].block,
                                  .blocks = 1,
                                  .count = 4,
-                                 .out = {words, 1, sizeof *words}};
+                                 .out = ik_view_row_major(words, 1, 4),
+                                 .out_bytes = sizeof *words};
             ik_queue queue;
             assert_ok(ik_set_max_isa(instruction_sets[isa]));
             assert_ok(ik_queue_open(IK_HOST, NULL, &queue));

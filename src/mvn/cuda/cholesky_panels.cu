@@ -119,7 +119,7 @@ __device__ __forceinline__ T finish(tile<T> &diagonal, tile<T> &below, tile<T> &
         lower[j] *= reciprocal;
         if (j + 1 == SIDE)
             break;
-        pivot = __shfl_sync(WHOLE_WARP, fma(-upper[j], upper[j], upper[j + 1]), j + 1);
+        pivot = __shfl_sync(ALL_LANES, fma(-upper[j], upper[j], upper[j + 1]), j + 1);
         columns[j][lane] = upper[j];
         __syncwarp();
         T column[SIDE];

@@ -4,9 +4,7 @@
 
 #include "core/cuda/launch.cuh"
 #include "mvn/elementwise.h"
-
-constexpr int WARP = 32;
-constexpr unsigned WHOLE_WARP = 0xffffffffU;
+#include "primitives/cuda/warp.cuh"
 
 /* The largest d whose factor a thread holds in registers. */
 constexpr int mvn_register_limit(int dtype) {
@@ -52,10 +50,6 @@ inline int group_size(int64_t count, int limit) {
     while (size < count && size < limit)
         size *= 2;
     return size;
-}
-
-__device__ inline int64_t thread_in_grid() {
-    return (int64_t)blockIdx.x * blockDim.x + threadIdx.x;
 }
 
 template <typename T> __device__ __forceinline__ T *past(T *pointer, int64_t bytes) {
@@ -167,7 +161,7 @@ template <typename T> __device__ T sum_logs_by_warp(const T *factor, int64_t ste
         T own = first + lane < d ? log(checked_diagonal(factor[(first + lane) * step])) : 0;
 #pragma unroll
         for (int k = 0; k < WARP; k++) {
-            run += __shfl_sync(WHOLE_WARP, own, k);
+            run += __shfl_sync(ALL_LANES, own, k);
             if (k % 4 == 3 && mvn_ends_run(first + k, d)) {
                 total += run;
                 run = 0;

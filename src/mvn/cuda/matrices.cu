@@ -40,7 +40,7 @@ __global__ void cholesky(const __grid_constant__ mvn_cholesky job, int64_t items
     for (int j = 0; j < d; j++) {
         const int i = j + lane;
         const T entry = i < side ? unscaled(i, j) : 1;
-        diagonal = checked_diagonal(sqrt(__shfl_sync(WHOLE_WARP, entry, 0, lanes)));
+        diagonal = checked_diagonal(sqrt(__shfl_sync(ALL_LANES, entry, 0, lanes)));
         const T reciprocal = 1 / diagonal;
         if (i < side)
             matrix[i * pitch + j] = lane == 0 ? diagonal : entry * reciprocal;

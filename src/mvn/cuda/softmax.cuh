@@ -4,12 +4,6 @@
 
 #include "mvn/cuda/common.cuh"
 
-template <typename T> __device__ T sum_of_lanes(T own, int lanes) {
-    for (int distance = lanes / 2; distance > 0; distance /= 2)
-        own += __shfl_xor_sync(WHOLE_WARP, own, distance);
-    return own;
-}
-
 /* The greatest of `count` terms, and the sum of their exponentials relative to it. */
 template <typename T, typename Term>
 __device__ void find_softmax(int64_t count, int lanes, Term term, T &most, T &total) {
@@ -18,7 +12,7 @@ __device__ void find_softmax(int64_t count, int lanes, Term term, T &most, T &to
     for (int64_t k = threadIdx.x % lanes; k < count; k += lanes)
         most = fmax(most, term(k));
     for (int distance = lanes / 2; distance > 0; distance /= 2)
-        most = fmax(most, __shfl_xor_sync(WHOLE_WARP, most, distance));
+        most = fmax(most, __shfl_xor_sync(ALL_LANES, most, distance));
     for (int64_t k = threadIdx.x % lanes; k < count; k += lanes)
         total += exp(term(k) - most);
     total = sum_of_lanes(total, lanes);

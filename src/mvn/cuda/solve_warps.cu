@@ -43,7 +43,7 @@ __device__ __forceinline__ T solve_item(const mvn_solve &job, int64_t outer, int
         for (int k = 0; k < WARP; k++) {
             if (first + k >= d)
                 break;
-            T solved = __shfl_sync(WHOLE_WARP, entry * reciprocal, k);
+            T solved = __shfl_sync(ALL_LANES, entry * reciprocal, k);
             if (k < i - first)
                 entry = fma(-block[k], solved, entry);
             run = fma(solved, solved, run);
@@ -110,7 +110,7 @@ __global__ void __launch_bounds__(MIXING_WARPS *WARP)
     const T term = lane < count ? densities[lane] + (T)(logit(lane) - most - log(total)) : 0;
     log_sum<T> mixture;
     for (int k = 0; k < count; k++)
-        mixture.add(__shfl_sync(WHOLE_WARP, term, k));
+        mixture.add(__shfl_sync(ALL_LANES, term, k));
     if (lane > 0)
         return;
     const T result = mixture.result();

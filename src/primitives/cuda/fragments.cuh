@@ -10,7 +10,7 @@
 #ifndef IK_PRIMITIVES_CUDA_FRAGMENTS_CUH
 #define IK_PRIMITIVES_CUDA_FRAGMENTS_CUH
 
-#include <stdint.h>
+#include "primitives/cuda/warp.cuh"
 
 namespace fragments {
 
@@ -21,8 +21,6 @@ enum Side { LEFT, RIGHT };
 
 /* The order of the four blocks of a 16 x 16 tile: down its rows first, or across. */
 enum Order { DOWN, ACROSS };
-
-#define IK_DEVICE static __device__ __forceinline__
 
 IK_DEVICE uint32_t shared_address(const void *pointer) {
     return (uint32_t)__cvta_generic_to_shared(pointer);

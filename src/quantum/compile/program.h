@@ -12,7 +12,7 @@
  * Ops are scheduled at three levels:
  *   pass     one trip of the state through memory, a tile at a time. An amplitude's index within
  *            its tile is its "place".
- *   section  as many ops of a pass as fit the kernels' fixed tables of rotations and derivatives
+ *   section  as many ops of a pass as fit the kernels' fixed tables of rotations and gradients
  *   stage    up to four ops of a section, which a GPU thread applies in registers
  * A single-tile state has one pass of any number of sections, which also measures it. Every other
  * pass has one section.
@@ -40,7 +40,7 @@ enum {
     QUANTUM_OP_FACTORS = 16,
     QUANTUM_SECTION_OPS = 64,
     QUANTUM_SECTION_ROTATIONS = 320,
-    QUANTUM_SECTION_DERIVATIVES = QUANTUM_OP_FACTORS << QUANTUM_LEAST_BLOCK_BITS
+    QUANTUM_SECTION_GRADS = QUANTUM_OP_FACTORS << QUANTUM_LEAST_BLOCK_BITS
 };
 
 /* On a GPU, a group of 2^this threads works on one tile, */
@@ -73,12 +73,12 @@ typedef struct quantum_constant {
 /* A product of factors on one wire. Its masks are split between the place in a tile and the
  * tile's number. Bit k of a `held_` mask is the parity of a thread's amplitude k; see the stage.
  *
- * A section's tables hold a rotation (a quaternion) for each op and a derivative for each factor.
+ * A section's tables hold a rotation (a quaternion) for each op and a gradient for each factor.
  * If the op reads an input, they have that many for each row of a block, side by side. */
 typedef struct __attribute__((aligned(8))) quantum_op {
     uint32_t tile_parity;
     uint16_t parity, held_parity; /* the latter only where the op's own bit of k is 0 */
-    uint16_t first_rotation, first_derivative;
+    uint16_t first_rotation, first_grad;
     uint8_t controls, factors;
     bool is_per_row, has_gradient;
     uint32_t tile_control[QUANTUM_MAX_CONTROLS];
@@ -126,14 +126,14 @@ typedef struct quantum_pass {
     int32_t filled_width; /* and so do the places from 2^filled_width on */
     int32_t starts;       /* the state before it is |0>, which is not in memory */
     int32_t first_section, sections;
-    int32_t most_ops, most_stages, most_rotations, most_derivatives; /* in a section */
+    int32_t most_ops, most_stages, most_rotations, most_grads; /* in a section */
 } quantum_pass;
 
-/* Says which input or weight a factor's derivative is added to. A section lists inputs first, by
+/* Says which input or weight a factor's gradient is added to. A section lists inputs first, by
  * index. */
 typedef struct quantum_use {
     int32_t index;
-    uint16_t derivative;
+    uint16_t grad;
     uint16_t run : 15; /* on the first use of an index, how many there are; else 0 */
     uint16_t is_per_row : 1;
 } quantum_use;

@@ -28,7 +28,7 @@ typedef struct scheduler {
 
 typedef struct selection {
     int32_t chosen[QUANTUM_SECTION_OPS];
-    int count, row_ops, rotations, derivatives;
+    int count, row_ops, rotations, grads;
     bool is_full;
     quantum_span tile;
     quantum_span flips, parities; /* of the skipped ops */
@@ -52,13 +52,13 @@ static bool try_op(const scheduler *work, selection *section, int32_t number) {
     bool is_per_row = is_free && reads_input(work, op);
     int copies = is_per_row ? work->block_rows : 1;
     bool fits = section->rotations + copies <= QUANTUM_SECTION_ROTATIONS &&
-                section->derivatives + copies * op->factors <= QUANTUM_SECTION_DERIVATIVES;
+                section->grads + copies * op->factors <= QUANTUM_SECTION_GRADS;
     section->is_full |= is_free && !fits;
     if (is_free && fits && span_include(&section->tile, site->flip, work->bits)) {
         section->chosen[section->count++] = number;
         section->row_ops += is_per_row;
         section->rotations += copies;
-        section->derivatives += copies * op->factors;
+        section->grads += copies * op->factors;
         section->is_full = section->count == QUANTUM_SECTION_OPS;
         return true;
     }
@@ -126,35 +126,35 @@ static quantum_op place_op(scheduler *work, const quantum_fused *fused, const qu
 
 static int compare_uses(const void *first, const void *second) {
     const quantum_use *a = first, *b = second;
-    return a->index != b->index ? (a->index < b->index ? -1 : 1) : a->derivative - b->derivative;
+    return a->index != b->index ? (a->index < b->index ? -1 : 1) : a->grad - b->grad;
 }
 
 static void place_in_tables(const scheduler *work, const quantum_section *section,
                             quantum_op *ops) {
-    int row_ops = 0, derivatives = 0;
+    int row_ops = 0, grads = 0;
     for (int i = 0; i < section->ops; i++) {
         quantum_op *op = &ops[i];
         int shared = i - row_ops;
         ops[op->is_per_row ? row_ops : section->row_ops + shared].by_rotation = (uint8_t)i;
         op->first_rotation = op->is_per_row ? row_ops++ * work->block_rows
                                             : section->row_ops * work->block_rows + shared;
-        op->first_derivative = derivatives;
-        derivatives += op->factors * (op->is_per_row ? work->block_rows : 1);
+        op->first_grad = grads;
+        grads += op->factors * (op->is_per_row ? work->block_rows : 1);
     }
 }
 
 static int32_t list_uses(const scheduler *work, quantum_schedule *schedule,
                          const quantum_section *section, int source) {
     int32_t count = 0;
-    quantum_use uses[QUANTUM_SECTION_DERIVATIVES];
+    quantum_use uses[QUANTUM_SECTION_GRADS];
     for (int i = 0; i < section->ops; i++) {
         const quantum_op *op = &schedule->ops.items[section->first_op + i];
         int copies = op->is_per_row ? work->block_rows : 1;
         for (int k = 0; k < op->factors; k++) {
             quantum_factor factor = work->plan->factors.items[op->first_factor + k];
             if (factor.source == source && quantum_has_gradient(factor))
-                uses[count++] = (quantum_use){factor.index, op->first_derivative + k * copies, 0,
-                                              op->is_per_row};
+                uses[count++] =
+                    (quantum_use){factor.index, op->first_grad + k * copies, 0, op->is_per_row};
         }
     }
     qsort(uses, (size_t)count, sizeof *uses, compare_uses);
@@ -211,7 +211,7 @@ static ik_status add_section(scheduler *work, quantum_schedule *schedule) {
     IK_TRY(LIST_RESERVE(schedule->sections, 1));
     IK_TRY(LIST_RESERVE(schedule->stages, chosen.count));
     IK_TRY(LIST_RESERVE(schedule->ops, chosen.count));
-    IK_TRY(LIST_RESERVE(schedule->uses, chosen.derivatives));
+    IK_TRY(LIST_RESERVE(schedule->uses, chosen.grads));
     if (schedule->passes.count == 0 || work->bits < work->plan->bits) {
         quantum_pass next = start_pass(work, schedule, &chosen.tile);
         LIST_PUSH(schedule->passes) = next;
@@ -236,7 +236,7 @@ static ik_status add_section(scheduler *work, quantum_schedule *schedule) {
     pass->most_ops = (int32_t)ik_max(pass->most_ops, section.ops);
     pass->most_stages = (int32_t)ik_max(pass->most_stages, section.stages);
     pass->most_rotations = (int32_t)ik_max(pass->most_rotations, chosen.rotations);
-    pass->most_derivatives = (int32_t)ik_max(pass->most_derivatives, chosen.derivatives);
+    pass->most_grads = (int32_t)ik_max(pass->most_grads, chosen.grads);
     schedule->most_ops = (int)ik_max(schedule->most_ops, section.ops);
     return IK_OK;
 }

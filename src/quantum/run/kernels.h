@@ -94,7 +94,7 @@ typedef struct quantum_kernels {
     /* For a single-tile state in a forward job, it also writes the observables. */
     ik_status (*apply)(const ik_queue *queue, const quantum_job *job, const quantum_pass *pass);
     /* Undoes the pass on the state and the adjoint, and adds to job->grad_inputs and
-     * job->weight_sums. The derivatives come from each op's moments, Im <adjoint|P|state> just
+     * job->weight_sums. The gradients come from each op's moments, Im <adjoint|P|state> just
      * after it for P each of X, Y and Z. Tiles leave theirs in job->partials[row][tile][op][P].
      *
      * For a single-tile state it first clears those gradients, and adds the observables to the

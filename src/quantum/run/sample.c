@@ -1,7 +1,7 @@
 /* Seeded outcomes, by inverting the cumulative distribution. */
 #include "core/pool.h"
 #include "core/tensor.h"
-#include "primitives/integer.h"
+#include "primitives/half.h"
 
 #include <isokern/quantum.h>
 #include <isokern/random.h>
@@ -13,8 +13,7 @@ static ik_status accumulate(const ik_tensor *probabilities, int64_t row, double 
     double total = 0;
     for (int64_t k = 0; k < probabilities->shape[1]; k++) {
         int64_t at = row * probabilities->strides[0] + k * probabilities->strides[1];
-        double share = probabilities->dtype == IK_FLOAT32 ? ((float *)probabilities->data)[at]
-                                                          : ((double *)probabilities->data)[at];
+        double share = ik_load_double(probabilities->data, probabilities->dtype, at);
         cumulative[k] = total += share >= 0 ? share : NAN;
     }
     if (total > 0 && isfinite(total))

@@ -131,7 +131,7 @@ static void permute_given(const shuffle *state, int64_t first, int count, uint64
     const ik_permute_plan *plan = state->plan;
     int bad[TILE], bad_count = 0;
     for (int i = 0; i < count; i++) {
-        indices[i] = (uint64_t)ik_given_index(plan, first + i);
+        indices[i] = (uint64_t)ik_load_index(plan->given, plan->given_bytes, first + i);
         if (indices[i] >= (uint64_t)plan->n) {
             bad[bad_count++] = i;
             indices[i] = 0; /* a walk from outside the range might never end */

@@ -15,7 +15,8 @@ IK_DEVICE_INLINE ik_block shuffle_block(const ik_permute_plan &plan, uint64_t nu
 
 /* The index that element i asks for. */
 static __device__ uint64_t wanted_index(const ik_permute_plan &plan, int64_t i) {
-    return plan.given.data ? (uint64_t)ik_given_index(&plan, i) : plan.start + i * plan.step;
+    return plan.given.data ? (uint64_t)ik_load_index(plan.given, plan.given_bytes, i)
+                           : plan.start + i * plan.step;
 }
 
 static __device__ void refuse_index(const ik_permute_plan &plan, int64_t i, int64_t *bad_index) {

@@ -6,8 +6,6 @@
 #include "core/cuda/launch.cuh"
 #include "primitives/cuda/fragments.cuh"
 
-constexpr int WARP = 32;
-constexpr unsigned ALL_LANES = 0xFFFFFFFF;
 constexpr int REGISTERS = 65536;           /* of a multiprocessor */
 constexpr int BLOCK_OVERHEAD_BYTES = 1024; /* of shared memory, which the driver takes */
 
@@ -24,12 +22,6 @@ template <class Real> IK_DEVICE void store_real(void *data, int dtype, int64_t a
         ((double *)data)[at] = value;
     else
         ik_store_float(data, dtype, at, value);
-}
-
-template <class Real> IK_DEVICE Real sum_of_lanes(Real value, int lanes = WARP) {
-    for (int span = lanes / 2; span > 0; span /= 2)
-        value += __shfl_xor_sync(ALL_LANES, value, span);
-    return value;
 }
 
 /* Too many blocks must fail the launch, not wrap round. */

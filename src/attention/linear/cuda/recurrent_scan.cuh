@@ -137,10 +137,9 @@ __global__ void __launch_bounds__(RECURRENT_MOST_WARPS *WARP)
             if (has_ones) {
                 Real denominator = fma(scale, __shfl_sync(ALL_LANES, sum, WARP - 1), (Real)job.eps);
                 factor /= denominator;
-                if (job.denominator.view.data && own.column == 0)
-                    ((Real *)job.denominator
-                         .data)[attention_row(&job.denominator, &range, first + index)] =
-                        denominator;
+                Real *kept = (Real *)job.denominator.view.data;
+                if (kept && own.column == 0)
+                    kept[attention_row(&job.denominator, &range, first + index)] = denominator;
             } else if (problem.table && !is_reverse) {
                 factor *= entry(first + index)[TOKEN_WEIGHT];
             }

@@ -71,14 +71,14 @@ IN_KERNEL void fill_rotations(const quantum_job &job, const quantum_section &sec
 /* moment(rotation, op, axis) gives the moments. Those of a shared rotation are summed over the
  * rows. */
 template <typename real, typename Moment>
-IN_KERNEL void fill_derivatives(const quantum_job &job, const quantum_section &section,
-                                block_rows rows, Moment moment, real *derivatives) {
+IN_KERNEL void fill_grads(const quantum_job &job, const quantum_section &section, block_rows rows,
+                          Moment moment, real *grads) {
     for_each_rotation(job, section, rows, [&](int rotation, const quantum_op &op, int64_t row) {
         if (!op.has_gradient)
             return;
         real m[3] = {moment(rotation, op, 0), moment(rotation, op, 1), moment(rotation, op, 2)},
              f[4];
-        real *own = derivatives + op.first_derivative + (rotation - op.first_rotation);
+        real *own = grads + op.first_grad + (rotation - op.first_rotation);
 #pragma unroll 1
         for (int k = op.factors - 1;; k--) {
             quantum_factor factor = PART(job, factors)[op.first_factor + k];
@@ -96,10 +96,10 @@ IN_KERNEL double *own_weight_sums(const quantum_job &job) {
     return job.weight_sums + blockIdx.x * job.grad_weights.columns;
 }
 
-/* One thread adds all the derivatives of an input or a weight, in order. */
+/* One thread adds all the gradients of an input or a weight, in order. */
 template <typename real>
-IN_KERNEL void gather_derivatives(const quantum_job &job, const quantum_section &section,
-                                  block_rows rows, const real *derivatives) {
+IN_KERNEL void gather_grads(const quantum_job &job, const quantum_section &section, block_rows rows,
+                            const real *grads) {
     const quantum_use *uses = PART(job, uses) + section.first_use;
     int live_rows = (int)ik_min(1 << rows.bits, job.rows - rows.first);
     int inputs = job.grad_inputs.data ? section.input_uses << rows.bits : 0;
@@ -118,7 +118,7 @@ IN_KERNEL void gather_derivatives(const quantum_job &job, const quantum_section 
             int copies = use[k].is_per_row && !is_input ? live_rows : 1;
 #pragma unroll 4
             for (int copy = 0; copy < copies; copy++)
-                sum += derivatives[use[k].derivative + row + copy];
+                sum += grads[use[k].grad + row + copy];
         }
         if (is_input)
             VIEW_AT(job.grad_inputs, rows.first + row, use->index) += (real)sum;

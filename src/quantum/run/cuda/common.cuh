@@ -3,9 +3,10 @@
 #define IK_QUANTUM_RUN_CUDA_COMMON_CUH
 
 #include "core/cuda/launch.cuh"
+#include "primitives/cuda/warp.cuh"
 #include "quantum/run/rotation.h"
 
-constexpr int WARP_BITS = 5, WARP = 1 << WARP_BITS, BLOCK_BITS = 8, BLOCK = 1 << BLOCK_BITS;
+constexpr int WARP_BITS = 5, BLOCK_BITS = 8, BLOCK = 1 << BLOCK_BITS;
 constexpr int HELD_BITS = QUANTUM_HELD_BITS, HELD = QUANTUM_HELD;
 
 template <typename real> struct alignas(2 * sizeof(real)) amplitude { real re, im; };
@@ -14,7 +15,7 @@ template <typename real> struct alignas(2 * sizeof(real)) amplitude { real re, i
 #define FOR_DTYPE(job, kernel) ((job)->dtype == IK_FLOAT32 ? kernel<float> : kernel<double>)
 
 template <typename real> IN_KERNEL real from_lane_across(real value, int flip) {
-    return __shfl_xor_sync(0xffffffffU, value, flip);
+    return __shfl_xor_sync(ALL_LANES, value, flip);
 }
 
 /* Negates the value if the lowest bit is set. */
@@ -32,10 +33,6 @@ template <typename real> IN_KERNEL real sum_in_warp(real value, int bits) {
     for (int step = 0; step < bits && step < WARP_BITS; step++)
         value += from_lane_across(value, 1 << step);
     return value;
-}
-
-IN_KERNEL int64_t thread_number() {
-    return (int64_t)blockIdx.x * blockDim.x + threadIdx.x;
 }
 
 inline unsigned blocks_for(int64_t threads, int block = BLOCK) {

@@ -46,7 +46,7 @@ ik_status total(const ik_queue *queue, const quantum_job *job) {
 __global__ void fold_kernel(const double *in, int64_t count, int64_t length, int bits,
                             double *out) {
     __shared__ double shares[BLOCK / WARP];
-    int64_t sum = thread_number() >> bits;
+    int64_t sum = thread_in_grid() >> bits;
     int rank = (int)threadIdx.x & ((1 << bits) - 1), warp = (int)threadIdx.x >> WARP_BITS;
     double total = 0;
 #pragma unroll 8
@@ -80,7 +80,7 @@ ik_status fold(const ik_queue *queue, const double *in, int64_t count, int64_t l
 template <typename real>
 __global__ void map_kernel(const __grid_constant__ quantum_job job,
                            const __grid_constant__ quantum_step step) {
-    int64_t entry = thread_number() >> summing_group_bits(&step);
+    int64_t entry = thread_in_grid() >> summing_group_bits(&step);
     int64_t row = entry / step.columns, column = entry % step.columns;
     if (row >= step.rows)
         return;

@@ -152,9 +152,9 @@ IN_KERNEL void finish_section(const quantum_job &job, const quantum_pass &pass,
     };
     __syncthreads();
     if (pass.bits == job.bits) {
-        fill_derivatives(job, section, group.rows, moment, in_shared<real>(shared.rotations));
+        fill_grads(job, section, group.rows, moment, in_shared<real>(shared.rotations));
         __syncthreads();
-        gather_derivatives(job, section, group.rows, in_shared<real>(shared.rotations));
+        gather_grads(job, section, group.rows, in_shared<real>(shared.rotations));
         __syncthreads();
         return;
     }
@@ -227,7 +227,7 @@ template <typename real>
 __global__ void __launch_bounds__(MOST_GATHERERS)
     gather_kernel(const __grid_constant__ quantum_job job, int section_number, int tile_bits) {
     __shared__ double shares[MOST_GATHERERS];
-    __shared__ real moments[SECTION_MOMENTS], derivatives[QUANTUM_SECTION_DERIVATIVES];
+    __shared__ real moments[SECTION_MOMENTS], grads[QUANTUM_SECTION_GRADS];
     const quantum_section section = PART(job, sections)[section_number];
     if (section.input_uses + section.weight_uses == 0)
         return;
@@ -251,9 +251,9 @@ __global__ void __launch_bounds__(MOST_GATHERERS)
         auto moment = [&](int rotation, const quantum_op &, int axis) {
             return moments[rotation * 3 + axis];
         };
-        fill_derivatives(job, section, {row, 0}, moment, derivatives);
+        fill_grads(job, section, {row, 0}, moment, grads);
         __syncthreads();
-        gather_derivatives(job, section, {row, 0}, derivatives);
+        gather_grads(job, section, {row, 0}, grads);
     }
 }
 

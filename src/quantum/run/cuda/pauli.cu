@@ -7,11 +7,11 @@ namespace {
 constexpr int GROUP_BITS = QUANTUM_SEGMENT_BITS - HELD_BITS;
 
 IN_KERNEL int64_t segment_number() {
-    return thread_number() >> GROUP_BITS;
+    return thread_in_grid() >> GROUP_BITS;
 }
 
 IN_KERNEL int64_t row_number(const quantum_job &job) {
-    return thread_number() >> (job.bits - HELD_BITS);
+    return thread_in_grid() >> (job.bits - HELD_BITS);
 }
 
 template <typename real> IN_KERNEL thread_amplitudes<real, uint64_t> hold(const quantum_job &job) {

@@ -19,8 +19,8 @@ struct shared_layout {
         unsigned warps = 1U << (block_bits(pass.bits) - WARP_BITS);
         adjoint = tiles;
         rotations = tiles << is_backward;
-        /* The derivatives reuse the rotations' memory. */
-        int64_t reals = ik_max(4 * pass.most_rotations, is_backward ? pass.most_derivatives : 0);
+        /* The gradients reuse the rotations' memory. */
+        int64_t reals = ik_max(4 * pass.most_rotations, is_backward ? pass.most_grads : 0);
         moments = rotations + ik_round_up(reals * item, 16);
         stages = moments + ik_round_up(is_backward * pass.most_rotations * warps * 3 * item, 16);
         program = stages + pass.most_stages * sizeof(quantum_stage);

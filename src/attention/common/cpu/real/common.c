@@ -3,21 +3,14 @@
 #include "primitives/transpose.h"
 
 IK_INLINE real load_element(const void *data, int dtype, int64_t at) {
-#if IK_REAL_BITS == 64
-    (void)dtype;
-    return ((const real *)data)[at];
-#else
-    return ik_load_float(data, dtype, at);
-#endif
+    return IK_REAL_BITS == 64 ? ((const real *)data)[at] : ik_load_float(data, dtype, at);
 }
 
 IK_INLINE void store_element(void *data, int dtype, int64_t at, real value) {
-#if IK_REAL_BITS == 64
-    (void)dtype;
-    ((real *)data)[at] = value;
-#else
-    ik_store_float(data, dtype, at, value);
-#endif
+    if (IK_REAL_BITS == 64)
+        ((real *)data)[at] = value;
+    else
+        ik_store_float(data, dtype, at, (float)value);
 }
 
 IK_INLINE bool is_half(int dtype) {

@@ -74,8 +74,8 @@ static real sum_of_lanes(vreal values, int count) {
     return values[0];
 }
 
-static void add_derivative(const quantum_job *job, const quantum_factor *factor,
-                           const lane_rows *rows, vreal moment) {
+static void add_grad(const quantum_job *job, const quantum_factor *factor, const lane_rows *rows,
+                     vreal moment) {
     if (factor->source == IK_QUANTUM_WEIGHT && job->grad_weights.data)
         job->weight_sums[factor->index] += factor->scale * sum_of_lanes(moment, rows->count);
     else if (factor->source == IK_QUANTUM_INPUT && job->grad_inputs.data)
@@ -84,14 +84,14 @@ static void add_derivative(const quantum_job *job, const quantum_factor *factor,
                 (real)(factor->scale * moment[lane]);
 }
 
-void IK_REAL_NAME(quantum_add_derivatives)(const quantum_job *job, int op, const lane_rows *rows,
-                                           const vreal moments[3]) {
+void IK_REAL_NAME(quantum_add_grads)(const quantum_job *job, int op, const lane_rows *rows,
+                                     const vreal moments[3]) {
     const quantum_op *given = &job->program.ops[op];
     vreal m[3] = {moments[0], moments[1], moments[2]}, f[4];
     for (int k = given->has_gradient ? given->factors - 1 : -1; k >= 0; k--) {
         const quantum_factor *factor = &job->program.factors[given->first_factor + k];
         if (factor->source != IK_QUANTUM_CONSTANT && !factor->is_bit)
-            add_derivative(job, factor, rows, m[factor->axis - QUANTUM_X]);
+            add_grad(job, factor, rows, m[factor->axis - QUANTUM_X]);
         if (k == 0)
             break;
         read_factor(job, given->first_factor + k, rows, f);

@@ -40,8 +40,8 @@ typedef struct lane_rows {
 ik_status IK_REAL_NAME(quantum_prepare)(const ik_queue *queue, const quantum_job *job);
 void IK_REAL_NAME(quantum_read_rotation)(const quantum_job *job, int op, const lane_rows *rows,
                                          vreal q[4]);
-void IK_REAL_NAME(quantum_add_derivatives)(const quantum_job *job, int op, const lane_rows *rows,
-                                           const vreal moments[3]);
+void IK_REAL_NAME(quantum_add_grads)(const quantum_job *job, int op, const lane_rows *rows,
+                                     const vreal moments[3]);
 
 /* observe.c: the observables of single-tile states, and what they add to the adjoints. */
 void IK_REAL_NAME(quantum_observe)(const quantum_job *job, const lane_rows *rows,

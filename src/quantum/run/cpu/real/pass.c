@@ -282,7 +282,7 @@ static void undo_group(void *context, int64_t number, int thread) {
         vreal moments[3] = {0};
         run_op(&group, call->first_op + op, psi, lambda, moments);
         if (is_single_tile)
-            IK_REAL_NAME(quantum_add_derivatives)(job, call->first_op + op, &group.rows, moments);
+            IK_REAL_NAME(quantum_add_grads)(job, call->first_op + op, &group.rows, moments);
         for (int lane = 0; !is_single_tile && lane < group.rows.count; lane++)
             for (int axis = 0; axis < 3; axis++)
                 job->partials[((group.first + lane) * call->ops + op) * 3 + axis] =
@@ -313,7 +313,7 @@ static void gather_tiles(const pass_call *call, int64_t first_row) {
             moments[i][lane] = (real)sums[i];
     }
     for (int64_t op = 0; op < call->ops; op++)
-        IK_REAL_NAME(quantum_add_derivatives)
+        IK_REAL_NAME(quantum_add_grads)
     (job, call->first_op + (int)op, &rows, moments + 3 * op);
 }
 

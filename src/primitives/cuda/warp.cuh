@@ -1,0 +1,24 @@
+/* Warps and grids. */
+#ifndef IK_PRIMITIVES_CUDA_WARP_CUH
+#define IK_PRIMITIVES_CUDA_WARP_CUH
+
+#include <stdint.h>
+
+#define IK_DEVICE static __device__ __forceinline__
+
+constexpr int WARP = 32;
+constexpr unsigned ALL_LANES = 0xFFFFFFFF;
+
+/* Each aligned group of `lanes` lanes, a power of two, gets its sum. The whole warp must call it.
+ */
+template <class Real> IK_DEVICE Real sum_of_lanes(Real value, int lanes = WARP) {
+    for (int distance = lanes / 2; distance > 0; distance /= 2)
+        value += __shfl_xor_sync(ALL_LANES, value, distance);
+    return value;
+}
+
+IK_DEVICE int64_t thread_in_grid() {
+    return (int64_t)blockIdx.x * blockDim.x + threadIdx.x;
+}
+
+#endif
