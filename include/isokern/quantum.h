@@ -142,14 +142,15 @@ IK_API ik_status ik_quantum_plan_describe(const ik_quantum_plan *plan, ik_quantu
  *   may be NULL if the plan reads none. An empty batch succeeds.
  * `states` is optional, and changes no result: [rows, info.state_columns] of that dtype, dense and
  *   aligned to 16 bytes. The forward call fills it, which spares the backward call a quarter of its
- *   work. That call spoils it.
+ *   work. That call overwrites it.
  * Errors, with the outputs untouched:
  *   IK_ERR_SHAPE, IK_ERR_DTYPE  a tensor does not fit the plan or the others
  *   IK_ERR_DEVICE               the tensors are not all on one device
  *   IK_ERR_MEMORY               (from a query) the device cannot hold a state of so many qubits
  *   A bad value makes its row NaN, and the lowest such row goes to exec->bad_index.
  * These are batch operators: they queue their work on exec->stream, allocate nothing and never
- * wait. The workspace holds one state (two for gradients) for each row in flight, at any depth.
+ * wait. The workspace holds one state (two for gradients) for each row that is
+ * simulated at once, at any depth.
  * The bits of a row, and of its input gradient, do not depend on the batch or the thread count. */
 
 IK_API ik_status ik_quantum_forward(const ik_exec *exec, const ik_quantum_plan *plan,

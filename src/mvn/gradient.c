@@ -3,7 +3,7 @@
  * weight: w each summed over the axes that its argument lacks. Where many rows share a factor, z
  * stays inside the kernels. What must go through memory does so one chunk at a time.
  */
-#include "mvn/reduction.h"
+#include "mvn/gradient.h"
 
 enum {
     /* Elements of workspace for a chunk, so that it stays in the last level of cache. */

@@ -2,18 +2,7 @@
 #ifndef IK_MVN_GRADIENT_H
 #define IK_MVN_GRADIENT_H
 
-#include "mvn/run.h"
-
-/* Each gradient may be absent, and is summed over the axes where its stride is zero. */
-typedef struct mvn_gradient {
-    mvn_batch batch;
-    int chunk_axis; /* the axis to cut so that the workspace stays small, or MVN_NO_AXIS */
-    mvn_view value, loc, factor, upstream;
-    mvn_view grad_value, grad_loc, grad_factor;
-    /* For a mixture, whose components are the last axis. */
-    const void *log_weights;
-    mvn_view grad_log_weight;
-} mvn_gradient;
+#include "mvn/reduction.h"
 
 #define MVN_GRADIENT_VIEWS(job)                                                                 \
     MVN_VIEWS(&(job)->value, &(job)->loc, &(job)->factor, &(job)->upstream, &(job)->grad_value, \

@@ -6,9 +6,21 @@
 #ifndef IK_MVN_REDUCTION_H
 #define IK_MVN_REDUCTION_H
 
-#include "mvn/gradient.h"
+#include "mvn/run.h"
 
 enum { MVN_SEGMENT = 128 };
+
+/* A backward call, or one chunk of it. Each gradient may be absent, and is summed over the axes
+ * where its stride is zero. */
+typedef struct mvn_gradient {
+    mvn_batch batch;
+    int chunk_axis; /* the axis to cut so that the workspace stays small, or MVN_NO_AXIS */
+    mvn_view value, loc, factor, upstream;
+    mvn_view grad_value, grad_loc, grad_factor;
+    /* For a mixture, whose components are the last axis. */
+    const void *log_weights;
+    mvn_view grad_log_weight;
+} mvn_gradient;
 
 typedef struct mvn_reduction {
     const mvn_view *target; /* in the current chunk */
