@@ -50,7 +50,7 @@ def check_shapes(*arguments: tuple[str, Sequence[int], int]) -> list[int]:
 def broadcast_shape(*shapes: Sequence[int]) -> list[int]:
     """What the shapes broadcast to, if they do. Faster than NumPy's or torch's, which check."""
     result: list[int] = []
-    for shape in shapes:
+    for shape in filter(len, shapes):
         if len(shape) > len(result):
             result = [*shape[: len(shape) - len(result)], *result]
         for axis in range(-len(shape), 0):

@@ -61,16 +61,16 @@ def _check_scale_tril(scale_tril: Tensor) -> None:
 def _common_dtype(names: Sequence[str], *tensors: Tensor) -> torch.dtype:
     """The dtype to compute in, after checking that these are real tensors on one device."""
     dtype, device = torch.float32, None
-    for name, tensor in zip(names, tensors, strict=False):
+    for i, tensor in enumerate(tensors):
         if not isinstance(tensor, Tensor):
-            raise InputError(f"{name} must be a Tensor, not {type(tensor).__name__}")
+            raise InputError(f"{names[i]} must be a Tensor, not {type(tensor).__name__}")
         if (own := tensor.dtype).is_complex:
-            raise InputError(f"{name} is {own}, but must be real")
+            raise InputError(f"{names[i]} is {own}, but must be real")
         if device is None:
             device = tensor.device
         elif tensor.device != device:
             raise DeviceError(
-                f"{name} is on {tensor.device} but {names[0]} is on {device}: "
+                f"{names[i]} is on {tensor.device} but {names[0]} is on {device}: "
                 "move them to one device"
             )
         dtype = own if own is torch.float64 else dtype
