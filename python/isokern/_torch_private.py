@@ -1,4 +1,4 @@
-"""Every private function of torch that isokern uses. None has a public equivalent in torch 2.11."""
+"""The private functions and classes of torch in use. None has a public equivalent in 2.11."""
 
 from typing import Any
 
@@ -7,9 +7,12 @@ from torch._functorch.pyfunctorch import temporarily_clear_interpreter_stack as 
 from torch.autograd import forward_ad
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._python_dispatch import _disable_current_modes as outside_dispatch_modes
+from torch.utils.data import dataloader
 
 __all__ = ["TorchDispatchMode", "outside_dispatch_modes", "outside_transforms"]
 
+SingleProcessIterator = dataloader._SingleProcessDataLoaderIter
+MultiProcessIterator = dataloader._MultiProcessingDataLoaderIter
 dispatch_mode_count = torch._C._len_torch_dispatch_stack
 has_transforms = torch._C._are_functorch_transforms_active
 has_storage = torch._C._has_storage

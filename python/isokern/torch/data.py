@@ -15,9 +15,10 @@ from typing import Any, TypeVar
 
 import torch
 import torch.utils.data
-from torch.utils.data import BatchSampler, Subset, dataloader
+from torch.utils.data import BatchSampler, Subset
 
 from .. import _random
+from .._torch_private import MultiProcessIterator, SingleProcessIterator
 from ..errors import InputError
 from ..random import Permutation, integers
 from ._replay import Replay, innermost
@@ -77,11 +78,11 @@ class _Counting:
         return batch
 
 
-class _InProcess(_Counting, dataloader._SingleProcessDataLoaderIter):
+class _InProcess(_Counting, SingleProcessIterator):
     pass
 
 
-class _InWorkers(_Counting, dataloader._MultiProcessingDataLoaderIter):
+class _InWorkers(_Counting, MultiProcessIterator):
     pass
 
 
