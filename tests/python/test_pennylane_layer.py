@@ -357,7 +357,7 @@ def test_replicas_run_in_threads(device, static):
 def test_a_cuda_graph_captures_the_layer(static):
     @on(3)
     def qnode(inputs, w):
-        qml.AmplitudeEmbedding(inputs[:4], range(2), normalize=True)
+        qml.AmplitudeEmbedding(inputs[:3], range(2), pad_with=0.5)
         qml.BasisEmbedding(inputs[4:].round(), [2])
         qml.CRY(w[0] * inputs[0] + 0.5, [0, 2])
         qml.RX(0.3, 1)

@@ -37,6 +37,7 @@ MIXING = {
     "shape": lambda x, w: x / x.shape[0],
     "loop over the shape": lambda x, w: torch.stack([x[i] for i in range(x.shape[0])], -1),
     "size": lambda x, w: x * (np.pi / x.size(0)),
+    "loop": lambda x, w: x / sum(x),
     "flip": lambda x, w: x.flip(0),
     "reversed": lambda x, w: reversed(x),
     "roll": lambda x, w: x.roll(1),
@@ -88,6 +89,7 @@ AS_IN_PENNYLANE = {
     "size": lambda x, w: x.view(x.size(0), 2, -1).amax(1),
     "lookup": lambda x, w: w[x.argmax(-1)] + torch.where(x > 0.5, x, 0),
     "layer norm": lambda x, w: functional.layer_norm(x, [4]),
+    "unbound": lambda x, w: torch.stack(x.unbind(-1)[::-1], -1),
     "printed": lambda x, w: x * bool(f"{x} {x.shape}"),
     "assigned": assigned,
 }
@@ -111,7 +113,7 @@ def feature_assigned(x, w):
 FOR_ONE_ROW = {
     "features": lambda x, w: torch.stack([x[2], torch.tanh(x)[0] * x[-1]]),
     "slices": lambda x, w: x[1:] * x[[0, 2, 1]],
-    "iteration": lambda x, w: torch.stack([a * b for a, b in zip(list(x), w[0], strict=True)]),
+    "iteration": lambda x, w: torch.stack([a * x[0] for a in list(x.reshape(2, 2)[1])]),
     "a feature times a vector": lambda x, w: x[0] * w[1] + x[1] * x,
     "reshaped": lambda x, w: x.reshape(2, 2).sum(0) / len(x.reshape(2, 2)),
     "dot": lambda x, w: torch.dot(w[0], x) * x,
@@ -134,6 +136,7 @@ def filled(x, w):
 
 READING_VALUES = {
     "branch": lambda x, w: (qml.RX if x[0] > 0.5 else qml.RZ)(x[1], 0),
+    "shape": lambda x, w: [qml.RY(x[i], i) for i in range(qml.math.shape(x)[0])],
     "item": lambda x, w: qml.RY(x[0].item(), 0),
     "numpy": lambda x, w: qml.RY(np.sin(x.detach().numpy()[0]), 0),
     "wire": lambda x, w: qml.X([0, 1][x.argmax(-1)]),
@@ -169,6 +172,11 @@ def test_observables_that_vary():
     assert_like_pennylane(qnode_of(lambda x, w: w), {"w": 2}, rows(3, 2))
     with pytest.warns(UserWarning, match="row by row"):
         assert_like_pennylane(qnode_of(lambda x, w: x * w), {"w": 2}, rows(2, 2), row_by_row=True)
+
+
+def test_rows_on_the_wrong_axis_are_refused():
+    with pytest.raises(ik.InputError, match="argument of AngleEmbedding"):
+        TorchLayer(embedding(lambda x, w: x.T), {"w": (4, 4)})(rows(4, 4))
 
 
 def test_a_single_row_is_broadcast_as_in_pennylane():

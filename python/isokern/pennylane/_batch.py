@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from types import FrameType
 from typing import Any, NamedTuple
 
@@ -21,9 +21,15 @@ _SIZES = frozenset(("shape", "size", "__len__", "numel", "nelement", "ndim", "di
 _TENSOR_ATTRIBUTES = frozenset(("T", "mT", "H", "mH", "real", "imag", "data"))
 _HOOKS = frozenset(("register_hook", "retain_grad"))
 _METADATA_CALLS = _HOOKS | frozenset(
-    """__format__ __hash__ __repr__ __set__ get_device is_complex is_conj is_contiguous
-    is_floating_point is_neg requires_grad_ result_type stride""".split()  # noqa: SIM905
+    """__array_wrap__ __format__ __hash__ __repr__ __set__ get_device is_complex is_conj
+    is_contiguous is_floating_point is_neg requires_grad_ result_type
+    stride""".split()  # noqa: SIM905
 )
+_DESCRIPTIONS = {
+    "__getitem__": "an index on the first axis",
+    "__setitem__": "an index on the first axis",
+    "unbind": "unbind, or a loop over a tensor,",
+}
 _ARRAY_LIBRARIES = ("torch.", "autoray.", "numpy.", "pennylane.math.", f"{__name__}.")
 
 
@@ -35,15 +41,14 @@ def _unwrapped_code(function: Any) -> Any:
 
 _STATE_CHECK = _unwrapped_code(qml.StatePrep._preprocess)
 _BASIS_CHECK = _unwrapped_code(qml.BasisState.__init__)
-_ITERATION = Tensor.__iter__.__code__
 
 
 class MixesRows(InputError):
     def __init__(self, what: str) -> None:
         super().__init__(
             f"in the QNode, {what} means one thing for a row of inputs and another for a batch. "
-            "Name the last axis (dim=-1, inputs.shape[-1], inputs[..., i], inputs @ w), or do it "
-            "before the layer"
+            "Name the last axis (dim=-1, inputs.shape[-1], inputs[..., i], inputs.unbind(-1), "
+            "inputs @ w), or do it before the layer"
         )
 
 
@@ -68,6 +73,11 @@ class _Shape(tuple[int, ...]):
         item = super().__getitem__(index)
         self.tracker.holds_row_count |= type(item) is RowCount
         return torch.Size(item) if isinstance(index, slice) else item
+
+    def __iter__(self) -> Iterator[int]:
+        if not _is_in(sys._getframe(1), "isokern."):
+            self.tracker.unpacks_shape = True
+        return super().__iter__()
 
     def numel(self) -> int:
         raise MixesRows("numel")
@@ -104,6 +114,8 @@ class BatchTracker(TorchFunctionMode):
         self.has_gradients = torch.is_grad_enabled()
         self.reads_values_by: str | None = None  # a call that took the inputs' values out of torch
         self.holds_row_count = False  # it was read from a shape, and not handed back to torch
+        self.unpacks_shape = False  # so the count of rows may have gone anywhere
+        self.picks_features = False  # as inputs[i]
 
     def __torch_function__(self, func: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
         name, kwargs = func.__name__, kwargs or {}
@@ -118,6 +130,11 @@ class BatchTracker(TorchFunctionMode):
             if name in _HOOKS:
                 self.views.pop(id(args[0]), None)
             return func(*args, **kwargs)
+
+        if name == "as_tensor" and args and type(args[0]) is list:
+            caller = _caller()
+            if caller.f_code is _STATE_CHECK and args[0] is caller.f_locals.get("padding"):
+                return _filled_like(args[0], kwargs.get("device"))
 
         leaves = leaves_of((args, *kwargs.values()))
         found = [self.rows[id(leaf)] for leaf in leaves if id(leaf) in self.rows]
@@ -166,7 +183,8 @@ class BatchTracker(TorchFunctionMode):
         return result
 
     def _call(self, name: str, call: Call, found: Sequence[Rows]) -> Any:
-        code, args = _caller().f_code, call.args
+        caller = _caller()
+        code, args = caller.f_code, call.args
         # These check values, which waits for a GPU. The kernels check and scale each row instead.
         if code is _STATE_CHECK and name == "linalg_norm":
             return np.ones(())
@@ -179,14 +197,13 @@ class BatchTracker(TorchFunctionMode):
             return self._track(call.function(*args, **call.kwargs), Kind.BATCH)
 
         own = self.rows.get(id(args[0])) if args else None
-        if own and (own.kind, own.axis) == (Kind.EITHER, 0) and own.tensor.ndim > 1:
-            if name == "unbind" and _is_iterating():
-                return self._track(own.tensor.unbind(1), Kind.ROW)
-            if name in ("__getitem__", "__setitem__") and _picks_features(args[1]):
-                if name == "__setitem__" or len(found) > 1:
-                    return self._for_each_row(call)
-                result = own.tensor[:, args[1]]
-                return self._track(result, Kind.ROW if result.ndim < own.tensor.ndim else own.kind)
+        is_indexed = name in ("__getitem__", "__setitem__") and _picks_features(args[1])
+        if is_indexed and own and (own.kind, own.axis) == (Kind.EITHER, 0) and own.tensor.ndim > 1:
+            self.picks_features = True
+            if name == "__setitem__" or len(found) > 1:
+                return self._for_each_row(call)
+            result = own.tensor[:, args[1]]
+            return self._track(result, Kind.ROW if result.ndim < own.tensor.ndim else own.kind)
 
         rule, kinds = rule_for(call), {one.kind for one in found}
         if rule.kind is Kind.VALUE:
@@ -197,7 +214,9 @@ class BatchTracker(TorchFunctionMode):
         if rule.kind is Kind.ROW or (is_for_a_row and not is_same):
             return self._for_each_row(call)
         if rule.kind is Kind.MIXES:
-            raise MixesRows("an index on the first axis" if "item__" in name else name.strip("_"))
+            if _is_in(caller, "pennylane."):  # which the function cannot put right
+                raise InputError(f"{caller.f_globals['__name__']} takes no batch")
+            raise MixesRows(_DESCRIPTIONS.get(name, name.strip("_")))
         kind = Kind.ROW if is_for_a_row else Kind.BATCH if Kind.BATCH in kinds else rule.kind
         return self._track(call.function(*args, **call.kwargs), kind, rule.axes)
 
@@ -211,12 +230,15 @@ class BatchTracker(TorchFunctionMode):
         return None if call.function is Tensor.__setitem__ else self._track(result, Kind.ROW)
 
 
+def _filled_like(padding: Any, device: Any) -> Tensor:
+    """PennyLane pads amplitudes from nested lists of one number, which a GPU would wait for."""
+    shape = []
+    while isinstance(padding, list):
+        shape.append(len(padding))
+        padding = padding[0]
+    dtype = torch.as_tensor(padding, device="cpu").dtype
+    return torch.full(shape, padding, dtype=dtype, device=device)
+
+
 def _picks_features(index: Any) -> bool:
     return not (index is None or index is Ellipsis or isinstance(index, tuple))
-
-
-def _is_iterating() -> bool:
-    frame = sys._getframe(1)
-    while frame.f_back and frame.f_code is not _ITERATION and _is_in(frame, _ARRAY_LIBRARIES):
-        frame = frame.f_back
-    return frame.f_code is _ITERATION

@@ -200,11 +200,15 @@ def _layout_of(returned: Any, numbers: Mapping[int, int]) -> Layout:
 
 def _check_batched(tape: Any, tracker: BatchTracker) -> None:
     """Data that comes from the inputs must be where PennyLane expects a batch."""
+    if tracker.unpacks_shape and tracker.picks_features:
+        raise InputError("it takes inputs[i] for a feature, but unpacks the shape of the batch")
     for op in tape.operations:
         for value in op.data:
             if (own := tracker.rows.get(id(value))) is None:
                 continue
-            if own.axis != 0 or not _takes_batch(op, value):
+            if own.axis != 0:
+                raise MixesRows(f"the argument of {op.name}")
+            if not _takes_batch(op, value):
                 raise InputError(f"{op.name} takes no batch in the shape {list(value.shape)}")
     for measurement in tape.measurements:
         data = () if measurement.obs is None else measurement.obs.data
