@@ -34,7 +34,10 @@ def check_shapes(*arguments: tuple[str, Sequence[int], int]) -> list[int]:
             wanted = "[..., d]" if item_dims == 1 else "[..., d, d]"
             raise InputError(f"{name} has shape {list(shape)}, but must be {wanted}")
         for other, other_shape, other_dims in arguments[:index]:
-            pairs = zip(shape[:-item_dims][::-1], other_shape[:-other_dims][::-1], strict=False)
+            shared = min(len(shape) - item_dims, len(other_shape) - other_dims)
+            pairs = [
+                (shape[-item_dims - i], other_shape[-other_dims - i]) for i in range(1, shared + 1)
+            ]
             if shape[-1] != other_shape[-1]:
                 cause = "their last sizes differ"
             elif any(a != b and a != 1 and b != 1 for a, b in pairs):

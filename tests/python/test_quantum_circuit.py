@@ -205,9 +205,13 @@ def test_compiles_as_one_graph():
     assert all(map(torch.equal, with_gradients(compiled, inputs), with_gradients(layer, inputs)))
 
 
-@pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning", "ignore::DeprecationWarning")
-@pytest.mark.parametrize("tracer", [torch.jit.trace, lambda layer, x: make_fx(layer)(x)])
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(
+    "tracer", [getattr(torch.jit, "trace", None), lambda layer, x: make_fx(layer)(x)]
+)
 def test_tracers_record_the_circuit(tracer):
+    if tracer is None:
+        pytest.skip("this torch has no jit.trace")
     layer, inputs = ikt.QuantumLayer(entangler()), torch.rand(5, 3)
     with torch.no_grad():
         assert torch.equal(tracer(layer, inputs)(inputs + 1), layer(inputs + 1))
