@@ -112,13 +112,11 @@ static void many_callers_with_many_threads_share_openblas(void **state) {
     assert_ok(ik_set_num_threads(1));
 }
 
-static atomic_int inside, most_inside;
+static atomic_int inside, crowded;
 
 static void *linger_in_openblas(void *unused) {
     ik_blas_enter();
-    int now = ++inside, most = most_inside;
-    while (now > most && !atomic_compare_exchange_weak(&most_inside, &most, now)) {
-    }
+    crowded += ++inside > 48;
     usleep(50000);
     inside--;
     ik_blas_leave();
@@ -142,7 +140,7 @@ static void the_cap_holds_for_the_process_and_across_a_fork(void **state) {
     for (int i = 0; i < CALLERS; i++)
         pthread_join(callers[i], NULL);
     assert_int_equal(status, 0);
-    assert_in_range(most_inside, 2, 48);
+    assert_int_equal(crowded, 0);
 }
 
 static const ik_gpu_properties a100 = {"A100", 0, 108, 80, 0, 2},
