@@ -27,4 +27,15 @@ IK_END_C
     { &name##_portable }
 #endif
 
+/* Defines `const table *function(ik_isa isa, int dtype)`, which chooses among the copies that
+ * IK_REAL_NAME(table) names. Every dtype but float64 gets the float32 copy. */
+#define IK_DEFINE_CPU_DISPATCH(function, table)                       \
+    IK_DECLARE_PER_ISA(const table, table##_f32);                     \
+    IK_DECLARE_PER_ISA(const table, table##_f64);                     \
+    const table *function(ik_isa isa, int dtype) {                    \
+        static const table *const narrow[] = IK_PER_ISA(table##_f32); \
+        static const table *const wide[] = IK_PER_ISA(table##_f64);   \
+        return (dtype == IK_FLOAT64 ? wide : narrow)[isa];            \
+    }
+
 #endif

@@ -50,13 +50,6 @@ typedef ik_status (*ik_launch_fn)(const ik_queue *queue, void *plan);
 ik_status ik_launch(const ik_exec *exec, const ik_operand *operands, int count,
                     size_t workspace_bytes, ik_launch_fn launch, void *plan);
 
-/* Lays out a workspace: returns the offset of `bytes` more, and advances *used past them. */
-static inline size_t ik_workspace_take(size_t *used, size_t bytes) {
-    size_t offset = *used;
-    *used += (bytes + IK_WORKSPACE_ALIGNMENT - 1) / IK_WORKSPACE_ALIGNMENT * IK_WORKSPACE_ALIGNMENT;
-    return offset;
-}
-
 /* Lowers a CPU queue's status word. Safe from several threads. */
 void ik_report_bad_index(const ik_queue *queue, int64_t index);
 

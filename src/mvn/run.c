@@ -2,14 +2,7 @@
 
 #include "core/tensor.h"
 
-IK_DECLARE_PER_ISA(const mvn_kernels, mvn_kernels_f32);
-IK_DECLARE_PER_ISA(const mvn_kernels, mvn_kernels_f64);
-
-const mvn_kernels *mvn_cpu_kernels(ik_isa isa, int dtype) {
-    static const mvn_kernels *const narrow[] = IK_PER_ISA(mvn_kernels_f32);
-    static const mvn_kernels *const wide[] = IK_PER_ISA(mvn_kernels_f64);
-    return (dtype == IK_FLOAT32 ? narrow : wide)[isa];
-}
+IK_DEFINE_CPU_DISPATCH(mvn_cpu_kernels, mvn_kernels)
 
 typedef struct measured_call {
     const mvn_call *call;

@@ -3,14 +3,7 @@
 #include "attention/linear/scan.h"
 #include "core/tensor.h"
 
-IK_DECLARE_PER_ISA(const attention_kernels, attention_kernels_f32);
-IK_DECLARE_PER_ISA(const attention_kernels, attention_kernels_f64);
-
-const attention_kernels *attention_cpu_kernels(ik_isa isa, int dtype) {
-    static const attention_kernels *const narrow[] = IK_PER_ISA(attention_kernels_f32);
-    static const attention_kernels *const wide[] = IK_PER_ISA(attention_kernels_f64);
-    return (dtype == IK_FLOAT64 ? wide : narrow)[isa];
-}
+IK_DEFINE_CPU_DISPATCH(attention_cpu_kernels, attention_kernels)
 
 /* Keeps a block for each chunk within a grid, and every size in bytes far from overflow. */
 static const int64_t most_chunks = INT64_C(1) << 28;

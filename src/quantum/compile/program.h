@@ -3,7 +3,7 @@
  * Amplitudes never move. A wire is a pair of masks over an amplitude's index: its value is the
  * parity of index & `parity`, and index ^ `flip` changes that wire alone. CNOT and SWAP only
  * change these masks, while compiling. Every other gate becomes rotations in SU(2), with up to two
- * controls, and a global phase. Rotations that can meet are fused into one op.
+ * controls, and a global phase. Successive rotations on a wire fuse into one op.
  *
  * Bits of the index are assigned in the order that ops first need them. So a state that starts
  * as |0> fills a prefix of its array, which doubles as wires come into use, and the first layer of

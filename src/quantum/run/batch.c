@@ -8,14 +8,7 @@
 #include "core/threads.h"
 #include "quantum/run/simulate.h"
 
-IK_DECLARE_PER_ISA(const quantum_kernels, quantum_kernels_f32);
-IK_DECLARE_PER_ISA(const quantum_kernels, quantum_kernels_f64);
-
-const quantum_kernels *quantum_cpu_kernels(ik_isa isa, int dtype) {
-    static const quantum_kernels *const narrow[] = IK_PER_ISA(quantum_kernels_f32);
-    static const quantum_kernels *const wide[] = IK_PER_ISA(quantum_kernels_f64);
-    return (dtype == IK_FLOAT32 ? narrow : wide)[isa];
-}
+IK_DEFINE_CPU_DISPATCH(quantum_cpu_kernels, quantum_kernels)
 
 enum {
     CPU_CHUNK_BITS = 13, /* amplitudes */

@@ -162,7 +162,7 @@ IK_DEVICE void fill_gate_tile(GateShared<Real> &shared, int tile, int which, int
 }
 
 /* Products 0 and 1 are q k^T and do v^T. The rest are do S^T and v D^T for each CHUNK of keys,
- * which meet q and k row by row. */
+ * whose rows are then dotted with those of q and k. */
 template <class Real> IK_DEVICE void run_gate_product(GateShared<Real> &shared, int product) {
     constexpr int DEPTH = GateShared<Real>::DEPTH;
     const int odd = product % 2, first_key = product < 2 ? 0 : (product / 2 - 1) * CHUNK;

@@ -21,7 +21,7 @@ IK_INLINE void prefetch_rows(lookahead *next, int count) {
     }
 }
 
-/* A step's tokens in the order that the scan meets them. */
+/* A step's tokens in the scan's order. */
 typedef struct buffers {
     real *state, *x, *y, *y_columns, *z, *scores, *out;
     int depth, depth_pitch, pitch, tokens;

@@ -4,7 +4,7 @@
  *
  * Order: an output takes the state's rows ascending, then the step's tokens in the scan's order.
  * The state adds each step's sum. Lanes and threads split columns, so neither splits a sum. The
- * product within a step stops at the diagonal, so no mask meets a NaN.
+ * product within a step stops at the diagonal, so a later NaN is never multiplied by a masked zero.
  */
 #include "attention/linear/cpu/real/products.h"
 #include "primitives/transpose.h"

@@ -58,7 +58,7 @@ static void load_tile(const tile_group *group, const char *state, int width, int
     }
 }
 
-/* Spoils the tile. Spare lanes write what the last one does. */
+/* Overwrites the tile. Spare lanes write what the last one does. */
 static void store_tile(const tile_group *group, amplitude *tile, char *state) {
     unsigned places = 1U << group->pass->bits;
     vmask low = (lane_numbers() >> 1) + (lane_numbers() & 1) * LANES;
