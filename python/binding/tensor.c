@@ -130,7 +130,7 @@ static bool from_numpy(call *c, PyObject *object, bool flatten, ik_tensor *tenso
     const array_interface *array = capsule ? PyCapsule_GetPointer(capsule, NULL) : NULL;
     if (!array)
         return fail(IK_ERR_ARGUMENT,
-                    "%R is neither a NumPy array nor a tensor of PyTorch 2.11 or later",
+                    "%R is neither a NumPy array nor a tensor of PyTorch 2.10 or later",
                     Py_TYPE(object));
     *tensor = (ik_tensor){array->data, .dtype = dtype_of(array->kind, array->item_bytes)};
     if (tensor->dtype < 0 || !(array->flags & NATIVE_BYTE_ORDER))
