@@ -4,7 +4,7 @@ set -euo pipefail
 venv=$1
 build=$2
 
-find include src cli tests examples bench -name '*.[ch]' -o -name '*.cu' -o -name '*.cuh' |
+find include src cli python/binding tests examples bench -name '*.[ch]' -o -name '*.cu' -o -name '*.cuh' |
     xargs clang-format-14 --dry-run --Werror
 "$venv/bin/ruff" check .
 "$venv/bin/ruff" format --check .

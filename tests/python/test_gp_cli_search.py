@@ -42,7 +42,7 @@ def fit(*arguments, devices="cpu"):
     ids=range(5),
 )
 def test_flags_mean_what_the_python_arguments_mean(tmp_path, flags, options):
-    x, y = wavy(60, 2)
+    x, y = wavy(140, 2)
     found = fit(write_table(tmp_path, x, y), *flags.split(), "--loo", "-o", tmp_path / "model")
     model = ik.gp.GPRegressor(devices=["cpu"], **options).fit(x, y)
     assert found["hyperparameters"] == pytest.approx(model.hyperparameters_, rel=1e-3)
