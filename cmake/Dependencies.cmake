@@ -21,7 +21,7 @@ isokern_require(z zlib.h zlib1g-dev libz.a)
 isokern_require(expat expat.h libexpat1-dev libexpat.a)
 isokern_require(utf8proc utf8proc.h libutf8proc-dev libutf8proc.a)
 
-# OpenBLAS is loaded on first use, from beside the library (src/core/blas.c).
+# OpenBLAS is loaded on first use, from beside the library (src/runtime/blas.c).
 find_package(Python COMPONENTS Interpreter QUIET)
 if(Python_FOUND)
   execute_process(

@@ -34,7 +34,7 @@ function(isokern_objects name)
 endfunction()
 
 isokern_objects(host SOURCES ${host_sources})
-set_property(SOURCE src/core/version.c PROPERTY
+set_property(SOURCE src/runtime/version.c PROPERTY
   COMPILE_DEFINITIONS IK_VERSION_TEXT="${PROJECT_VERSION}")
 
 set(instruction_sets portable)
@@ -63,12 +63,13 @@ target_link_libraries(isokern PRIVATE isokern_internal)
 target_include_directories(isokern INTERFACE
   $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
 target_link_options(isokern PRIVATE
-  LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map LINKER:--as-needed)
+  LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map LINKER:--as-needed
+  LINKER:--wrap=arc4random_buf)
 if(ISOKERN_HAS_CUDA)
   target_link_libraries(isokern PRIVATE ${ISOKERN_CUDART} rt)
   target_compile_options(isokern PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:${ISOKERN_CUDA_FLAGS}>")
   target_include_directories(isokern SYSTEM PRIVATE ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES})
-  set_property(SOURCE src/core/cuda/runtime.c PROPERTY
+  set_property(SOURCE src/runtime/cuda/runtime.c PROPERTY
     COMPILE_DEFINITIONS IK_CUDA_TEXT="${ISOKERN_CUDA_TEXT}")
 endif()
 

@@ -8,7 +8,7 @@ target_include_directories(checking PUBLIC tests)
 target_link_libraries(checking PUBLIC isokern_internal ${CMOCKA_LIBRARY})
 target_link_options(checking PUBLIC LINKER:--wrap=malloc,--wrap=posix_memalign,--wrap=free)
 
-file(GLOB test_sources CONFIGURE_DEPENDS tests/c/test_*.c)
+file(GLOB_RECURSE test_sources CONFIGURE_DEPENDS tests/c/test_*.c)
 foreach(source IN LISTS test_sources)
   get_filename_component(name ${source} NAME_WE)
   add_executable(${name} ${source} ${ISOKERN_HOST_OBJECTS})

@@ -8,7 +8,7 @@ build=$(realpath "${ISOKERN_BUILD_DIR:-build}")
 work=$build/fuzzing/$name
 
 # The library's code is instrumented only where it is compiled in; the rest comes from the build.
-sources=(src/table/*/*.c src/io/*.c src/core/{status,pool}.c)
+sources=(src/table/*/*.c src/io/*.c src/runtime/{status,pool}.c)
 case $1 in
 table) sources+=(cli/gp/data/*.c cli/{arguments,messages,table_file}.c) ;;
 model) sources+=(src/gp/{kernel/hyper,devices/options,model/{kernel_file,model,model_file}}.c) ;;

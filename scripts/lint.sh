@@ -6,6 +6,7 @@ build=$2
 
 find include src cli python/binding tests examples bench -name '*.[ch]' -o -name '*.cu' -o -name '*.cuh' |
     xargs clang-format-14 --dry-run --Werror
+"$venv/bin/python" scripts/check_includes.py
 "$venv/bin/ruff" check .
 "$venv/bin/ruff" format --check .
 "$venv/bin/mypy"

@@ -1,7 +1,7 @@
 #include "io/safetensors.h"
 
 #include "io/atomic_file.h"
-#include "primitives/integer.h"
+#include "runtime/integer.h"
 
 #include <errno.h>
 #include <math.h>

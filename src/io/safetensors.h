@@ -3,7 +3,7 @@
 #ifndef IK_IO_SAFETENSORS_H
 #define IK_IO_SAFETENSORS_H
 
-#include "core/pool.h"
+#include "runtime/pool.h"
 
 #include <jansson.h>
 

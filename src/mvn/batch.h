@@ -2,8 +2,8 @@
 #ifndef IK_MVN_BATCH_H
 #define IK_MVN_BATCH_H
 
-#include "core/status.h"
-#include "core/view.h"
+#include "runtime/status.h"
+#include "runtime/view.h"
 
 IK_BEGIN_C
 

@@ -1,6 +1,6 @@
 #include "mvn/checks.h"
 
-#include "core/tensor.h"
+#include "runtime/tensor.h"
 
 #include <isokern/mvn.h>
 #include <string.h>

@@ -2,8 +2,8 @@
 #ifndef IK_MVN_CHECKS_H
 #define IK_MVN_CHECKS_H
 
-#include "core/queue.h"
 #include "mvn/batch.h"
+#include "runtime/queue.h"
 
 /* Checks a batch of vectors (item_dims 1) or of square matrices (2), whose dtype and d must be
  * those of `first`. An operator checks its first operand against itself before any other. */

@@ -1,7 +1,7 @@
 #include "mvn/host.h"
 
-#include "core/threads.h"
 #include "mvn/elementwise.h"
+#include "runtime/threads.h"
 
 /* A task should dwarf the cost of handing it out, and threads should get a few each. */
 enum { LEAST_TASK_CYCLES = 40000, TASKS_PER_THREAD = 16 };

@@ -2,8 +2,8 @@
 #ifndef IK_MVN_KERNELS_H
 #define IK_MVN_KERNELS_H
 
-#include "core/queue.h"
 #include "mvn/batch.h"
+#include "runtime/queue.h"
 
 IK_BEGIN_C
 

@@ -1,7 +1,7 @@
 /* The log density and its gradients: arguments and broadcasting. */
-#include "core/tensor.h"
 #include "mvn/checks.h"
 #include "mvn/gradient.h"
+#include "runtime/tensor.h"
 
 enum { VALUE, LOC, FACTOR, INPUTS, OUT = INPUTS, GRAD_VALUE, GRAD_LOC, GRAD_FACTOR, OPERANDS };
 

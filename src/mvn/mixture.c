@@ -1,7 +1,7 @@
 /* The log density of a mixture, and its gradients. */
-#include "core/tensor.h"
 #include "mvn/checks.h"
 #include "mvn/gradient.h"
+#include "runtime/tensor.h"
 
 enum { VALUE, LOGITS, LOC, FACTOR, INPUTS };
 enum { OUT = INPUTS, GRAD_VALUE, GRAD_LOGITS, GRAD_LOC, GRAD_FACTOR, OPERANDS };

@@ -1,6 +1,6 @@
 #include "mvn/run.h"
 
-#include "core/tensor.h"
+#include "runtime/tensor.h"
 
 IK_DEFINE_CPU_DISPATCH(mvn_cpu_kernels, mvn_kernels)
 

@@ -1,7 +1,7 @@
 /* Sends dense algebra to the queue's device. */
 #include "primitives/dense.h"
 
-#include "core/threads.h"
+#include "runtime/threads.h"
 
 static const ik_dense_backend *backend_for(ik_device device) {
     return ik_is_gpu(device) ? &ik_dense_gpu : &ik_dense_cpu;
@@ -10,10 +10,10 @@ static const ik_dense_backend *backend_for(ik_device device) {
 #define RETURN_ON_DEVICE(engine, call)                                          \
     do {                                                                        \
         const ik_queue *queue = (engine)->queue;                                \
-        ik_gpu_visit visit;                                                     \
+        ik_device_guard guard;                                                  \
         IK_TRY(ik_check_cancel(queue->cancel));                                 \
-        IK_TRY(ik_queue_enter(queue, &visit));                                  \
-        return ik_queue_leave(queue, &visit, backend_for(queue->device)->call); \
+        IK_TRY(ik_queue_enter(queue, &guard));                                  \
+        return ik_queue_leave(queue, &guard, backend_for(queue->device)->call); \
     } while (0)
 
 static bool is_empty(ik_dense matrix) {
@@ -55,10 +55,10 @@ ik_status ik_dense_apply(ik_dense_engine *engine, ik_dense_map map, ik_dense to,
 }
 
 void ik_dense_close(ik_dense_engine *engine) {
-    ik_gpu_visit visit;
-    if (!(engine->blas || engine->solver) || ik_queue_enter(engine->queue, &visit) != IK_OK)
+    ik_device_guard guard;
+    if (!(engine->blas || engine->solver) || ik_queue_enter(engine->queue, &guard) != IK_OK)
         return;
     ik_dense_gpu.close(engine);
-    ik_queue_leave(engine->queue, &visit, IK_OK);
+    ik_queue_leave(engine->queue, &guard, IK_OK);
     engine->blas = engine->solver = NULL;
 }

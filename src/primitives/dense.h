@@ -2,8 +2,8 @@
 #ifndef IK_PRIMITIVES_DENSE_H
 #define IK_PRIMITIVES_DENSE_H
 
-#include "core/queue.h"
-#include "primitives/integer.h"
+#include "runtime/integer.h"
+#include "runtime/queue.h"
 
 IK_BEGIN_C
 

@@ -1,8 +1,8 @@
 /* Dense algebra on the CPU: our threads over tiles, single-threaded OpenBLAS inside each.
  * Tile shapes depend on the sizes alone, and a cancelled job stops within one tile. */
-#include "core/blas.h"
-#include "core/threads.h"
 #include "primitives/dense.h"
+#include "runtime/blas.h"
+#include "runtime/threads.h"
 
 #include <stdatomic.h>
 

@@ -4,7 +4,7 @@
 #ifndef IK_PRIMITIVES_HALF_H
 #define IK_PRIMITIVES_HALF_H
 
-#include "primitives/integer.h"
+#include "runtime/integer.h"
 
 #include <isokern/core.h>
 #include <string.h>

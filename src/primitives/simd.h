@@ -1,8 +1,8 @@
-/* The vector width of the instruction set being compiled; see core/isa.h. */
+/* The vector width of the instruction set being compiled; see runtime/isa.h. */
 #ifndef IK_PRIMITIVES_SIMD_H
 #define IK_PRIMITIVES_SIMD_H
 
-#include "primitives/integer.h"
+#include "runtime/integer.h"
 
 #if IK_VECTOR_BYTES == 64
 #define IK_ISA_NAME(name) name##_avx512

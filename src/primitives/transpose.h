@@ -2,8 +2,8 @@
 #ifndef IK_PRIMITIVES_TRANSPOSE_H
 #define IK_PRIMITIVES_TRANSPOSE_H
 
-#include "core/view.h"
 #include "primitives/real.h"
+#include "runtime/view.h"
 
 /* Rows move in subvectors of 16 bytes, within which x86 has its fastest shuffles. */
 enum { SUBVECTOR = 16 / sizeof(real) };

@@ -2,8 +2,8 @@
 #ifndef IK_RANDOM_KERNELS_H
 #define IK_RANDOM_KERNELS_H
 
-#include "core/queue.h"
-#include "core/view.h"
+#include "runtime/queue.h"
+#include "runtime/view.h"
 
 #include <isokern/random.h>
 

@@ -3,7 +3,7 @@
 #ifndef IK_RANDOM_LANES_H
 #define IK_RANDOM_LANES_H
 
-#include "primitives/integer.h"
+#include "runtime/integer.h"
 
 #ifdef __CUDACC__
 

@@ -1,6 +1,6 @@
 /* The random family's checks, and its choice of back end. */
-#include "core/tensor.h"
 #include "random/kernels.h"
+#include "runtime/tensor.h"
 
 #include <math.h>
 

@@ -7,7 +7,7 @@
 #ifndef IK_TESTS_CHECKING_H
 #define IK_TESTS_CHECKING_H
 
-#include "core/queue.h"
+#include "runtime/queue.h"
 
 /* cmocka.h needs these first. */
 #include <setjmp.h>

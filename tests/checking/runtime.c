@@ -141,16 +141,16 @@ static const ik_gpu_properties *properties(int index) {
     return &checking_card;
 }
 
-static ik_status enter(int index, ik_gpu_visit *visit) {
-    visit->previous = &entries[current];
+static ik_status enter(int index, ik_device_guard *guard) {
+    guard->previous = &entries[current];
     if (!getenv("CHECKING_WITHOUT_SWITCH")) /* cmake/Tests.cmake shows that tests then fail */
         current = index;
     entries[index]++;
     return IK_OK;
 }
 
-static void leave(const ik_gpu_visit *visit) {
-    current = (int)((atomic_int *)visit->previous - entries);
+static void leave(const ik_device_guard *guard) {
+    current = (int)((atomic_int *)guard->previous - entries);
 }
 
 static ik_status allocate(size_t bytes, void **pointer) {

@@ -1,7 +1,7 @@
 #include "attention/common/checks.h"
 
 #include "attention/common/ranges.h"
-#include "core/tensor.h"
+#include "runtime/tensor.h"
 
 #include <math.h>
 #include <string.h>

@@ -2,8 +2,8 @@
 #ifndef IK_ATTENTION_COMMON_PROBLEM_H
 #define IK_ATTENTION_COMMON_PROBLEM_H
 
-#include "core/queue.h"
-#include "core/view.h"
+#include "runtime/queue.h"
+#include "runtime/view.h"
 
 #include <isokern/attention.h>
 

@@ -1,7 +1,7 @@
 /* The passes of each operation. One plan lays out the workspace for both the query and the run. */
 #include "attention/common/checks.h"
 #include "attention/linear/scan.h"
-#include "core/tensor.h"
+#include "runtime/tensor.h"
 
 IK_DEFINE_CPU_DISPATCH(attention_cpu_kernels, attention_kernels)
 

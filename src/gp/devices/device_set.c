@@ -1,8 +1,8 @@
 #include "gp/devices/device_set.h"
 
-#include "core/resources.h"
-#include "core/tensor.h"
-#include "core/threads.h"
+#include "runtime/resources.h"
+#include "runtime/tensor.h"
+#include "runtime/threads.h"
 
 #include <limits.h>
 #include <math.h>
@@ -14,9 +14,9 @@ static ik_status open_worker(ik_gp_worker *worker, ik_device device) {
     worker->dense.queue = queue;
     if (!queue->gpu)
         return IK_OK;
-    ik_gpu_visit visit;
-    IK_TRY(ik_queue_enter(queue, &visit));
-    return ik_queue_leave(queue, &visit, ik_gpu.create_stream(&queue->stream));
+    ik_device_guard guard;
+    IK_TRY(ik_queue_enter(queue, &guard));
+    return ik_queue_leave(queue, &guard, ik_gpu.create_stream(&queue->stream));
 }
 
 /* Ranks divide the memory and the processors of whatever machine, cgroup or mask they share. */
@@ -95,13 +95,13 @@ ik_status ik_gp_device_set_close(ik_gp_device_set *device_set, ik_status status)
     ik_gp_device_set_trim(device_set);
     for (int i = 0; device_set->workers && i < device_set->count; i++) {
         ik_gp_worker *worker = &device_set->workers[i];
-        ik_gpu_visit visit;
+        ik_device_guard guard;
         for (int which = 0; which < IK_GP_RESIDENTS; which++)
             release_buffer(&worker->residents[which]);
         ik_dense_close(&worker->dense);
-        if (worker->queue.stream && ik_queue_enter(&worker->queue, &visit) == IK_OK) {
+        if (worker->queue.stream && ik_queue_enter(&worker->queue, &guard) == IK_OK) {
             ik_gpu.destroy_stream(worker->queue.stream);
-            ik_queue_leave(&worker->queue, &visit, IK_OK);
+            ik_queue_leave(&worker->queue, &guard, IK_OK);
         }
     }
     ik_pool_release(&device_set->pool, status);
@@ -211,9 +211,9 @@ ik_status ik_gp_start(ik_gp_worker *worker, ik_gp_step step, ik_gp_job job) {
     IK_TRY(operation(queue, &job, &bytes));
     IK_TRY(reserve(worker, &worker->workspace, bytes));
     queue->workspace = worker->workspace.data;
-    ik_gpu_visit visit;
-    IK_TRY(ik_queue_enter(queue, &visit));
-    return ik_queue_leave(queue, &visit, operation(queue, &job, NULL));
+    ik_device_guard guard;
+    IK_TRY(ik_queue_enter(queue, &guard));
+    return ik_queue_leave(queue, &guard, operation(queue, &job, NULL));
 }
 
 ik_status ik_gp_run_shares(ik_gp_device_set *device_set, ik_gp_load_kind load, int64_t rows,

@@ -8,10 +8,10 @@
 #ifndef IK_GP_DEVICES_DEVICE_SET_H
 #define IK_GP_DEVICES_DEVICE_SET_H
 
-#include "core/pool.h"
 #include "gp/devices/row_partition.h"
 #include "gp/kernel/backend.h"
 #include "primitives/dense.h"
+#include "runtime/pool.h"
 
 /* Arrays that stay on every device, so that only vectors travel. */
 typedef enum ik_gp_resident {

@@ -1,8 +1,9 @@
 /* The public kernel product, and its gradients. */
-#include "core/tensor.h"
-#include "core/transfer.h"
 #include "gp/devices/options.h"
 #include "gp/devices/vectors.h"
+#include "runtime/fingerprint.h"
+#include "runtime/tensor.h"
+#include "runtime/transfer.h"
 
 #include <float.h>
 #include <string.h>

@@ -3,9 +3,9 @@
 #ifndef IK_GP_DEVICES_ROW_PARTITION_H
 #define IK_GP_DEVICES_ROW_PARTITION_H
 
-#include "core/group.h"
-#include "core/pool.h"
 #include "gp/kernel/throughput.h"
+#include "runtime/group.h"
+#include "runtime/pool.h"
 
 /* One named device: its speeds, and what it can store. */
 typedef struct ik_gp_shard {

@@ -1,6 +1,6 @@
 #include "gp/devices/vectors.h"
 
-#include "core/threads.h"
+#include "runtime/threads.h"
 
 #include <string.h>
 

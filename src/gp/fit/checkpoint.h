@@ -2,7 +2,7 @@
 #ifndef IK_GP_CHECKPOINT_H
 #define IK_GP_CHECKPOINT_H
 
-#include "core/group.h"
+#include "runtime/group.h"
 
 typedef struct ik_gp_checkpoint {
     const char *path; /* NULL for none */

@@ -1,7 +1,8 @@
 #include "gp/fit/problem.h"
 
-#include "core/tensor.h"
-#include "core/transfer.h"
+#include "runtime/fingerprint.h"
+#include "runtime/tensor.h"
+#include "runtime/transfer.h"
 
 #include <isokern/random.h>
 

@@ -1,6 +1,6 @@
 #include "gp/fit/sample.h"
 
-#include "core/threads.h"
+#include "runtime/threads.h"
 
 #include <math.h>
 #include <stdlib.h>

@@ -2,9 +2,9 @@
 #ifndef IK_GP_KERNEL_BACKEND_H
 #define IK_GP_KERNEL_BACKEND_H
 
-#include "core/queue.h"
-#include "core/view.h"
 #include "gp/kernel/kernel.h"
+#include "runtime/queue.h"
+#include "runtime/view.h"
 
 IK_BEGIN_C
 

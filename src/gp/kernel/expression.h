@@ -8,7 +8,7 @@
 #ifndef IK_GP_KERNEL_EXPRESSION_H
 #define IK_GP_KERNEL_EXPRESSION_H
 
-#include "primitives/integer.h"
+#include "runtime/integer.h"
 
 #include <stddef.h>
 

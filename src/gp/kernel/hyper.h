@@ -2,8 +2,8 @@
 #ifndef IK_GP_KERNEL_HYPER_H
 #define IK_GP_KERNEL_HYPER_H
 
-#include "core/pool.h"
 #include "gp/kernel/kernel.h"
+#include "runtime/pool.h"
 
 #include <isokern/gp.h>
 

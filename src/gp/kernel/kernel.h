@@ -14,8 +14,8 @@
 #ifndef IK_GP_KERNEL_KERNEL_H
 #define IK_GP_KERNEL_KERNEL_H
 
-#include "core/status.h"
 #include "gp/kernel/expression.h"
+#include "runtime/status.h"
 
 IK_BEGIN_C
 

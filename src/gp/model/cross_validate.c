@@ -1,7 +1,7 @@
 /* Predicting each fold of the rows from a fit of its own. */
-#include "core/tensor.h"
-#include "core/transfer.h"
 #include "gp/fit/problem.h"
+#include "runtime/tensor.h"
+#include "runtime/transfer.h"
 
 #include <isokern/random.h>
 

@@ -1,6 +1,6 @@
 /* Normal intervals, and the scores of predictions against known targets. */
-#include "core/tensor.h"
-#include "core/transfer.h"
+#include "runtime/tensor.h"
+#include "runtime/transfer.h"
 
 #include <isokern/gp.h>
 

@@ -2,9 +2,9 @@
 #ifndef IK_MVN_CUDA_COMMON_CUH
 #define IK_MVN_CUDA_COMMON_CUH
 
-#include "core/cuda/launch.cuh"
 #include "mvn/elementwise.h"
 #include "primitives/cuda/warp.cuh"
+#include "runtime/cuda/launch.cuh"
 
 /* The largest d whose factor a thread holds in registers. */
 constexpr int mvn_register_limit(int dtype) {

@@ -1,7 +1,7 @@
 /* The element-by-element dense operations. They are bound by memory, and small beside the
  * products around them. */
-#include "core/cuda/launch.cuh"
 #include "primitives/cuda/dense_map.h"
+#include "runtime/cuda/launch.cuh"
 
 namespace {
 

@@ -1,7 +1,7 @@
 /* Dense algebra on a GPU, by cuBLAS and cuSOLVER, which are loaded on first use. */
-#include "core/loader.h"
-#include "core/pool.h"
 #include "primitives/cuda/dense_map.h"
+#include "runtime/loader.h"
+#include "runtime/pool.h"
 
 #include <cublas_v2.h>
 #include <cusolverDn.h>

@@ -2,7 +2,7 @@
 #ifndef IK_QUANTUM_COMPILE_BITS_H
 #define IK_QUANTUM_COMPILE_BITS_H
 
-#include "primitives/integer.h"
+#include "runtime/integer.h"
 
 IK_INLINE uint64_t quantum_bit(int place) {
     return (uint64_t)1 << place;

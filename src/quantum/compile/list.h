@@ -2,7 +2,7 @@
 #ifndef IK_QUANTUM_COMPILE_LIST_H
 #define IK_QUANTUM_COMPILE_LIST_H
 
-#include "core/status.h"
+#include "runtime/status.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -20,8 +20,8 @@
 #ifndef IK_QUANTUM_COMPILE_PROGRAM_H
 #define IK_QUANTUM_COMPILE_PROGRAM_H
 
-#include "core/status.h"
 #include "quantum/compile/bits.h"
+#include "runtime/status.h"
 
 #include <isokern/quantum.h>
 

@@ -4,9 +4,9 @@
  * gradients go into a fixed number of partial sums ("parts"), so threads may finish in any order.
  * A part is a run of consecutive chunks on the CPU, and one block's rows of every chunk on a GPU.
  */
-#include "core/tensor.h"
-#include "core/threads.h"
 #include "quantum/run/simulate.h"
+#include "runtime/tensor.h"
+#include "runtime/threads.h"
 
 IK_DEFINE_CPU_DISPATCH(quantum_cpu_kernels, quantum_kernels)
 

@@ -2,9 +2,9 @@
 #ifndef IK_QUANTUM_RUN_KERNELS_H
 #define IK_QUANTUM_RUN_KERNELS_H
 
-#include "core/queue.h"
-#include "core/view.h"
 #include "quantum/compile/program.h"
+#include "runtime/queue.h"
+#include "runtime/view.h"
 
 #include <string.h>
 

@@ -10,6 +10,8 @@
 #include "quantum/run/kernels.h"
 
 #ifdef __CUDACC__
+#include "runtime/cuda/launch.cuh"
+
 #define IN_KERNEL static __device__ __forceinline__
 #define OVER_LANES template <typename lanes> IN_KERNEL
 #define OVER_REAL template <typename real> IN_KERNEL

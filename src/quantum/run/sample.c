@@ -1,7 +1,7 @@
 /* Seeded outcomes, by inverting the cumulative distribution. */
-#include "core/pool.h"
-#include "core/tensor.h"
 #include "primitives/half.h"
+#include "runtime/pool.h"
+#include "runtime/tensor.h"
 
 #include <isokern/quantum.h>
 #include <isokern/random.h>

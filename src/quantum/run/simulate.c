@@ -3,7 +3,7 @@
  * states. */
 #include "quantum/run/simulate.h"
 
-#include "core/tensor.h"
+#include "runtime/tensor.h"
 
 enum { SUMS_AT_ONCE = 32 }; /* keeps their partials far smaller than a state */
 

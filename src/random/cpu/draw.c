@@ -1,7 +1,7 @@
 /* Bits, uniforms, normals and integers on the CPU, a tile of Philox blocks at a time. */
-#include "core/threads.h"
 #include "random/cpu/tiles.h"
 #include "random/integers.h"
+#include "runtime/threads.h"
 
 typedef union value_tile {
     _Alignas(64) uint32_t words[4 * TILE];

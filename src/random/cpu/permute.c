@@ -3,9 +3,9 @@
  * Floor: 20 vector operations, six of them multiplications, for each pair of rounds; and writing
  * the output. In fresh memory, the kernel's page faults cost about as much again.
  */
-#include "core/threads.h"
 #include "random/cpu/tiles.h"
 #include "random/shuffle.h"
+#include "runtime/threads.h"
 
 typedef struct shuffle {
     const ik_queue *queue;

@@ -2,9 +2,9 @@
 #ifndef IK_RANDOM_CUDA_KERNELS_CUH
 #define IK_RANDOM_CUDA_KERNELS_CUH
 
-#include "core/cuda/launch.cuh"
 #include "random/kernels.h"
 #include "random/philox.h"
+#include "runtime/cuda/launch.cuh"
 
 constexpr int THREADS = 256;
 

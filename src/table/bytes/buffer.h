@@ -2,7 +2,7 @@
 #ifndef IK_TABLE_BUFFER_H
 #define IK_TABLE_BUFFER_H
 
-#include "core/status.h"
+#include "runtime/status.h"
 
 #include <stdlib.h>
 #include <string.h>

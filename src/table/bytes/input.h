@@ -2,7 +2,7 @@
 #ifndef IK_TABLE_INPUT_H
 #define IK_TABLE_INPUT_H
 
-#include "core/status.h"
+#include "runtime/status.h"
 
 #include <isokern/table.h>
 

@@ -1,5 +1,5 @@
 /* Finding columns by name. */
-#include "core/pool.h"
+#include "runtime/pool.h"
 #include "table/cells/cells.h"
 
 #include <stdlib.h>

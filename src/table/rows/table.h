@@ -2,7 +2,7 @@
 #ifndef IK_TABLE_TABLE_H
 #define IK_TABLE_TABLE_H
 
-#include "table/bytes/source.h"
+#include "table/records/source.h"
 #include "table/rows/totals.h"
 
 struct ik_table {

@@ -2,7 +2,7 @@
 #ifndef IK_TABLE_SCHEMA_H
 #define IK_TABLE_SCHEMA_H
 
-#include "core/pool.h"
+#include "runtime/pool.h"
 #include "table/cells/cells.h"
 
 #include <jansson.h>

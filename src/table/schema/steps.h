@@ -2,7 +2,7 @@
 #ifndef IK_TABLE_STEPS_H
 #define IK_TABLE_STEPS_H
 
-#include "core/pool.h"
+#include "runtime/pool.h"
 
 #include <isokern/schema.h>
 

@@ -3,8 +3,8 @@
 #define IK_ATTENTION_COMMON_CUDA_COMMON_CUH
 
 #include "attention/common/ranges.h"
-#include "core/cuda/launch.cuh"
 #include "primitives/cuda/fragments.cuh"
+#include "runtime/cuda/launch.cuh"
 
 constexpr int REGISTERS = 65536;           /* of a multiprocessor */
 constexpr int BLOCK_OVERHEAD_BYTES = 1024; /* of shared memory, which the driver takes */

@@ -2,8 +2,8 @@
 #ifndef IK_GP_FIT_CLIMB_ASCENT_H
 #define IK_GP_FIT_CLIMB_ASCENT_H
 
-#include "core/pool.h"
 #include "primitives/dense.h"
+#include "runtime/pool.h"
 
 typedef struct ik_ascent {
     int64_t size;

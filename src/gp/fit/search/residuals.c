@@ -1,8 +1,8 @@
 #include "gp/fit/search/residuals.h"
 
-#include "core/threads.h"
 #include "gp/fit/likelihood.h"
 #include "gp/fit/sample.h"
+#include "runtime/threads.h"
 
 #include <math.h>
 #include <string.h>

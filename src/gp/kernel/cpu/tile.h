@@ -6,9 +6,9 @@
 #ifndef IK_GP_KERNEL_CPU_TILE_H
 #define IK_GP_KERNEL_CPU_TILE_H
 
-#include "core/threads.h"
 #include "gp/kernel/cpu/operations.h"
 #include "primitives/exp2.h"
+#include "runtime/threads.h"
 
 /* Half the registers accumulate, which covers the FMA latency. A tile is 16 KiB at most. */
 enum {

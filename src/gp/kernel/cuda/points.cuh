@@ -3,8 +3,8 @@
 #ifndef IK_GP_KERNEL_CUDA_POINTS_CUH
 #define IK_GP_KERNEL_CUDA_POINTS_CUH
 
-#include "core/cuda/launch.cuh"
 #include "gp/kernel/cuda/operations.h"
+#include "runtime/cuda/launch.cuh"
 
 namespace {
 

@@ -1,7 +1,7 @@
 /* The gradients of the predictive mean and deviation by the query's inputs. */
-#include "core/transfer.h"
 #include "gp/model/predict/query.h"
 #include "gp/solver/posterior.h"
+#include "runtime/transfer.h"
 
 #include <math.h>
 #include <string.h>

@@ -1,7 +1,7 @@
 /* Each training row as predicted from all the others, which one inverse diagonal gives. */
-#include "core/tensor.h"
-#include "core/transfer.h"
 #include "gp/model/predict/query.h"
+#include "runtime/tensor.h"
+#include "runtime/transfer.h"
 
 #include <math.h>
 

@@ -1,7 +1,7 @@
 /* Means, variances and covariances from a model. */
-#include "core/transfer.h"
 #include "gp/model/predict/query.h"
 #include "gp/solver/posterior.h"
+#include "runtime/transfer.h"
 #include "table/schema/schema.h"
 
 #include <math.h>

@@ -1,8 +1,8 @@
 /* Checking a prediction's arguments, and reading its points in the model's units. */
 #include "gp/model/predict/query.h"
 
-#include "core/tensor.h"
-#include "core/transfer.h"
+#include "runtime/tensor.h"
+#include "runtime/transfer.h"
 
 #include <math.h>
 

@@ -1,6 +1,6 @@
 /* Draws from the posterior, through the Cholesky factor of its covariance. */
-#include "core/transfer.h"
 #include "gp/model/predict/query.h"
+#include "runtime/transfer.h"
 
 #include <isokern/random.h>
 

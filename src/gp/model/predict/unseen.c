@@ -1,8 +1,8 @@
 /* Rows with a category that the training rows lack. Such a row is predicted with each known
  * category in its place. Its mean is the average of those means, and its variance is the largest of
  * those variances plus the variance of the means. */
-#include "core/transfer.h"
 #include "gp/model/predict/query.h"
+#include "runtime/transfer.h"
 #include "table/schema/schema.h"
 
 #include <isokern/random.h>

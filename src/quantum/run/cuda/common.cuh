@@ -2,9 +2,9 @@
 #ifndef IK_QUANTUM_RUN_CUDA_COMMON_CUH
 #define IK_QUANTUM_RUN_CUDA_COMMON_CUH
 
-#include "core/cuda/launch.cuh"
 #include "primitives/cuda/warp.cuh"
 #include "quantum/run/rotation.h"
+#include "runtime/cuda/launch.cuh"
 
 constexpr int WARP_BITS = 5, BLOCK_BITS = 8, BLOCK = 1 << BLOCK_BITS;
 constexpr int HELD_BITS = QUANTUM_HELD_BITS, HELD = QUANTUM_HELD;

@@ -1,9 +1,9 @@
 /* A pass over tiles in shared memory, forward or backward. For a single-tile state, one launch also
  * works out the gates, the observables and the gradients, with nothing for a row in global memory
  * but the final state. */
-#include "core/tensor.h"
 #include "quantum/run/cuda/pauli.cuh"
 #include "quantum/run/cuda/stage.cuh"
+#include "runtime/tensor.h"
 
 namespace {
 

@@ -3,8 +3,8 @@
 #define IK_ATTENTION_COMMON_CPU_COMMON_H
 
 #include "attention/common/ranges.h"
-#include "core/threads.h"
 #include "primitives/real.h"
+#include "runtime/threads.h"
 
 /* A product's tile: as many sums as leave registers for one row of b and one element of a. */
 enum { TILE_ROWS = 4, TILE_VECTORS = IK_VECTOR_REGISTERS == 32 ? 4 : 3 };

@@ -2,8 +2,8 @@
 #ifndef IK_QUANTUM_RUN_CPU_COMMON_H
 #define IK_QUANTUM_RUN_CPU_COMMON_H
 
-#include "core/threads.h"
 #include "quantum/run/rotation.h"
+#include "runtime/threads.h"
 
 #ifdef __clang__
 IK_INLINE vreal vshuffle2(vreal a, vreal b, vmask from) {
