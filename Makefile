@@ -10,7 +10,7 @@ CONFIGURE = cmake -S . -G Ninja -DPython_EXECUTABLE=$(PYTHON)
 CONFIGURE_MAIN = $(CONFIGURE) -B $(BUILD) -DISOKERN_CUDA=$(CUDA) -DISOKERN_CUDA_ARCHS="$(CUDA_ARCHS)"
 export ISOKERN_BUILD_DIR = $(abspath $(BUILD))
 
-.PHONY: all demo test bench sanitize lint names dist clean
+.PHONY: all demo test bench sanitize lint dist clean
 
 all:
 	@scripts/setup.sh build $(VENV)
@@ -43,11 +43,6 @@ lint:
 	@scripts/setup.sh lint $(VENV)
 	@$(CONFIGURE_MAIN) -DISOKERN_TESTS=ON
 	@scripts/lint.sh $(VENV) $(BUILD)
-
-# Adds new public names to the record that the tests check.
-names: all
-	@scripts/setup.sh test $(VENV)
-	PYTHONPATH=python $(PYTHON) scripts/public_names.py
 
 dist:
 	@scripts/setup.sh build $(VENV)

@@ -2,6 +2,8 @@
 
 #include "runtime/fingerprint.h"
 
+#include <isokern/ranks.h>
+
 #include <ctype.h>
 #include <limits.h>
 #include <math.h>

@@ -1,6 +1,7 @@
 /* Kernel expressions: every derivative against differences, and the parser on mangled text. */
 #include "checking/checking.h"
 #include "gp/fit/likelihood.h"
+#include "runtime/fingerprint.h"
 
 #include <math.h>
 
