@@ -62,7 +62,7 @@ typedef struct ik_attention_outputs {
     ik_attention_state final;
     /* Optional, for the gradients: [min(N, B T / 512), H, K, V], as a state. Given to both passes,
      * it may spare the second a third of its traffic. Its contents are the library's own. Today it
-     * is used on Hopper, in bfloat16, for K and V up to 64, without decay or `normalize`. */
+     * is used on Hopper, in bfloat16, for K and V up to 128, without decay or `normalize`. */
     const ik_tensor *ends;
 } ik_attention_outputs;
 

@@ -44,7 +44,7 @@ def profits_from_ends(tensors: Tensors, options: Options) -> bool:
     if not (q.is_cuda and q.requires_grad) or options.normalize or log_decay is not None:
         return False
     is_long = q.shape[2 if options.heads_first else 1] >= _native.ATTENTION_END_TOKENS
-    return bool(q.dtype == torch.bfloat16 and is_long and q.shape[3] <= 64 and v.shape[3] <= 64)
+    return bool(q.dtype == torch.bfloat16 and is_long and max(q.shape[3], v.shape[3]) <= 128)
 
 
 def _new_results(tensors: Tensors, options: Options) -> dict[str, Tensor]:

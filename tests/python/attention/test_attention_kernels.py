@@ -190,10 +190,11 @@ def test_bits_do_not_depend_on_how_full_the_card_is(dtype, size):
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("lengths", [[512], [5000, 9000], [3, 1, 600, 0, 40, 511, 577, 20]])
-def test_a_gradient_retraced_from_the_end(lengths):
+@pytest.mark.parametrize("sizes", [(40, 64), (128, 128), (40, 100), (100, 40)])
+def test_a_gradient_rewound_from_the_end(lengths, sizes):
     """Long bfloat16 sequences find dq by taking their tokens out of the last state."""
     bounds = [0, *torch.tensor(lengths).cumsum(0).tolist()]
-    arguments = problem("cuda:0", torch.bfloat16, (1, bounds[-1], 2, 40, 64), bounds=bounds)
+    arguments = problem("cuda:0", torch.bfloat16, (1, bounds[-1], 2, *sizes), bounds=bounds)
     arguments.update(k=arguments["k"].abs(), v=arguments["v"].abs())  # so that the state grows
     assert_agrees(arguments, formula=chained)
 
@@ -209,8 +210,9 @@ def test_a_gradient_retraced_from_the_end(lengths):
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("outlier", [1e8, math.inf, math.nan])
-def test_a_late_outlier_spares_earlier_gradients(outlier):
-    arguments = problem("cuda:0", torch.bfloat16, (2, 1000, 2, 64, 64), state=True)
+@pytest.mark.parametrize("sizes", [(64, 64), (128, 128), (40, 100), (100, 40)])
+def test_a_late_outlier_spares_earlier_gradients(outlier, sizes):
+    arguments = problem("cuda:0", torch.bfloat16, (2, 1000, 2, *sizes), state=True)
     arguments["scale"] = 1.0
     expected = everything(chained, arguments, torch.Tensor.double)["grad q 0"]
     arguments["k"][1, 900, 0, 7] = outlier

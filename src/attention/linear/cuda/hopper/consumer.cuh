@@ -12,7 +12,7 @@
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
 
 template <class Format, int PLANES, int SLICES, bool HAS_TABLE> struct Consumer {
-    static constexpr int SLICE_BYTES = PLANES * PANEL_BYTES;
+    static constexpr int SLICE_BYTES = PLANES * PANEL_BYTES, SUMS = 2 * PAIRS;
     static constexpr warpgroup::Summed ALONG = warpgroup::ALONG, DOWN = warpgroup::DOWN;
 
     Sums state[SLICES];
@@ -156,14 +156,17 @@ template <class Format, int PLANES, int SLICES, bool HAS_TABLE> struct Consumer 
     /* Reads z, and subtracts y^T z from M. */
     __device__ __forceinline__ void undo_update(Pairs (&z)[PLANES], const char *y,
                                                 const char *z_tile) {
-        static_assert(PLANES == 1 && SLICES == 1 && !HAS_TABLE);
+        static_assert(PLANES == 1 && !HAS_TABLE);
         Pairs negated[1];
         read_z(z, z_tile);
 #pragma unroll
         for (int pair = 0; pair < PAIRS; pair++)
             negated[0][pair] = z[0][pair] ^ 0x80008000;
         warpgroup::fence_registers(negated);
-        warpgroup::start_product<PLANES, DOWN>(state[0], true, negated, y);
+#pragma unroll
+        for (int slice = 0; slice < SLICES; slice++)
+            warpgroup::start_product<PLANES, DOWN>(state[slice], true, negated,
+                                                   y + slice * SLICE_BYTES);
         finish_state();
     }
 
@@ -171,21 +174,21 @@ template <class Format, int PLANES, int SLICES, bool HAS_TABLE> struct Consumer 
     __device__ __forceinline__ float norm() const {
         float sum = 0;
 #pragma unroll
-        for (float held : state[0])
-            sum += fabsf(held);
+        for (int at = 0; at < SLICES * SUMS; at++)
+            sum += fabsf(state[at / SUMS][at % SUMS]);
         return sum_of_lanes(sum);
     }
 
     /* Loads a state in M's place. Returns the L1 norm of their difference, over the warp. */
     __device__ __forceinline__ float replace_state(attention_state view,
                                                    const attention_scan &scan) {
-        Sums before;
-        memcpy(before, state[0], sizeof before);
+        float before[SLICES * SUMS];
+        memcpy(before, state, sizeof before);
         move_state<false>(view, scan, 1);
         float sum = 0;
 #pragma unroll
-        for (int index = 0; index < 2 * PAIRS; index++)
-            sum += fabsf(before[index] - state[0][index]);
+        for (int at = 0; at < SLICES * SUMS; at++)
+            sum += fabsf(before[at] - state[at / SUMS][at % SUMS]);
         return sum_of_lanes(sum);
     }
 

@@ -66,7 +66,7 @@ inline HopperPlan plan_for_hopper(const ik_gpu_properties *gpu, const attention_
     HopperPlan plan = {};
     Layout &layout = plan.layout;
     layout.uses_ends = planes == 1 && !problem.table && !problem.normalize &&
-                       ik_max(problem.keys, problem.values) <= SIDE;
+                       ik_max(problem.keys, problem.values) <= 2 * SIDE;
     const bool maps_inputs = map_operands(&layout, job);
 
     /* A block of twice the columns takes about 7/4 as long. */

@@ -31,7 +31,7 @@ namespace {
 constexpr int GROUP = warpgroup::THREADS;
 
 template <int PLANES, int SLICES, bool HAS_TABLE>
-constexpr bool CAN_REWIND = PLANES == 1 && SLICES == 1 && !HAS_TABLE;
+constexpr bool CAN_REWIND = PLANES == 1 && SLICES <= 2 && !HAS_TABLE;
 
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
 
@@ -258,14 +258,20 @@ IK_DEVICE bool run_task(char *shared, Task &task, const attention_pass &job, con
     /* The larger kernels start with 168 registers a thread, which the three groups then
      * redistribute. */
     constexpr int CONSUMER_REGISTERS = SLICES == 4 ? 216 : PLANES * SLICES == 6 ? 200 : 192;
+    /* A second attempt starts as the first did, so each group restores its count. */
+    constexpr bool RESTORES = PLANES * SLICES > 1 && CAN_REWIND<PLANES, SLICES, HAS_TABLE>;
     if (uniform(threadIdx.x < GROUP)) {
         if constexpr (PLANES * SLICES > 1)
             warpgroup::release_registers<3 * 168 - 2 * CONSUMER_REGISTERS>();
         run_producer<Format, PLANES, SLICES, HAS_TABLE>(shared, task, job, layout);
+        if constexpr (RESTORES)
+            warpgroup::acquire_registers<168>();
     } else {
         if constexpr (PLANES * SLICES > 1)
             warpgroup::acquire_registers<CONSUMER_REGISTERS>();
         is_inaccurate = run_consumer<Format, PLANES, SLICES, HAS_TABLE>(shared, task, job, layout);
+        if constexpr (RESTORES)
+            warpgroup::release_registers<168>();
     }
     return may_rewind && uniform(task.rewinds) && __syncthreads_or(is_inaccurate);
 }
