@@ -157,7 +157,9 @@ def gpu_protein(solver: str = "auto") -> None:
     if data is None:
         return
     x, y, points, actual = data
-    ik.gp.GPRegressor("matern32").fit(x[:300], y[:300])  # loads the NVIDIA libraries
+    ik.gp.GPRegressor("matern32", devices="cuda:0").fit(
+        x[:300], y[:300]
+    )  # loads the NVIDIA libraries
     with harness.card_in_use() as readings:
         start = time.perf_counter()
         model = ik.gp.GPRegressor("matern32", solver=solver).fit(x, y)
@@ -188,7 +190,7 @@ def friedman(inputs: int, subset: int | None) -> None:
     rows = 1_000_000
     x, y = make_friedman1(rows + 10_000, inputs, noise=1, random_state=0)
     (x, points), (y, actual) = (np.split(array, [rows]) for array in (x, y))
-    model = ik.gp.GPRegressor().fit(x[: subset or 300], y[: subset or 300])
+    model = ik.gp.GPRegressor(devices="cuda:0").fit(x[: subset or 300], y[: subset or 300])
     given = model.lengthscale_, model.outputscale_, model.noise_, False
     model = ik.gp.GPRegressor("matern52", *(given if subset else ()))
     with harness.card_in_use() as readings:

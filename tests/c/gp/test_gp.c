@@ -165,7 +165,7 @@ static ik_status bound_smooth_rows(const ik_device *devices, int count, double *
 
 static void the_bounds_summaries_keep_to_their_devices_and_leak_nothing(void **state) {
     (void)state;
-    double alone[FEW], shared[FEW];
+    double alone[FEW] = {0}, shared[FEW] = {0};
     int before = checking_live_resources();
     checking_reset();
     assert_ok(bound_smooth_rows(&IK_HOST, 1, alone));

@@ -45,7 +45,7 @@ static void ask(const ik_gp_solver_methods *solver, int first_rows, answers *fou
     const int sizes[] = {first_rows + 1, first_rows + 34, ROWS};
     for (int i = 0; first_rows < ROWS && i < 3; i++)
         assert_ok(ik_gp_system_append(&system, sizes[i], x, diagonal));
-    *found = (answers){.determinant = {found->inverse_diagonal, found->traces}};
+    *found = (answers){.determinant = {found->inverse_diagonal, .traces = found->traces}};
     assert_ok(ik_gp_system_solve(&system, &(ik_gp_solve){COLUMNS, b, .x = found->x,
                                                          .squares = found->squares,
                                                          .gram = found->gram, .gram_weight = 2}));

@@ -25,6 +25,8 @@ static local_memory lay_out(const ik_gp_job *job, char *base) {
     memory.matrix = IK_TAKE(&arena, double, order *order);
     memory.summaries = IK_TAKE(&arena, double, order * job->summaries1.columns);
     memory.bytes = arena.peak;
+    if (!memory.points || !memory.matrix) /* only an empty array is NULL */
+        __builtin_unreachable();
     return memory;
 }
 
@@ -151,9 +153,9 @@ static void condition_row(const row_tile *rows, int64_t row, candidate *nearest,
     bool positive = false;
     ik_dense_engine serial = {.queue = &(ik_queue){.threads = 1}};
     double variance = ik_gp_job_prior(job, element(job->x1, row, 0));
-    ik_status status = job->summaries1.data ? subtract_summaries(job, row, nearest, count, memory,
-                                                                 &serial, &variance)
-                                            : IK_OK;
+    ik_status status =
+        memory->summaries ? subtract_summaries(job, row, nearest, count, memory, &serial, &variance)
+                          : IK_OK;
     if (status == IK_OK)
         status = ik_dense_factor(&serial, ik_dense_packed(memory->matrix, order, order), &positive);
     if (status != IK_OK || !positive)
