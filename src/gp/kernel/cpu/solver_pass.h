@@ -113,6 +113,8 @@ static inline void weigh_tile(const row_tile *rows, const lane_rows *u, int64_t 
 static inline void fill_rows(const row_tile *rows, ik_view x2, int64_t columns, ik_view out) {
     lane_rows tile[TILE_POINTS];
     double scale = rows->job->expression ? 1 : rows->job->outputscale;
+    if (!rows->rows || !rows->scales) /* points have at least one input */
+        __builtin_unreachable();
     for (int64_t j = 0; j < columns; j += TILE_POINTS) {
         int count = (int)ik_min(TILE_POINTS, columns - j);
         if (rows->job->expression) {
