@@ -218,39 +218,35 @@ def gpu_cg_protein() -> None:
     gpu_protein("cg")
 
 
-def bound_cases() -> Iterator[tuple[str, ik.gp.GPRegressor, np.ndarray]]:
+def bound_cases(device: str) -> Iterator[tuple[str, ik.gp.GPRegressor, np.ndarray]]:
     """Fitted models, with points to predict."""
     rng = np.random.default_rng(0)
-    for inputs in (1, 2, 5, 10):
-        x = rng.uniform(-1, 1, (32_000, inputs))
+    for inputs in (2, 10):
+        x = rng.uniform(-1, 1, (30_500, inputs))
         shapes = {
             "smooth": np.sin(3 * x[:, 0]) + x[:, 1:].sum(1) + rng.normal(0, 0.5, len(x)),
             "rough": np.abs(np.sin(60 / inputs**2 * x)).sum(1) + rng.normal(0, 0.1, len(x)),
         }
         for shape, y in shapes.items():
-            model = ik.gp.GPRegressor().fit(x[:30_000], y[:30_000])
+            found = ik.gp.GPRegressor(devices=device).fit(x[:3000], y[:3000])
+            given = found.lengthscale_, found.outputscale_, found.noise_, False
+            model = ik.gp.GPRegressor("matern52", *given, devices=device).fit(
+                x[:30_000], y[:30_000]
+            )
             yield f"{shape}, {inputs} inputs", model, x[30_000:]
-    data, bike = protein(), harness.SHARED / "data" / "bike.csv"
-    if data is None or not bike.exists():
-        return
-    model = ik.gp.GPRegressor("matern32", optimize=False, **PROTEIN_OPTIMUM)
-    yield "protein", model.fit(*data[:2]), data[2]
-    rides = np.loadtxt(bike, delimiter=",", skiprows=1, usecols=[*range(2, 14), 16])
-    held = np.arange(len(rides)) % 5 == 4
-    yield "bike", ik.gp.GPRegressor().fit(rides[~held, :-1], rides[~held, -1]), rides[held, :-1]
 
 
-def gpu_bound() -> None:
+def bound_study(device: str, compared: int) -> None:
     """How far the bound's deviations lie above the exact ones, and what a point costs."""
-    for name, model, points in bound_cases():
+    for name, model, points in bound_cases(device):
         for noisy in (True, False):
             seconds = []
             for _ in range(2):
                 start = time.perf_counter()
                 bound = model.predict(points, True, include_noise=noisy, variance="bound")[1]
                 seconds.append(time.perf_counter() - start)
-            exact = model.predict(points, True, include_noise=noisy, variance="exact")[1]
-            excess = np.percentile(100 * (bound / exact - 1), [0, 50, 100]).round(2)
+            exact = model.predict(points[:compared], True, include_noise=noisy, variance="exact")[1]
+            excess = np.percentile(100 * (bound[:compared] / exact - 1), [0, 50, 100]).round(2)
             print(
                 f"{name}, noise included {noisy}: least, median, most % above exact {excess};",
                 f"{harness.duration(seconds[1] / len(points))} a point,",
@@ -258,7 +254,15 @@ def gpu_bound() -> None:
             )
 
 
+def cpu_bound() -> None:
+    bound_study("cpu", 16)
+
+
+def gpu_bound() -> None:
+    bound_study("cuda:0", 500)
+
+
 if __name__ == "__main__":
     table = [gpu_protein, gpu_million_fit, gpu_million_solve, cpu_concrete]
-    studies = [cpu_likelihood_memory, cpu_predict, gpu_cg_protein, gpu_bound]
+    studies = [cpu_likelihood_memory, cpu_predict, cpu_bound, gpu_cg_protein, gpu_bound]
     harness.main("Gaussian process", harness.by_name(table), harness.by_name(studies))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import functools
 import importlib
+import gc
 import json
 import os
 import re
@@ -100,6 +101,7 @@ def card_in_use() -> Iterator[list[int]]:
     """For work that allocates by itself: polls the card's bytes in use, with the context."""
     import torch
 
+    gc.collect()  # a peer may have left tensors in reference cycles
     torch.cuda.empty_cache()
     readings, done = [0], threading.Event()
 

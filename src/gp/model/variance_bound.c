@@ -95,6 +95,17 @@ static ik_status keep_on_devices(const ik_gp_system *system, ik_gp_resident whic
                                (size_t)(system->rows * count) * sizeof *values);
 }
 
+/* Each sum costs a column of the pass over all pairs. The last pivots, whose variance over all rows
+ * is only a few times the noise, would tighten the bound by little. */
+static int64_t useful_pivots(const ik_gp_system *system, ik_dense factor) {
+    double least = 10 * system->mean_diagonal / (double)system->rows;
+    int64_t count = factor.rows;
+    while (count > FEWEST_SUMMARIES &&
+           pow(factor.data[(count - 1) * (factor.stride + 1)], 2) < least)
+        count--;
+    return count;
+}
+
 /* The weights span the columns of a pivoted Cholesky factor, each row over its noise. */
 static ik_status make_summaries(ik_gp_system *system, int64_t most, ik_gp_summaries *sums) {
     ik_gp_worker *host = system->device_set->host;
@@ -103,7 +114,8 @@ static ik_status make_summaries(ik_gp_system *system, int64_t most, ik_gp_summar
     double *scales;
     bool done = false;
     IK_TRY(ik_gp_choose_pivots(system, most, &pivots));
-    int64_t count = sums->count = pivots.factor.rows;
+    int64_t count = sums->count = pivots.factor.rows = pivots.factor.columns =
+        useful_pivots(system, pivots.factor);
     IK_TRY(IK_NEW(&sums->pool, sums->weights, n * count));
     IK_TRY(IK_NEW(&sums->pool, sums->covariances, n * count));
     IK_TRY(IK_NEW(&system->scratch, scales, n));
