@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import ctypes
 import functools
-import importlib
 import gc
+import importlib
 import json
 import os
 import re
