@@ -107,6 +107,9 @@ static ik_status best_of(ik_sample start, const char *candidates, trial *best) {
 static bool beats_one_column(const trial *spaces, const trial *one) {
     if (!spaces->separator || spaces->has_expected != one->has_expected)
         return spaces->separator && spaces->has_expected;
+    /* One word above cells such as "Store 1" is their header, not a title. */
+    if (!spaces->parts_first_line && (spaces->typed_columns < 2 || one->has_expected))
+        return false;
     if (!spaces->typed_columns)
         return spaces->separator == IK_WIDE_SPACES && is_plain(spaces);
     if (one->typed > spaces->typed ||

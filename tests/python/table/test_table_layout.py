@@ -10,6 +10,7 @@ import pandas as pd
 import pytest
 
 from cli_support import fit_json
+from support import run_cli
 from table_support import arrays, fit, inputs, predict, split
 
 N = 20
@@ -228,3 +229,13 @@ def test_predict_leaves_a_total_without_results(tmp_path):
     fit(tmp_path, "a,b,y\n" + DATED)
     rows = predict(tmp_path / "m", "a,b,y\n" + DATED + "Total,1,2\n")
     assert len(rows) == N + 2 and rows[-1] == ["Total", "1", "2", "", "", "", ""]
+
+
+@pytest.mark.parametrize("pattern", ["Store {}", "{} Main Street", "Store {0} floor {0}"])
+def test_one_column_of_words_and_numbers_keeps_its_rows(tmp_path, pattern):
+    names = [pattern.format(number) for number in range(1, 5)]
+    rows = "".join(f"{names[i % 4]},{i % 4 + i / 100}\n" for i in range(40))
+    (tmp_path / "train.csv").write_text("store,price\n" + rows)
+    assert run_cli("gp", "fit", tmp_path / "train.csv", "-o", tmp_path / "m").returncode == 0
+    done = run_cli("gp", "predict", tmp_path / "m", "-", input="\n".join(["store", *names]))
+    assert [line.split(",")[0] for line in done.stdout.splitlines()] == ["store", *names]
