@@ -59,12 +59,12 @@ static ik_status differentiate(terms *t, const double *inverse_diagonal, ik_gp_e
     return IK_OK;
 }
 
-static ik_status evaluate(terms *t, ik_gp_traces traces, ik_gp_evaluation *out) {
+static ik_status evaluate(terms *t, bool may_sample, ik_gp_evaluation *out) {
     ik_gp_system *system = &t->system;
     double misfit = 0, n = (double)system->rows;
     ik_gp_determinant determinant = {
         .traces = out->gradient,
-        .may_sample = traces == IK_GP_SAMPLED_TRACES,
+        .may_sample = may_sample,
         .solve = &(ik_gp_solve){1, t->y, .x = out->alpha, .squares = &misfit}};
     if (out->gradient)
         IK_TRY(IK_NEW(&system->pool, determinant.inverse_diagonal, system->rows));
@@ -82,12 +82,12 @@ static ik_status evaluate(terms *t, ik_gp_traces traces, ik_gp_evaluation *out) 
 }
 
 static ik_status open_and_evaluate(const ik_gp_problem *problem, const ik_gp_hyper *hyper,
-                                   ik_gp_traces traces, ik_gp_evaluation *evaluation) {
+                                   bool may_sample, ik_gp_evaluation *evaluation) {
     terms t = {.y = problem->data.y, .hyper = hyper};
     ik_status status =
         ik_gp_problem_system(problem, hyper, ik_gp_methods_of(evaluation->solver), &t.system);
     return ik_gp_system_close(&t.system,
-                              status == IK_OK ? evaluate(&t, traces, evaluation) : status);
+                              status == IK_OK ? evaluate(&t, may_sample, evaluation) : status);
 }
 
 /* A singular matrix is no failure of the job: all ranks must learn of it, and try elsewhere. */
@@ -113,8 +113,8 @@ static ik_status take_from_first_rank(ik_group *group, ik_status status, int64_t
                               own.information ? (size_t)parameters * row_bytes : 0);
 }
 
-ik_status ik_gp_evaluate(const ik_gp_problem *problem, const ik_gp_hyper *hyper,
-                         ik_gp_traces traces, ik_gp_evaluation *evaluation) {
+ik_status ik_gp_evaluate(const ik_gp_problem *problem, const ik_gp_hyper *hyper, bool may_sample,
+                         ik_gp_evaluation *evaluation) {
     ik_group *group = ik_gp_group(problem->device_set);
     evaluation->solver = ik_gp_choose_solver(problem);
     IK_TRY(ik_group_broadcast(group, &evaluation->solver, sizeof evaluation->solver));
@@ -122,7 +122,7 @@ ik_status ik_gp_evaluate(const ik_gp_problem *problem, const ik_gp_hyper *hyper,
     ik_gp_work_alone(problem->device_set, !group || direct);
     ik_status status = direct && ik_group_rank(group) > 0
                            ? IK_OK
-                           : open_and_evaluate(problem, hyper, traces, evaluation);
+                           : open_and_evaluate(problem, hyper, may_sample, evaluation);
     ik_gp_work_alone(problem->device_set, !group);
     return take_from_first_rank(group, status, problem->data.rows, hyper->count, evaluation);
 }
@@ -165,7 +165,7 @@ static ik_status log_marginal_likelihood(ik_pool *pool, ik_gp_problem *problem, 
     IK_TRY(IK_NEW(pool, found.alpha, data.rows));
     if (gradient)
         IK_TRY(IK_NEW(pool, found.gradient, hyper.count));
-    IK_TRY(ik_gp_evaluate(problem, &hyper, IK_GP_BEST_TRACES, &found));
+    IK_TRY(ik_gp_evaluate(problem, &hyper, false, &found));
     if (gradient)
         copy_gradient(&options, &hyper, found.gradient, gradient);
     ik_gp_likelihood likelihood = {.solver = ik_gp_solver_name(found.solver),

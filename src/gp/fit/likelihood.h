@@ -5,12 +5,6 @@
 
 #include "gp/fit/problem.h"
 
-typedef enum ik_gp_traces {
-    IK_GP_NO_TRACES,
-    IK_GP_SAMPLED_TRACES, /* good enough to steer the optimiser */
-    IK_GP_BEST_TRACES     /* exact where the solver can */
-} ik_gp_traces;
-
 /* The caller supplies the arrays. `gradient` may be NULL, and `information` needs it. */
 typedef struct ik_gp_evaluation {
     double *alpha;
@@ -25,8 +19,8 @@ typedef struct ik_gp_evaluation {
     ik_gp_accuracy accuracy;
 } ik_gp_evaluation;
 
-/* Every rank gets the same bits. */
-ik_status ik_gp_evaluate(const ik_gp_problem *problem, const ik_gp_hyper *hyper,
-                         ik_gp_traces traces, ik_gp_evaluation *evaluation);
+/* Every rank gets the same bits. With `may_sample` the gradient need only steer an optimiser. */
+ik_status ik_gp_evaluate(const ik_gp_problem *problem, const ik_gp_hyper *hyper, bool may_sample,
+                         ik_gp_evaluation *evaluation);
 
 #endif

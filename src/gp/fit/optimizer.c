@@ -191,7 +191,7 @@ static ik_status optimize(optimizer *o, ik_gp_optimum *optimum) {
                               ik_gp_is_at_lower(&ranges[count - 1], o->best.at[count - 1]);
     IK_TRY(ik_gp_climber_set(climber, o->best.at));
     if (stale)
-        return ik_gp_evaluate(&o->problem, climber->hyper, IK_GP_NO_TRACES, &optimum->evaluation);
+        return ik_gp_evaluate(&o->problem, climber->hyper, false, &optimum->evaluation);
     double *alpha = memcpy(optimum->evaluation.alpha, climber->best.evaluation.alpha,
                            (size_t)o->problem.data.rows * sizeof *alpha);
     optimum->evaluation = climber->best.evaluation;

@@ -103,7 +103,7 @@ static ik_status solve(ik_pool *scratch, ik_gp_model *model, const ik_gp_options
         IK_TRY(ik_gp_space_open(&problem, options, spreads, space));
     IK_TRY(IK_NEW(scratch, found->alpha, model->data.rows));
     IK_TRY(IK_NEW(&model->pool, model->alpha, model->data.rows));
-    IK_TRY(options->fixed ? ik_gp_evaluate(&problem, &model->hyper, IK_GP_NO_TRACES, found)
+    IK_TRY(options->fixed ? ik_gp_evaluate(&problem, &model->hyper, false, found)
                           : ik_gp_optimize(&problem, options, space, &model->hyper, &optimum));
     for (int64_t i = 0; i < model->data.rows; i++)
         model->alpha[problem.original_row[i]] = found->alpha[i];

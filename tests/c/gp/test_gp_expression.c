@@ -26,8 +26,8 @@ static void each_gradient_matches_its_differences(void **state) {
     assert_int_equal(hyper.count, 18);
     assert_ok(ik_gp_device_set_open(&device_set, &(ik_device){IK_DEVICE_CUDA, 2}, 1, NULL));
     assert_ok(ik_gp_problem_load(&pool, &(ik_gp_data){ROWS, DIMS, x, y, NULL}, &problem));
-    assert_ok(ik_gp_evaluate(&problem, &hyper, IK_GP_BEST_TRACES,
-                             &(ik_gp_evaluation){alpha, .gradient = gradient}));
+    assert_ok(
+        ik_gp_evaluate(&problem, &hyper, false, &(ik_gp_evaluation){alpha, .gradient = gradient}));
     for (int i = 0; i < hyper.count; i++) {
         const double step = 1e-5, value = hyper.values[i];
         double slope = 0;
@@ -35,7 +35,7 @@ static void each_gradient_matches_its_differences(void **state) {
             ik_gp_evaluation found = {.alpha = alpha};
             hyper.values[i] = value * exp(sign * step);
             ik_gp_hyper_update(&hyper);
-            assert_ok(ik_gp_evaluate(&problem, &hyper, IK_GP_NO_TRACES, &found));
+            assert_ok(ik_gp_evaluate(&problem, &hyper, false, &found));
             slope += sign * found.value / (2 * step);
         }
         hyper.values[i] = value;

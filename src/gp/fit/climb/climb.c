@@ -140,11 +140,11 @@ static void reset_curvature(const ik_gp_climber *c) {
 
 static ik_status sum_blocks(ik_gp_climber *c, ik_gp_evaluation *sum) {
     int64_t size = size_of(c);
-    IK_TRY(ik_gp_evaluate(c->sample->blocks, c->hyper, IK_GP_SAMPLED_TRACES, sum));
+    IK_TRY(ik_gp_evaluate(c->sample->blocks, c->hyper, true, sum));
     for (int b = 1; b < c->sample->count; b++) {
         ik_gp_evaluation part = c->block;
         part.information = sum->information ? part.information : NULL;
-        IK_TRY(ik_gp_evaluate(&c->sample->blocks[b], c->hyper, IK_GP_SAMPLED_TRACES, &part));
+        IK_TRY(ik_gp_evaluate(&c->sample->blocks[b], c->hyper, true, &part));
         sum->value += part.value;
         for (int64_t i = 0; i < size; i++)
             sum->gradient[i] += part.gradient[i];

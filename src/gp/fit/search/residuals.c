@@ -21,7 +21,7 @@ static ik_status find_residuals(ik_pool *pool, const ik_gp_problem *trained,
     ik_gp_evaluation fit = {0};
     IK_TRY(IK_NEW(pool, fit.alpha, trained->data.rows));
     IK_TRY(IK_NEW(pool, *residuals, tested->rows));
-    IK_TRY(ik_gp_evaluate(trained, hyper, IK_GP_NO_TRACES, &fit));
+    IK_TRY(ik_gp_evaluate(trained, hyper, false, &fit));
     ik_gp_job job = ik_gp_job_between(&hyper->kernel, tested->x, tested->rows, trained->data.x,
                                       trained->data.rows);
     job.v = ik_view_row_major(fit.alpha, trained->data.rows, 1);
@@ -53,6 +53,7 @@ typedef struct scan {
     bool long_only;
     paired_input *paired;
     int paired_count;
+    double paired_squares; /* the residuals' own, over the rows that the grids hold */
     bin *grid;
 } scan;
 
@@ -121,14 +122,12 @@ static void scan_pair(scan *s, const ik_gp_hyper *hyper, const paired_input *a,
                       const paired_input *b, ik_gp_missed_scale *missed) {
     int64_t n = ik_min(s->data.rows, MOST_PAIRED_ROWS);
     int side = QUANTILES, shift = 0;
-    double own_squares = 0;
     for (; side * side > n; side /= 2)
         shift++;
     memset(s->grid, 0, (size_t)(side * side) * sizeof *s->grid);
     for (int64_t i = 0; i < n; i++) {
         bin *home = &s->grid[(a->quantile[i] >> shift) * side + (b->quantile[i] >> shift)];
         *home = (bin){home->sum + s->residuals[i], home->count + 1};
-        own_squares += s->residuals[i] * s->residuals[i];
     }
     for (; side >= FEWEST_RUNS; side /= 2) {
         double squares = 0, pairs = 0;
@@ -139,7 +138,7 @@ static void scan_pair(scan *s, const ik_gp_hyper *hyper, const paired_input *a,
             s->grid[i] = (bin){0};
             *coarse = (bin){coarse->sum + fine.sum, coarse->count + fine.count};
         }
-        double significance = (squares - own_squares) / (s->square * sqrt(2 * pairs));
+        double significance = (squares - s->paired_squares) / (s->square * sqrt(2 * pairs));
         if (!(significance > s->significance) || pairs == 0)
             continue;
         ik_gp_missed_scale found = {0};
@@ -191,6 +190,8 @@ static ik_status find_missed_scale(ik_pool *pool, const ik_gp_space *space,
         if (pairs)
             IK_TRY(keep_quantiles(pool, s, index, column));
     }
+    for (int64_t i = 0; i < ik_min(n, MOST_PAIRED_ROWS); i++)
+        s->paired_squares += s->residuals[i] * s->residuals[i];
     for (int a = 0; a < s->paired_count; a++)
         for (int b = 0; b < a; b++)
             scan_pair(s, space->hyper, &s->paired[a], &s->paired[b], missed);
