@@ -1,16 +1,19 @@
 /* A comma, semicolon, tab or bar that gives a header and rows of one width is the separator.
- * Aligned spaces, and a single column, are the last resort. */
+ * Aligned spaces, and a single column, are the last resort. A table may also have a title or a
+ * legend, if it cannot be mistaken for one column whose cells hold the separator. */
 #include "table/layout/survey.h"
 
 /* How well one separator explains the sample. */
 typedef struct trial {
     char separator; /* 0 if it parts nothing */
     int64_t columns, typed_columns;
+    int64_t named_columns;                 /* typed ones with a word in the header */
     int64_t fitting, above, inside, below; /* rows of that width, and where the others stand */
     int64_t others; /* comments of another width, and a record that cannot be cut */
     double typed;   /* the share of values that are numbers, dates or times */
     double quoted;  /* the share with a quote left in them */
     bool headed, has_expected, parts_first_line;
+    bool after_gap; /* an empty line or a rule stands between its rows and those above */
 } trial;
 
 static bool is_plain(const trial *t) {
@@ -50,7 +53,8 @@ static void count_rows(const ik_survey *s, const ik_header_rows *header, trial *
             t->others += commented;
             continue;
         }
-        t->fitting++;
+        if (!t->fitting++)
+            t->after_gap = s->gap && s->gap <= row;
         t->inside += t->below;
         t->below = 0;
         for (int64_t column = 0; row >= header->data && column < s->rows.rows[row].filled;
@@ -81,13 +85,28 @@ static ik_status judge(ik_survey *s, trial *t) {
     *t = (trial){s->separator, s->columns, s->typed, .others = s->flawed,
                  .headed = header.names >= 0};
     t->has_expected = t->headed && ik_survey_has_expected(s, header.names);
+    if (t->headed && ik_survey_fits(s, header.names))
+        t->named_columns = ik_survey_count(s, header.names).of[IK_FIT_WORD];
     count_rows(s, &header, t);
     t->separator = t->fitting ? t->separator : '\0';
     return IK_OK;
 }
 
-/* A tie goes to the first of the candidates. */
-static ik_status best_of(ik_sample start, const char *candidates, trial *best) {
+/* Text with no commas is already a plain CSV file of one column, such as "score" above "5|2". Where
+ * another separator leaves lines over, more than their width must show that it makes a table. */
+static bool shows_table(const trial *t, const trial *one) {
+    if (t->separator == ',' || share_fitting(t) == 1 || !one->separator ||
+        (t->has_expected && !one->has_expected))
+        return true;
+    if (!t->above)
+        return t->fitting > 1 && (t->typed_columns || !t->inside);
+    /* One word above a number happens by chance between spaces: "New York" above "Area 51". */
+    return (t->after_gap && !one->has_expected) ||
+           t->named_columns >= (t->separator == IK_ANY_SPACES ? 2 : 1);
+}
+
+/* A tie goes to the first of the candidates. `one` is the trial of a single column. */
+static ik_status best_of(ik_sample start, const char *candidates, const trial *one, trial *best) {
     *best = (trial){0};
     for (; *candidates; candidates++) {
         ik_survey s = {0};
@@ -97,7 +116,7 @@ static ik_status best_of(ik_sample start, const char *candidates, trial *best) {
             status = judge(&s, &next);
         ik_survey_free(&s);
         IK_TRY(status);
-        if (is_better(&next, best))
+        if (shows_table(&next, one) && is_better(&next, best))
             *best = next;
     }
     return IK_OK;
@@ -107,9 +126,6 @@ static ik_status best_of(ik_sample start, const char *candidates, trial *best) {
 static bool beats_one_column(const trial *spaces, const trial *one) {
     if (!spaces->separator || spaces->has_expected != one->has_expected)
         return spaces->separator && spaces->has_expected;
-    /* One word above cells such as "Store 1" is their header, not a title. */
-    if (!spaces->parts_first_line && (spaces->typed_columns < 2 || one->has_expected))
-        return false;
     if (!spaces->typed_columns)
         return spaces->separator == IK_WIDE_SPACES && is_plain(spaces);
     if (one->typed > spaces->typed ||
@@ -147,9 +163,9 @@ ik_status ik_find_separator(ik_sample start, char *separator) {
     ik_table_options unbiased = *start.options;
     unbiased.header = IK_HEADER_FIND;
     start.options = &unbiased;
-    IK_TRY(best_of(start, delimiters, &delimited));
-    IK_TRY(best_of(start, spacings, &spaces));
-    IK_TRY(best_of(start, none, &one));
+    IK_TRY(best_of(start, none, &(trial){0}, &one));
+    IK_TRY(best_of(start, delimiters, &one, &delimited));
+    IK_TRY(best_of(start, spacings, &one, &spaces));
     const trial *resort = beats_one_column(&spaces, &one) ? &spaces : &one;
     *separator = resort->separator && beats_delimiter(resort, &delimited) ? resort->separator
                  : delimited.separator                                    ? delimited.separator

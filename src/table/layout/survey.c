@@ -46,10 +46,12 @@ ik_status ik_survey_cut(ik_survey *s, ik_sample start, char separator) {
             break; /* and reading will say what is wrong */
         IK_TRY(ik_grid_add(rows, next, separator, line));
         int64_t last = rows->row_count - 1;
-        if (ik_is_empty_line(&rows->rows[last]) || ik_is_rule(rows, last))
+        if (ik_is_empty_line(&rows->rows[last]) || ik_is_rule(rows, last)) {
             ik_grid_drop_last(rows);
-        else
+            s->gap = s->gap ? s->gap : last;
+        } else {
             kept += rows->rows[last].filled && !ik_is_remark(rows, last);
+        }
         at += next.length;
         line += next.lines;
     }

@@ -9,6 +9,7 @@ typedef struct ik_survey {
     ik_sample sample;
     char separator;
     ik_grid rows;    /* without rules and empty lines */
+    int64_t gap;     /* the first of them, past row 0, that follows one of those; or 0 */
     bool flawed;     /* the rows end at a record that cannot be cut */
     int64_t columns; /* the usual width */
     ik_column_shape *shapes;

@@ -128,7 +128,10 @@ static ik_passed_kind judge_line(const ik_table *table) {
         return IK_PASSED_LEGEND;
     if (ik_is_digit(*ik_grid_cell(rows, last, 0)))
         return NOT_PASSED;
-    bool drawn = !fits || aligned || layout->separator == '|' || row->count == 1;
+    /* In one column of text, dashes are a cell unless they underline the header. */
+    bool words = layout->columns == 1 && layout->shapes[0].kind == IK_CELL_CATEGORY;
+    bool dashed_cell = words && table->rows && strchr("-=", *ik_grid_cell(rows, last, 0));
+    bool drawn = !fits || aligned || layout->separator == '|' || (row->count == 1 && !dashed_cell);
     bool typed = false;
     for (int64_t column = 0; !table->rows && column < layout->columns; column++)
         typed |= layout->shapes[column].kind != IK_CELL_CATEGORY;
@@ -137,9 +140,7 @@ static ik_passed_kind judge_line(const ik_table *table) {
     if (!ik_is_commented(rows, last))
         return NOT_PASSED;
     bool remark = ik_is_remark(rows, last);
-    bool lone =
-        row->filled == 1 &&
-        (row->padded || (layout->columns == 1 && layout->shapes[0].kind != IK_CELL_CATEGORY));
+    bool lone = row->filled == 1 && (row->padded || (layout->columns == 1 && !words));
     bool comment =
         fits ? remark && !layout->has_hashes && (aligned || lone) : remark || !layout->has_hashes;
     return comment ? IK_PASSED_COMMENT : NOT_PASSED;

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import itertools
 import random
 import re
 
@@ -9,7 +10,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from cli_support import fit_json
+from cli_support import assert_refused, fit_json
 from support import run_cli
 from table_support import arrays, fit, inputs, predict, split
 
@@ -71,6 +72,45 @@ def test_a_plain_file_has_the_cells_that_pythons_csv_finds(tmp_path, model, sepa
         assert parts[0][0] == parts[1][0] == table[0], seed
         if not re.search("holds totals|of empty cells", said):
             assert sorted(parts[0][1:] + parts[1][1:]) == sorted(table[1:]), seed
+
+
+PARTED_CELLS = [
+    lambda r: f"{r.randint(0, 9)}|{r.randint(0, 9)}",
+    lambda r: f"{r.choice('abc')}|{r.randint(0, 9)}|{r.randint(0, 9)}",
+    lambda r: "|".join(r.sample(["red", "green", "blue"], r.randint(1, 3))),
+    lambda r: f"{r.randint(100, 999)} {r.randint(1000, 9999)}",
+    lambda r: r.choice(["New York", "Area 51", "Route 66", "Key 7 8 9"]),
+    lambda r: ";".join(r.sample(["red", "green", "blue"], 2)),
+    lambda r: f"{r.randint(0, 9)}\t{r.randint(0, 9)}",
+]
+
+
+@pytest.mark.parametrize("name", ["key", "home phone number", "price, EUR"])
+def test_a_plain_file_of_one_column_has_those_cells_too(tmp_path, model, name):
+    for seed, kind in enumerate((CELLS + PARTED_CELLS) * 4):
+        r = random.Random(f"{name} {seed}")
+        # Words above numbers could be more of the header, and dashes at the top would underline it.
+        cells = [kind(r).replace("5 kg", "kg") for _ in range(r.choice([3, 20]))]
+        table = [[name], *([cell] for cell in itertools.dropwhile("---".__eq__, cells))]
+        text = io.StringIO()
+        csv.writer(text).writerows(table)
+        if name == "key":
+            assert [row[:-4] for row in predict(model, text.getvalue())] == table, seed
+        first, second, said = split(tmp_path, text.getvalue())
+        parts = [list(csv.reader(io.StringIO(part))) for part in (first, second)]
+        assert parts[0][0] == parts[1][0] == table[0], seed
+        if not re.search("holds totals|of empty cells", said):
+            assert sorted(parts[0][1:] + parts[1][1:]) == sorted(table[1:]), seed
+
+
+@pytest.mark.parametrize("separator", ";\t| ")
+def test_a_title_needs_names_or_an_empty_line_below_it(tmp_path, separator):
+    rows, header = NUMBERS.replace(",", separator), separator.join("aby") + "\n"
+    clean = inputs(tmp_path, NUMBERS)
+    for title in ("Results\n" + header, "Results\n\n"):
+        assert (inputs(tmp_path, title + rows) == clean).all()
+    assert_refused(run_cli("gp", "fit", "-", input="Results\n" + rows), "has one column")
+    assert (inputs(tmp_path, "Results\n" + rows, "--skip", 1) == clean).all()
 
 
 @pytest.mark.parametrize("header", ["Store name,Sales", "Store ID,Weekly Sales"])
