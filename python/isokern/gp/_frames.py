@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import datetime
 import numbers
-import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from types import SimpleNamespace
 from typing import Any
 
@@ -13,11 +12,16 @@ import numpy as np
 
 from .. import _native
 from .._tensors import is_torch
-from ..errors import InputError, PredictionWarning
+from ..errors import InputError
 
 NUMBER, DATE, TIME = _native.CELL_NUMBER, _native.CELL_DATE, _native.CELL_TIME
 _POINT, _UNKNOWN_MARK = _native.DECIMAL_POINT, _native.DECIMAL_UNKNOWN
 _FIRST_AND_LAST_DAY = -719162, 2932896  # of the years 1 to 9999
+_CURES = {
+    "' is ambiguous: ": "convert it to datetimes",
+    "too many values": "drop it, or insist with a categorical dtype",
+    "has no values": "drop it",
+}
 
 _Column = SimpleNamespace  # the fields of an ik_column
 
@@ -49,15 +53,16 @@ def _representative_cells(values: np.ndarray) -> list[bytes]:
     return [b"%.17e" % value for value in fractions] + [b"%d" % end for end in ends]
 
 
-def warn_of_marker(label: str, values: Any, stacklevel: int) -> None:
-    """Of a value such as -9999, for which the command would ask."""
-    column = np.ascontiguousarray(values, dtype=np.float64)
-    if marker := _native.find_missing_marker(column):
-        message = (
-            f"in {label}, {marker:.10g} stands far from the other values and is fitted as it is; "
-            "if it marks a missing cell, leave those rows out"
-        )
-        warnings.warn(message, PredictionWarning, stacklevel=stacklevel + 1)
+def far_value(label: str, values: Any) -> str | None:
+    """Describes a value such as -9999 that may mark missing cells, if there is one."""
+    column = np.ascontiguousarray(values, dtype=np.float64).reshape(-1)
+    if not (marker := _native.find_missing_marker(column)):
+        return None
+    return (
+        f"{label}, row {np.argmax(column == marker)}: {marker:.10g} stands far from the other "
+        "values; if it marks a missing cell, leave such rows out or fill them in, and if not, set "
+        "far_values='keep'"
+    )
 
 
 def _series(frame: Any, place: int) -> Any:
@@ -165,8 +170,12 @@ class Schema:
             settled = _native.notation_settle(
                 cells, None, 0, _POINT if typed else others, **notation
             )
-            how = _native.INFER_CATEGORY if categorical else _native.INFER_KIND
-            _native.schema_infer(schema.handle, name, cells, how, **settled)
+            how = _native.INFER_CATEGORY if categorical else _native.INFER_MERGE_CASE
+            try:
+                _native.schema_infer(schema.handle, name, cells, how, **settled)
+            except InputError as error:
+                cures = [cure for cause, cure in _CURES.items() if cause in str(error)]
+                raise InputError("; ".join([str(error), *cures])) from None
         return schema
 
     def columns(self) -> list[_Column]:
@@ -220,6 +229,27 @@ class Schema:
             for row in np.flatnonzero(np.isnan(x[:, column.first_input]))[:1]:
                 raise InputError(f"X has NaN or a missing cell in row {row}, {_label(column)}")
         return x
+
+    def far_values(self, x: np.ndarray) -> Iterator[str]:
+        """`far_value` of each column of numbers that has one."""
+        for column in (column for column in self.columns() if column.kind == NUMBER):
+            if found := far_value(f"X, {_label(column)}", x[:, column.first_input]):
+                yield found
+
+    def merged_spellings(self, cells: dict[int, np.ndarray], x: np.ndarray) -> Iterator[str]:
+        """For each column, two cells that differ and became one category, if there are any."""
+        for index, column in enumerate(self.columns()):
+            if not column.category_count:
+                continue
+            codes = x[:, column.first_input :][:, : column.input_count].argmax(1).tolist()
+            firsts: dict[int, str] = {}
+            for value, code in dict.fromkeys(
+                zip(map(_cell, cells[index].tolist()), codes, strict=True)
+            ):
+                text = value.decode().strip()
+                if (first := firsts.setdefault(code, text)) != text:
+                    yield f"in X's {_label(column)}, {first!r} and {text!r} are taken as one"
+                    break
 
     def _encode_text(
         self, index: int, column: _Column, values: np.ndarray, inputs: slice, allow_unseen: bool

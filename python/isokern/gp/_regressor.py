@@ -86,10 +86,10 @@ class GPRegressor(Regressor):
     A data frame may hold dates and categories; it also sets `feature_names_in_`. `input_names_`
     names the inputs that the columns became, one per length scale. A category that the fit did not
     see gets the average over the known ones and a wider deviation, or with `unknown="error"` is
-    refused.
+    refused. A fit refuses a frame with a far value such as -9999, unless `far_values="keep"`.
     """
 
-    unknown = "average"  # for pickles that lack it
+    unknown, far_values = "average", "error"  # for pickles that lack them
 
     def __init__(
         self,
@@ -109,6 +109,7 @@ class GPRegressor(Regressor):
         priors: bool | str = "auto",
         process_group: Any = None,
         unknown: str = "average",
+        far_values: str = "error",
     ) -> None:
         self.kernel = kernel
         self.lengthscale = lengthscale
@@ -126,6 +127,7 @@ class GPRegressor(Regressor):
         self.priors = priors
         self.process_group = process_group
         self.unknown = unknown
+        self.far_values = far_values
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "process_group": None}
@@ -153,7 +155,8 @@ class GPRegressor(Regressor):
         the fit carries on from it.
         """
         with SharedCall(self.process_group) as call:
-            rows, target = training_rows(self, X, y), as_target(y)
+            target = as_target(y)
+            rows = training_rows(self, X, target)
             known = known_noise(noise_variance, rows.x)
             options = self._fit_options(call, rows)
             options["noise_name"] = noise_name(noise_variance, X, y)
@@ -319,7 +322,8 @@ class GPRegressor(Regressor):
         column of X, or a number or a date for each row, to order by.
         """
         with SharedCall(self.process_group) as call:
-            rows, target = training_rows(self, X, y), as_target(y)
+            target = as_target(y)
+            rows = training_rows(self, X, target)
             known, keys = known_noise(noise_variance, rows.x), order_keys(ordered, X, rows)
             options, count = self._fit_options(call, rows), rows.x.shape[:1]
             mean, std = (_api.empty_like(rows.x, count, "float64") for _ in range(2))

@@ -12,13 +12,12 @@ from ..errors import InputError, PredictionWarning
 from . import _api
 from ._estimator import Regressor, as_inputs
 from ._frames import (
-    NUMBER,
     Schema,
     column_names,
+    far_value,
     find_column,
     frame_columns,
     temporal_columns,
-    warn_of_marker,
 )
 
 _VALUES_TO_NAME = 5
@@ -33,20 +32,28 @@ class Rows:
     cells: dict[int, np.ndarray] = field(default_factory=dict)
 
 
-def training_rows(estimator: Regressor, X: Any, y: Any = None) -> Rows:
-    names = column_names(X)
+def training_rows(estimator: Regressor, X: Any, target: Any) -> Rows:
+    """A frame is refused where the command would stop and ask, or would leave a column out."""
+    names, keeps_far = column_names(X), _keeps_far_values(estimator)
     columns = frame_columns(X) if names else temporal_columns(X)
     if not columns:
         return Rows(as_inputs(estimator, X))
+    for name in names or ():
+        if not name.strip() or name.startswith("Unnamed: "):
+            raise InputError(
+                f"X's column {name!r} has no name, as a saved index has none: drop it, or name it "
+                "to make it an input"
+            )
     schema = Schema.infer(columns, names or [f"x{k}" for k in range(len(columns))])
     cells = dict(enumerate(map(np.asarray, columns)))
     x = schema.encode(cells)
-    for column in schema.columns():
-        if column.kind == NUMBER:
-            warn_of_marker(f"X's column {column.name!r}", x[:, column.first_input], 3)
-    target = np.asarray(y if isinstance(y, np.ndarray) or hasattr(y, "iloc") else ())
-    if target.dtype.kind in "if":
-        warn_of_marker("y", target, 3)
+    if names and not keeps_far:
+        far = next(schema.far_values(x), None) or far_value("y", _api.on_host("y", target))
+        if far:
+            raise InputError(far)
+    for merged in schema.merged_spellings(cells, x):
+        message = f"{merged}; if they differ, give the column a categorical dtype"
+        warnings.warn(message, PredictionWarning, stacklevel=3)
     return Rows(as_inputs(estimator, x), schema, cells)
 
 
@@ -60,7 +67,17 @@ def new_rows(estimator: Regressor, model: Any, X: Any, allow_unseen: bool) -> Ro
     else:
         cells = schema.cells_by_place(X, used)
     encoded = schema.encode(cells, allow_unseen) if cells else X
+    if cells and column_names(X) and not _keeps_far_values(estimator):
+        for far in schema.far_values(encoded):
+            warnings.warn(far, PredictionWarning, stacklevel=4)
     return Rows(as_inputs(estimator, encoded, (summary.inputs, sum(input_used))), schema, cells)
+
+
+def _keeps_far_values(estimator: Any) -> bool:
+    choice = estimator.far_values
+    if not isinstance(choice, str) or choice not in ("error", "keep"):
+        raise InputError(f"far_values is {choice!r}, but must be 'error' or 'keep'")
+    return choice == "keep"
 
 
 def allows_unseen(unknown: Any) -> bool:

@@ -3,6 +3,7 @@
 import datetime as dt
 import io
 import random
+import warnings
 
 import numpy as np
 import pandas as pd
@@ -21,6 +22,12 @@ def refused_fit(text, words, *flags):
 
 def refused_prediction(folder, text, words):
     assert_refused(run_cli("gp", "predict", folder / "m", "-", input=text), words)
+
+
+def frame_inputs(folder, model):
+    model.save(folder / "p")
+    stored = load_file(folder / "p")
+    return stored["x"] * stored["input_scale"] + stored["input_mean"]
 
 
 def days(*parts):
@@ -182,8 +189,48 @@ def test_a_far_marker_is_asked_about(tmp_path, marker, spelled, step):
     frame = pd.DataFrame({"x": [marker if cell == spelled else cell for cell in cells]})
     with pytest.raises(ik.InputError, match="missing cell in row 0"):
         ik.gp.load(tmp_path / "m").predict(frame)
+    model, plain = ik.gp.GPRegressor(optimize=False), pd.DataFrame({"x": range(27)})
+    for X, y, place in [(frame, range(27), "X, column 'x'"), (plain, list(frame["x"]), "y")]:
+        for method in (model.fit, model.cross_validate):
+            with pytest.raises(ik.InputError, match=f"{place}, row 0: {marker} stands far.*'keep'"):
+                method(X, y)
     with pytest.warns(ik.PredictionWarning, match="stands far"):
-        ik.gp.GPRegressor(optimize=False).fit(frame, range(27))
+        model.fit(plain, range(27)).predict(frame)
+    model.set_params(far_values="keep").fit(frame, range(27)).predict(frame)
+    assert frame_inputs(tmp_path, model).min() == pytest.approx(marker)
+    with pytest.raises(ik.InputError, match="must be 'error' or 'keep'"):
+        model.set_params(far_values=True).fit(frame, range(27))
+
+
+def test_a_frame_merges_the_spellings_that_the_command_does(tmp_path):
+    spellings = ["rain", "Rain", "RAIN", "rain.", " rain", "sun", "Sun", "Löss", "LÖSS"]
+    for seed in range(12):
+        r = random.Random(seed)
+        text = column(r.choices(r.sample(spellings, r.randint(2, 5)), k=12))
+        frame, model = pd.read_csv(io.StringIO(text), sep=";"), ik.gp.GPRegressor(optimize=False)
+        for dtype, flags in [(object, ()), ("category", ("--categorical", "x"))]:
+            with warnings.catch_warnings(record=True) as caught:
+                warnings.simplefilter("always")
+                model.fit(frame[["x"]].astype(dtype), frame["y"])
+            said = fit(tmp_path, text, *flags)[1]
+            assert ("is taken as" in said) == any("as one" in str(w.message) for w in caught), seed
+            assert model.input_names_ == ik.gp.load(tmp_path / "m").input_names_, seed
+            assert frame_inputs(tmp_path, model) == pytest.approx(inputs(tmp_path, text, *flags))
+
+
+@pytest.mark.parametrize(
+    ("name", "cells", "cure"),
+    [
+        ("Unnamed: 0", range(50), "drop it, or name it"),
+        ("note", [f"note {i}" for i in range(50)], "drop it, or insist with a categorical dtype"),
+        ("note", [None] * 50, "has no values; drop it"),
+        ("day", [f"20-Mar-{2 * i:02}" for i in range(50)], "convert it to datetimes"),
+    ],
+    ids=range(4),
+)
+def test_a_frame_is_refused_with_a_cure_where_the_command_asks_or_omits(name, cells, cure):
+    with pytest.raises(ik.InputError, match=cure):
+        ik.gp.GPRegressor().fit(pd.DataFrame({name: cells, "x": range(50)}), range(50))
 
 
 def test_a_marker_among_its_like_is_a_value(tmp_path):
