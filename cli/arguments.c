@@ -169,26 +169,18 @@ int split_list(const char *text, char ***items, int64_t *count) {
     for (const char *c = text; *c; c++)
         *count += *c == ',';
     size_t length = strlen(text) + 1;
-    TRY(resize(items, (size_t)*count * sizeof(char *) + length, 1));
+    TRY(allocate(items, (size_t)*count * sizeof(char *) + length, 1));
     char *rest = memcpy(*items + *count, text, length);
     for (int64_t i = 0; i < *count; i++)
         (*items)[i] = strsep(&rest, ",");
     return EXIT_OK;
 }
 
-static int parse_device_names(char **names, int64_t count, ik_device *devices) {
-    for (int64_t i = 0; i < count; i++)
-        if (ik_device_parse(names[i], &devices[i]) != IK_OK)
-            return BAD_INPUT("%s", ik_last_error());
-    return EXIT_OK;
-}
-
 int parse_devices(const char *text, int64_t rows, ik_device **devices, int64_t *count) {
     bool all = text && strcmp(text, "all") == 0;
-    *devices = NULL;
     if (!text || (all && ik_gpu_count() > 0)) {
         *count = all ? ik_gpu_count() : 1;
-        TRY(resize(devices, (size_t)*count, sizeof **devices));
+        TRY(NEW(*devices, *count));
         for (int index = 0; index < *count; index++)
             (*devices)[index] = (ik_device){IK_DEVICE_CUDA, index};
         const char *warning = all ? NULL : ik_gp_default_device_for(rows, *devices);
@@ -198,9 +190,9 @@ int parse_devices(const char *text, int64_t rows, ik_device **devices, int64_t *
     }
     char **names = NULL;
     TRY(split_list(all ? "cuda:0" : text, &names, count)); /* which says why there is no GPU */
-    int status = resize(devices, (size_t)*count, sizeof **devices);
-    if (status == EXIT_OK)
-        status = parse_device_names(names, *count, *devices);
-    free(names);
-    return status;
+    TRY(NEW(*devices, *count));
+    for (int64_t i = 0; i < *count; i++)
+        if (ik_device_parse(names[i], &(*devices)[i]) != IK_OK)
+            return BAD_INPUT("%s", ik_last_error());
+    return EXIT_OK;
 }

@@ -45,8 +45,18 @@ void catch_signals(void);
 void hold_signals(bool held);
 void end_by_signal(void);
 
-/* realloc that reports its failure. `pointer` is the address of the pointer, kept on failure. */
+/* Zeros that last until the process ends. `pointer` is the address of the pointer to set. */
+int allocate(void *pointer, size_t count, size_t size);
+#define NEW(pointer, count) allocate(&(pointer), (size_t)(count), sizeof *(pointer))
+
+/* realloc that reports its failure, for what grows or should be freed early. */
 int resize(void *pointer, size_t count, size_t size);
+
+/* A column of a schema; all zeros past the last. */
+static inline ik_column column_at(const ik_schema *schema, int64_t index) {
+    ik_column column = {.size = sizeof column};
+    return ik_schema_column(schema, index, &column) == IK_OK ? column : (ik_column){0};
+}
 
 /* Prints and drops a JSON value. */
 int print_json(json_t *value);
@@ -92,10 +102,10 @@ int parse_count(const char *flag, const char *text, int64_t least, int64_t most,
 /* The place of `text` among `choices`, which end with NULL. NULL gives -1. */
 int parse_choice(const char *flag, const char *text, const char *const *choices, int *choice);
 
-/* The items of a comma-separated list, in one block that the caller frees. NULL gives none. */
+/* The items of a comma-separated list, which may be changed. NULL gives none. */
 int split_list(const char *text, char ***items, int64_t *count);
 
-/* "all" or a list, into an array that the caller frees. NULL gives the GP's default device, with
+/* "all" or a list. NULL gives the GP's default device, with
  * its warning. */
 int parse_devices(const char *text, int64_t rows, ik_device **devices, int64_t *count);
 

@@ -86,14 +86,34 @@ int check(ik_status status) {
     }
 }
 
+static int out_of_memory(size_t count, size_t size) {
+    return FAILED("out of memory: cannot allocate %.3g GiB",
+                  (double)count * (double)size / (1 << 30));
+}
+
 int resize(void *pointer, size_t count, size_t size) {
     void *memory;
     memcpy(&memory, pointer, sizeof memory);
     memory = reallocarray(memory, count ? count : 1, size);
     if (!memory)
-        return FAILED("out of memory: cannot allocate %.3g GiB",
-                      (double)count * (double)size / (1 << 30));
+        return out_of_memory(count, size);
     memcpy(pointer, &memory, sizeof memory);
+    return EXIT_OK;
+}
+
+/* The blocks stay linked, so that a leak checker sees them as in use. */
+int allocate(void *pointer, size_t count, size_t size) {
+    static struct block {
+        struct block *older;
+        max_align_t items[];
+    } *volatile newest;
+    struct block *added =
+        count <= PTRDIFF_MAX / size ? calloc(1, sizeof *added + count * size) : NULL;
+    if (!added)
+        return out_of_memory(count, size);
+    added->older = newest;
+    newest = added;
+    memcpy(pointer, &(void *){added->items}, sizeof(void *));
     return EXIT_OK;
 }
 

@@ -26,9 +26,10 @@ int output_check(const output *out) {
     return stop_signal ? EXIT_FAILED : ferror_unlocked(out->stream) ? cannot_write(out) : EXIT_OK;
 }
 
-/* `files` has room for them all. */
-static int place_all(output *outs, int64_t count, ik_atomic_file **files) {
+static int place_all(output *outs, int64_t count) {
+    ik_atomic_file **files = NULL;
     size_t listed = 0;
+    TRY(allocate(&files, (size_t)count, sizeof(void *)));
     for (output *out = outs; out < outs + count; out++) {
         if (out->stream && !(out->path ? ik_atomic_sync(&out->file) : fflush(stdout) == 0))
             return stop_signal ? EXIT_FAILED : cannot_write(out);
@@ -47,12 +48,8 @@ static int place_all(output *outs, int64_t count, ik_atomic_file **files) {
 }
 
 int outputs_close(output *outs, int64_t count, int status) {
-    ik_atomic_file **files = NULL;
     if (status == EXIT_OK)
-        status = stop_signal ? EXIT_FAILED : resize(&files, (size_t)count, sizeof(void *));
-    if (status == EXIT_OK)
-        status = place_all(outs, count, files);
-    free(files);
+        status = stop_signal ? EXIT_FAILED : place_all(outs, count);
     for (int64_t i = 0; i < count; i++) {
         ik_atomic_discard(&outs[i].file);
         outs[i].stream = NULL;

@@ -19,7 +19,6 @@ typedef struct simulation {
     ik_quantum_plan *plan;
     int64_t outcomes, shots;
     double *values; /* probabilities, or with shots, counts */
-    void *scratch;
 } simulation;
 
 /* Reads one byte past the limit at most, which the reader then refuses. */
@@ -70,16 +69,17 @@ static int find_probabilities(simulation *run) {
     if (ik_quantum_forward_workspace(run->plan, NULL, NULL, &out, NULL, &exec.workspace_bytes) !=
         IK_OK)
         return BAD_INPUT("%s: %s", run->path, ik_last_error());
-    TRY(resize(&run->values, (size_t)run->outcomes, sizeof *run->values));
-    TRY(resize(&run->scratch, exec.workspace_bytes, 1));
+    TRY(NEW(run->values, run->outcomes));
+    TRY(resize(&exec.workspace, exec.workspace_bytes, 1));
     out.data = run->values;
-    exec.workspace = run->scratch;
-    return check(ik_quantum_forward(&exec, run->plan, NULL, NULL, &out, NULL));
+    ik_status status = ik_quantum_forward(&exec, run->plan, NULL, NULL, &out, NULL);
+    free(exec.workspace);
+    return check(status);
 }
 
 static int count_shots(simulation *run, uint64_t seed) {
-    TRY(resize(&run->scratch, (size_t)run->shots, sizeof(int64_t)));
-    const int64_t *drawn = run->scratch;
+    int64_t *drawn = NULL;
+    TRY(NEW(drawn, run->shots));
     ik_tensor probabilities = ik_matrix(run->values, (ik_device){0}, IK_FLOAT64, 1, run->outcomes);
     ik_tensor outcomes = ik_matrix(drawn, (ik_device){0}, IK_INT64, 1, run->shots);
     TRY(check(ik_quantum_sample(&probabilities, seed, 0, &outcomes)));
@@ -200,7 +200,5 @@ int command_qasm(const invocation *call) {
     ik_quantum_circuit_destroy(run.circuit);
     ik_quantum_plan_destroy(run.plan);
     free(run.text);
-    free(run.values);
-    free(run.scratch);
     return status;
 }

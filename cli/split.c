@@ -14,13 +14,12 @@ enum { ROWS_AT_ONCE = 4096, BYTES_AT_ONCE = 1 << 20 };
 typedef struct split_job {
     const char *data_path, *fraction_list, *output_list, *seed;
     ik_random_key key;
-    char **fraction_texts, **paths;
+    char **paths;
     int64_t parts;
     int64_t rows, first_kept, kept; /* all of the table's, and the run that is dealt out */
     double *fractions;
     int64_t *ends; /* the place in the permutation where each part stops */
     output *outputs;
-    int64_t opened;
     table_flags table;
     table_file data;
 } split_job;
@@ -28,18 +27,19 @@ typedef struct split_job {
 static int read_options(split_job *job) {
     if (!job->fraction_list || !job->output_list)
         return BAD_INPUT("name the parts, as in --fractions 0.8,0.2 -o train.csv,test.csv");
+    char **fractions = NULL;
     int64_t files = 0;
     TRY(parse_seed(job->seed, &job->key.seed));
-    TRY(split_list(job->fraction_list, &job->fraction_texts, &job->parts));
+    TRY(split_list(job->fraction_list, &fractions, &job->parts));
     TRY(split_list(job->output_list, &job->paths, &files));
     if (files != job->parts)
         return BAD_INPUT("--fractions has %" PRId64 " and --output has %" PRId64
                          ": give one file for each fraction",
                          job->parts, files);
-    TRY(resize(&job->fractions, (size_t)files, sizeof *job->fractions));
-    TRY(resize(&job->ends, (size_t)files, sizeof *job->ends));
+    TRY(NEW(job->fractions, files));
+    TRY(NEW(job->ends, files));
     for (int64_t part = 0; part < files; part++) {
-        TRY(parse_number("--fractions", job->fraction_texts[part], &job->fractions[part]));
+        TRY(parse_number("--fractions", fractions[part], &job->fractions[part]));
         if (!*job->paths[part])
             return BAD_INPUT("--output has an empty name");
     }
@@ -51,8 +51,7 @@ static int read_options(split_job *job) {
 
 static int open_outputs(split_job *job) {
     signal(SIGPIPE, SIG_IGN); /* so that a pipe that closes leaves no draft of another part */
-    TRY(resize(&job->outputs, (size_t)job->parts, sizeof *job->outputs));
-    memset(job->outputs, 0, (size_t)job->parts * sizeof *job->outputs);
+    TRY(NEW(job->outputs, job->parts));
     for (int64_t part = 0; part < job->parts; part++) {
         TRY(refuse_overwriting(job->paths[part], job->data_path));
         for (int64_t other = 0; other < part; other++)
@@ -60,10 +59,8 @@ static int open_outputs(split_job *job) {
                 return BAD_INPUT("the outputs '%s' and '%s' are the same file", job->paths[other],
                                  job->paths[part]);
     }
-    while (job->opened < job->parts) {
-        job->opened++;
-        TRY(output_open(&job->outputs[job->opened - 1], job->paths[job->opened - 1]));
-    }
+    for (int64_t part = 0; part < job->parts; part++)
+        TRY(output_open(&job->outputs[part], job->paths[part]));
     return EXIT_OK;
 }
 
@@ -194,12 +191,7 @@ int command_split(const invocation *call) {
     };
     TRY(parse_arguments(call, arguments));
     int status = run(&job);
-    status = outputs_close(job.outputs, job.opened, status);
+    status = outputs_close(job.outputs, job.outputs ? job.parts : 0, status);
     table_close(&job.data);
-    free(job.outputs);
-    free(job.ends);
-    free(job.fractions);
-    free(job.paths);
-    free(job.fraction_texts);
     return status;
 }

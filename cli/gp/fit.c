@@ -292,8 +292,5 @@ int command_gp_fit(const invocation *call) {
     status = leave_world(&job.world, status == EXIT_OK ? run(&job) : status);
     ik_gp_free(job.model);
     dataset_free(&job.data);
-    checks_free(&job.checks);
-    search_free(&flags->search);
-    free(job.devices);
     return status;
 }

@@ -9,11 +9,13 @@ static int parse_optional(const char *flag, const char *text, double *number) {
 }
 
 static int parse_starts(search_flags *flags, ik_gp_options *options) {
-    TRY(split_list(flags->lengthscale, &flags->words[0], &options->lengthscale_count));
-    TRY(resize(&flags->lengthscales, (size_t)options->lengthscale_count, sizeof(double)));
+    char **words = NULL;
+    double *lengthscales = NULL;
+    TRY(split_list(flags->lengthscale, &words, &options->lengthscale_count));
+    TRY(NEW(lengthscales, options->lengthscale_count));
     for (int64_t k = 0; k < options->lengthscale_count; k++)
-        TRY(parse_number("--lengthscale", flags->words[0][k], &flags->lengthscales[k]));
-    options->lengthscale = flags->lengthscale ? flags->lengthscales : NULL;
+        TRY(parse_number("--lengthscale", words[k], &lengthscales[k]));
+    options->lengthscale = flags->lengthscale ? lengthscales : NULL;
     if (flags->outputscale) {
         options->outputscale = &flags->outputscale_value;
         TRY(parse_number("--outputscale", flags->outputscale, &flags->outputscale_value));
@@ -49,15 +51,17 @@ static int parse_fixed(char *item, ik_gp_bound *bound) {
 }
 
 static int parse_bounds(search_flags *flags, ik_gp_options *options) {
+    char **ranges = NULL, **values = NULL;
+    ik_gp_bound *bounds = NULL;
     int64_t bounded = 0, fixed = 0;
-    TRY(split_list(flags->bounds, &flags->words[1], &bounded));
-    TRY(split_list(flags->fix, &flags->words[2], &fixed));
-    TRY(resize(&flags->bound_list, (size_t)(bounded + fixed), sizeof(ik_gp_bound)));
+    TRY(split_list(flags->bounds, &ranges, &bounded));
+    TRY(split_list(flags->fix, &values, &fixed));
+    TRY(NEW(bounds, bounded + fixed));
     for (int64_t i = 0; i < bounded; i++)
-        TRY(parse_bound(flags->words[1][i], &flags->bound_list[i]));
+        TRY(parse_bound(ranges[i], &bounds[i]));
     for (int64_t i = 0; i < fixed; i++)
-        TRY(parse_fixed(flags->words[2][i], &flags->bound_list[bounded + i]));
-    options->bounds = flags->bound_list;
+        TRY(parse_fixed(values[i], &bounds[bounded + i]));
+    options->bounds = bounds;
     options->bound_count = bounded + fixed;
     return EXIT_OK;
 }
@@ -81,11 +85,4 @@ int parse_search(search_flags *flags, ik_gp_options *options) {
     options->restarts = flags->restarts && restarts == 0 ? -1 : (int32_t)restarts;
     options->fixed = flags->no_optimize != NULL;
     return EXIT_OK;
-}
-
-void search_free(search_flags *flags) {
-    for (size_t i = 0; i < sizeof flags->words / sizeof *flags->words; i++)
-        free(flags->words[i]);
-    free(flags->lengthscales);
-    free(flags->bound_list);
 }

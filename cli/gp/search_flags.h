@@ -8,11 +8,7 @@
 typedef struct search_flags {
     const char *lengthscale, *outputscale, *noise, *no_optimize, *bounds, *fix, *restarts, *priors,
         *tol;
-
-    /* What the options point to. */
-    char **words[3];
-    double *lengthscales, outputscale_value, noise_value;
-    ik_gp_bound *bound_list;
+    double outputscale_value, noise_value; /* which the options point to */
 } search_flags;
 
 /* clang-format off */
@@ -32,8 +28,7 @@ typedef struct search_flags {
     {"--tol", "T", "the relative residual of cg (default: 0.001)", &(flags).tol, 0}
 /* clang-format on */
 
-/* Sets the options. Free the flags even after a failure. */
+/* Sets the options. They point into the flags. */
 int parse_search(search_flags *flags, ik_gp_options *options);
-void search_free(search_flags *flags);
 
 #endif

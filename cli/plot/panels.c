@@ -92,12 +92,11 @@ static int measure_relevance(picture *p) {
     int64_t columns = ik_schema_columns(p->data->schema), most = RELEVANCE_PREDICTIONS / columns;
     double before[RELEVANCE_ROWS] = {0}, after[RELEVANCE_ROWS] = {0};
     most = most < RELEVANCE_ROWS ? most : RELEVANCE_ROWS;
-    TRY(resize(&p->inputs, (size_t)columns, sizeof *p->inputs));
+    TRY(NEW(p->inputs, columns));
     TRY(choose_rows(&p->data->training, most, &p->chosen));
     TRY(predict_means(p, &p->chosen, before));
     for (int64_t i = 0, rows = p->chosen.rows; i < columns; i++) {
-        ik_column column = {.size = sizeof column};
-        TRY(check(ik_schema_column(p->data->schema, i, &column)));
+        ik_column column = column_at(p->data->schema, i);
         TRY(choose_rows(&p->data->training, most, &p->altered));
         for (int64_t row = 0; row < rows; row++)
             memcpy(example_at(&p->altered, row) + column.first_input,

@@ -14,8 +14,7 @@ typedef struct picture {
     const dataset *data;
     char title[LABEL_BYTES];
 
-    /* Scratch, which plot_fit frees. */
-    examples chosen, altered;
+    examples chosen, altered; /* scratch, which plot_fit frees */
     forecast predicted;
     struct relevance *inputs;
 } picture;

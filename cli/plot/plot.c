@@ -8,9 +8,7 @@
 static int draw(picture *p, fit_checks *checks) {
     const ik_schema *schema = p->data->schema;
     int64_t columns = ik_schema_columns(schema);
-    ik_column first = {.size = sizeof first}, last = first;
-    TRY(check(ik_schema_column(schema, 0, &first)));
-    TRY(check(ik_schema_column(schema, columns - 1, &last)));
+    ik_column first = column_at(schema, 0), last = column_at(schema, columns - 1);
     TRY(check(ik_gp_describe(p->model, &p->summary)));
     snprintf(p->title, sizeof p->title, "Gaussian process for %s", p->data->target_name);
     if (columns == 1 && !first.categories)
@@ -34,7 +32,5 @@ int plot_fit(const char *path, fit_checks *checks) {
     status = output_close(&out, status);
     free(p.chosen.values);
     free(p.altered.values);
-    free(p.inputs);
-    forecast_free(&p.predicted);
     return status;
 }

@@ -67,7 +67,7 @@ static int list_every_device(selftest *test) {
     if (ik_gpu_problem())
         WARN("the GPU is left out, because it cannot be used: %s", ik_gpu_problem());
     test->count = 1 + ik_gpu_count();
-    TRY(resize(&test->devices, (size_t)test->count, sizeof(ik_device)));
+    TRY(NEW(test->devices, test->count));
     for (int i = 0; i < test->count; i++)
         test->devices[i] = (ik_device){i ? IK_DEVICE_CUDA : IK_DEVICE_CPU, i ? i - 1 : 0};
     return EXIT_OK;
@@ -101,6 +101,5 @@ int command_selftest(const invocation *call) {
     selftest test = {0};
     int status = run(&test, devices, json);
     json_decref(test.rows);
-    free(test.devices);
     return status;
 }

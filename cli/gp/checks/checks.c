@@ -10,15 +10,6 @@ enum {
     ENOUGH_ROWS = 2000
 };
 
-static int run_folds(const fit_checks *checks, const ik_gp_options *options, int64_t folds,
-                     int64_t fold_limit, bool ordered, forecast *result) {
-    progress_bar *bar = options->user;
-    bar->started = seconds_now();
-    int status = forecast_folds(options, checks->data, folds, fold_limit, ordered, result);
-    progress_clear(bar);
-    return status;
-}
-
 int check_fold_count(const dataset *data, int64_t folds) {
     int64_t most = data->ordered ? data->distinct_keys - 1 : data->training.rows;
     if (folds <= most)
@@ -32,7 +23,8 @@ int check_fold_count(const dataset *data, int64_t folds) {
 }
 
 int check_by_folds(fit_checks *checks, int64_t folds) {
-    return run_folds(checks, &checks->options, folds, 0, checks->data->ordered, &checks->crossed);
+    return forecast_folds(&checks->options, checks->data, folds, 0, checks->data->ordered,
+                          &checks->crossed);
 }
 
 /* ---- Standing in for test rows ---- */
@@ -43,8 +35,9 @@ static int refit_alone(fit_checks *checks, ik_gp_options options, bool bounded) 
         folds = rows / ENOUGH_ROWS;
     folds = folds < rows ? folds : rows;
     options.ranks = NULL;
-    return run_folds(checks, &options, folds, bounded ? (ENOUGH_ROWS * folds + rows - 1) / rows : 0,
-                     false, &checks->stand_in);
+    return forecast_folds(&options, checks->data, folds,
+                          bounded ? (ENOUGH_ROWS * folds + rows - 1) / rows : 0, false,
+                          &checks->stand_in);
 }
 
 int check_left_out(fit_checks *checks) {
@@ -61,9 +54,9 @@ int check_left_out(fit_checks *checks) {
 /* Few hyperparameters cannot have learnt the rows, so each fold then costs one solve. */
 static int hold_rows_back(fit_checks *checks, const ik_gp_summary *summary) {
     ik_gp_options options = checks->options;
-    ik_gp_bound *held = NULL;
     if (summary->fitted_count && !summary->leave_one_out_flatters) {
-        TRY(resize(&held, (size_t)summary->hyperparameter_count, sizeof *held));
+        ik_gp_bound *held = NULL;
+        TRY(NEW(held, summary->hyperparameter_count));
         for (int64_t i = 0; i < summary->hyperparameter_count; i++) {
             const ik_gp_hyperparameter *fitted = &summary->hyperparameters[i];
             held[i] = (ik_gp_bound){fitted->name, fitted->value, fitted->value};
@@ -72,10 +65,8 @@ static int hold_rows_back(fit_checks *checks, const ik_gp_summary *summary) {
         options.bound_count = summary->hyperparameter_count;
         options.fixed = 1;
     }
-    int status = refit_alone(checks, options, true);
     checks->stand_in.kept_hyperparameters = options.fixed;
-    free(held);
-    return status;
+    return refit_alone(checks, options, true);
 }
 
 int find_evidence(fit_checks *checks, const forecast **evidence) {
@@ -102,11 +93,10 @@ static int report_unseen(const fit_checks *checks, const forecast *predicted, co
     unseen_tally tally = {0};
     int64_t rows = 0;
     for (int64_t row = 0; predicted->set && row < predicted->set->rows; row++) {
-        ik_column column = {.size = sizeof column};
         if (predicted->unseen[row] < 0)
             continue;
         rows++;
-        TRY(check(ik_schema_column(data->schema, predicted->unseen[row], &column)));
+        ik_column column = column_at(data->schema, predicted->unseen[row]);
         for (int64_t k = 0; k < column.category_count; k++)
             if (example_at(predicted->set, row)[column.first_input + k] == 1)
                 unseen_add(&tally, column.name, column.categories[k]);
@@ -146,12 +136,6 @@ void describe_rows(const fit_checks *checks, const forecast *predicted,
                  predicted->folds, predicted->ordered ? ", each from earlier rows" : "");
 }
 
-static void print_scores(const char *rows, const forecast *predicted) {
-    const ik_gp_scores *scores = &predicted->scores;
-    printf("On %s: RMSE %.4g, NLL %.3f, 95%% intervals cover %.1f%% (variance: %s).\n", rows,
-           scores->rmse, scores->nll, 100 * scores->coverage95, predicted->variance);
-}
-
 void print_checks(const fit_checks *checks) {
     const forecast *left_out = checks->left_out;
     const forecast *shown[] = {left_out == &checks->crossed ? NULL : left_out, &checks->crossed,
@@ -165,7 +149,9 @@ void print_checks(const fit_checks *checks) {
         describe_rows(checks, shown[i], rows);
         if (shown[i] == left_out && !left_out->folds)
             snprintf(rows, sizeof rows, "%" PRId64 " left-out rows", left_out->scores.rows);
-        print_scores(rows, shown[i]);
+        const ik_gp_scores *scores = &shown[i]->scores;
+        printf("On %s: RMSE %.4g, NLL %.3f, 95%% intervals cover %.1f%% (variance: %s).\n", rows,
+               scores->rmse, scores->nll, 100 * scores->coverage95, shown[i]->variance);
     }
 }
 
@@ -195,10 +181,4 @@ int add_checks_json(const fit_checks *checks, json_t *result) {
         failed |= json_object_set_new(json_object_get(result, "loo"), "refitted_folds",
                                       json_integer(left_out->folds));
     return failed;
-}
-
-void checks_free(fit_checks *checks) {
-    forecast_free(&checks->tested);
-    forecast_free(&checks->crossed);
-    forecast_free(&checks->stand_in);
 }

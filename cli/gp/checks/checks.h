@@ -42,6 +42,4 @@ void print_checks(const fit_checks *checks);
 /* Nonzero if memory runs out. */
 int add_checks_json(const fit_checks *checks, json_t *result);
 
-void checks_free(fit_checks *checks);
-
 #endif

@@ -1,6 +1,6 @@
 #include "gp/checks/forecast.h"
 
-#include <stdlib.h>
+#include "gp/checks/progress.h"
 
 typedef struct result_tensors {
     ik_tensor mean, deviation;
@@ -8,9 +8,9 @@ typedef struct result_tensors {
 
 static int begin(const examples *set, forecast *result, result_tensors *out) {
     result->set = set;
-    TRY(resize(&result->means, (size_t)set->rows, sizeof(double)));
-    TRY(resize(&result->deviations, (size_t)set->rows, sizeof(double)));
-    TRY(resize(&result->unseen, (size_t)set->rows, sizeof(int64_t)));
+    TRY(NEW(result->means, set->rows));
+    TRY(NEW(result->deviations, set->rows));
+    TRY(NEW(result->unseen, set->rows));
     for (int64_t i = 0; i < set->rows; i++)
         result->unseen[i] = -1;
     out->mean = ik_vector(result->means, (ik_device){0}, IK_FLOAT64, set->rows);
@@ -61,18 +61,15 @@ int forecast_folds(const ik_gp_options *options, const dataset *data, int64_t fo
                                    .mean = &out.mean,
                                    .deviation = &out.deviation,
                                    .unseen = result->unseen};
-    TRY(check(
-        ik_gp_cross_validate(options, &x, &y, data->noise_name ? &known : NULL, &validation)));
+    progress_bar *bar = options->user;
+    bar->started = seconds_now();
+    int status =
+        check(ik_gp_cross_validate(options, &x, &y, data->noise_name ? &known : NULL, &validation));
+    progress_clear(bar);
+    TRY(status);
     result->variance = validation.variance_used;
     result->folds = folds;
     result->ordered = ordered;
     result->fell_short = !validation.converged;
     return score(result, &out);
-}
-
-void forecast_free(forecast *result) {
-    free(result->means);
-    free(result->deviations);
-    free(result->unseen);
-    *result = (forecast){0};
 }

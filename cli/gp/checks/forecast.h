@@ -20,10 +20,9 @@ int forecast_rows(ik_gp_model *model, const examples *set, forecast *result);
 /* Each training row from all the others, at the model's hyperparameters. */
 int forecast_left_out(ik_gp_model *model, const examples *training, forecast *result);
 
-/* Each fold of the training rows from its own fit. A `fold_limit` of 0 runs all of them. */
+/* Each fold of the training rows from its own fit. A `fold_limit` of 0 runs all of them.
+ * The options' `user` is their progress_bar. */
 int forecast_folds(const ik_gp_options *options, const dataset *data, int64_t folds,
                    int64_t fold_limit, bool ordered, forecast *result);
-
-void forecast_free(forecast *result);
 
 #endif

@@ -13,8 +13,7 @@ int bind_column(bound_columns *bound, int64_t source) {
 int bind_known(bound_columns *bound, int64_t source, const ik_schema *schema, int64_t index) {
     TRY(bind_column(bound, source));
     bound_column *added = &bound->at[bound->count - 1];
-    added->known.size = sizeof added->known;
-    TRY(check(ik_schema_column(schema, index, &added->known)));
+    added->known = column_at(schema, index);
     added->categorical = added->known.kind == IK_CELL_CATEGORY;
     return EXIT_OK;
 }
@@ -25,8 +24,7 @@ int bind_schema(bound_columns *bound, const table_file *in, const ik_schema *sch
     bool needed[IK_SCHEMA_MAX_INPUTS];
     int64_t all = ik_schema_columns(schema), count = 0, places[IK_SCHEMA_MAX_INPUTS];
     for (int64_t i = 0; i < all; i++) {
-        ik_column column = {.size = sizeof column};
-        TRY(check(ik_schema_column(schema, i, &column)));
+        ik_column column = column_at(schema, i);
         needed[i] = !input_used || input_used[column.first_input];
         names[count] = column.name;
         places[count] = in->info.columns == all ? i : count;
@@ -113,8 +111,7 @@ static const char *cure(const bound_columns *bound, const table_file *in, const 
         [IK_CELL_NUMBER] = "; give --decimal point or --decimal comma",
         [IK_CELL_DATE] = "; give --dates day-first, month-first or year-first",
         [IK_CELL_TIME] = "; give --times hours or --times minutes"};
-    ik_column column = {.size = sizeof column};
-    ik_schema_column(schema, index, &column);
+    ik_column column = column_at(schema, index);
     if (column.kind != IK_CELL_CATEGORY && strstr(ik_last_error(), "' is ambiguous: "))
         return flags[column.kind];
     if (!in->info.header && in->before + in->first + row == 0)
@@ -158,5 +155,4 @@ bool has_missing(const double *values, int64_t count) {
 void bound_columns_free(bound_columns *bound) {
     free(bound->at);
     free(bound->cells);
-    *bound = (bound_columns){0};
 }

@@ -11,7 +11,6 @@
 typedef struct loaded {
     table_file in;
     column_role *roles;
-    int64_t *ranks;
     bound_columns bound; /* the inputs, the outcomes, and last any key */
     int64_t modelled;    /* how many of those are not the key */
     ik_schema *key;      /* of --ordered-by, or none */
@@ -21,9 +20,6 @@ typedef struct loaded {
 static void loaded_free(loaded *table) {
     table_close(&table->in);
     bound_columns_free(&table->bound);
-    free(table->roles);
-    free(table->incomplete);
-    free(table->ranks);
     ik_schema_free(table->key);
 }
 
@@ -36,9 +32,7 @@ static int read_rows(loaded *table) {
     in->count = in->info.kept;
     if (!in->count)
         return BAD_INPUT("%s has a header but no rows", in->info.name);
-    TRY(resize(&table->incomplete, (size_t)table->in.count, sizeof(bool)));
-    memset(table->incomplete, 0, (size_t)table->in.count * sizeof(bool));
-    return EXIT_OK;
+    return NEW(table->incomplete, in->count);
 }
 
 static bool is_textual(const loaded *table, const char *cell) {
@@ -76,9 +70,8 @@ static int infer_column(dataset *data, loaded *table, int64_t index) {
                          table->in.info.name, ik_last_error());
     if (input || status == IK_ERR_MEMORY)
         return check(status);
-    ik_column column = {.size = sizeof column};
-    if (status == IK_OK)
-        TRY(check(ik_schema_column(schema, ik_schema_columns(schema) - 1, &column)));
+    ik_column column =
+        status == IK_OK ? column_at(schema, ik_schema_columns(schema) - 1) : (ik_column){0};
     data->target_name = its_role == ROLE_TARGET ? column.name : data->target_name;
     data->noise_name = its_role == ROLE_NOISE ? column.name : data->noise_name;
     if (status == IK_OK && column.kind == IK_CELL_NUMBER)
@@ -139,9 +132,8 @@ static int look_for_markers(const dataset *data, const loaded *table, const exam
     const table_file *in = &table->in;
     int64_t inputs = ik_schema_columns(data->schema);
     for (int64_t i = 0; i <= inputs; i++) {
-        ik_column column = {.size = sizeof column, .first_input = set->inputs + EXAMPLE_TARGET};
-        if (i < inputs)
-            TRY(check(ik_schema_column(data->schema, i, &column)));
+        ik_column column = i < inputs ? column_at(data->schema, i)
+                                      : (ik_column){.first_input = set->inputs + EXAMPLE_TARGET};
         const double *values = set->values + column.first_input;
         double marker = column.kind == IK_CELL_NUMBER
                             ? ik_find_missing_marker(values, set->rows, example_width(set))
@@ -223,7 +215,6 @@ static void report_constants(const dataset *data, const loaded *table) {
 /* The key is read apart from the inputs, since it need not be one, or may be one as a category. */
 static int infer_key(loaded *table) {
     int64_t index = table->bound.count - 1, source = table->bound.at[index].source;
-    ik_column column = {.size = sizeof column};
     TRY(gather_cells(&table->bound, index, &table->in));
     TRY(check(ik_schema_new(&table->key)));
     ik_status status =
@@ -232,8 +223,8 @@ static int infer_key(loaded *table) {
     if (status == IK_ERR_VALUE && strstr(ik_last_error(), "' is ambiguous: "))
         return BAD_INPUT("%s: %s; give --first-year", table->in.info.name, ik_last_error());
     if (status != IK_ERR_VALUE)
-        TRY(check(status == IK_OK ? ik_schema_column(table->key, 0, &column) : status));
-    if (status == IK_OK && column.kind != IK_CELL_CATEGORY)
+        TRY(check(status));
+    if (status == IK_OK && column_at(table->key, 0).kind != IK_CELL_CATEGORY)
         return EXIT_OK;
     return BAD_INPUT(
         "%s: --ordered-by needs a column of numbers, dates or times, which '%s' is not",
@@ -261,14 +252,14 @@ static int load_training(dataset *data, loaded *table, const dataset_flags *flag
     ik_table_options options = {.find_totals = true, .expected = flags->target};
     TRY(table_open(&table->in, flags->data, &flags->table, options));
     TRY(table_check_sheet(&table->in));
-    TRY(resize(&table->roles, (size_t)table->in.info.columns, sizeof *table->roles));
-    TRY(resize(&table->ranks, (size_t)table->in.info.columns, sizeof *table->ranks));
-    TRY(assign_roles(&table->in, flags, table->roles, table->ranks));
-    int64_t key = 0;
+    int64_t key = 0, *ranks = NULL;
+    TRY(NEW(table->roles, table->in.info.columns));
+    TRY(NEW(ranks, table->in.info.columns));
+    TRY(assign_roles(&table->in, flags, table->roles, ranks));
     if (data->ordered)
         TRY(table_find(&table->in, &flags->ordered_by, 1, &key));
     TRY(read_rows(table));
-    TRY(bind_roles(&table->in, table->roles, table->ranks, &table->bound));
+    TRY(bind_roles(&table->in, table->roles, ranks, &table->bound));
     table->modelled = table->bound.count;
     if (data->ordered)
         TRY(bind_column(&table->bound, key));
@@ -345,5 +336,4 @@ void dataset_free(dataset *data) {
     ik_schema_free(data->outcomes);
     free(data->training.values);
     free(data->test.values);
-    *data = (dataset){0};
 }

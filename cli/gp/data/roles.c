@@ -8,22 +8,6 @@ static bool is_unnamed(const char *name) {
     return !*name || strncmp(name, "Unnamed: ", 9) == 0;
 }
 
-static int place_names(const table_file *in, char **names, int64_t count, int64_t *places) {
-    for (int64_t i = 0; i < count; i++) {
-        int64_t column = 0, matches = 0;
-        for (; column < in->info.columns; column++)
-            if (strcmp(in->info.names[column], names[i]) == 0) {
-                places[column] = i;
-                matches++;
-            }
-        if (matches)
-            continue;
-        TRY(table_find(in, (const char *const *)&names[i], 1, &column));
-        places[column] = i;
-    }
-    return EXIT_OK;
-}
-
 /* Gives each column its place in the list, or -1. A name may itself have commas, so the whole list
  * is first tried as one. */
 static int place_in_list(const table_file *in, const char *list, int64_t *places) {
@@ -38,9 +22,19 @@ static int place_in_list(const table_file *in, const char *list, int64_t *places
         return EXIT_OK;
     }
     TRY(split_list(list, &names, &count));
-    int status = place_names(in, names, count, places);
-    free(names);
-    return status;
+    for (int64_t i = 0; i < count; i++) {
+        int64_t matches = 0;
+        for (column = 0; column < in->info.columns; column++)
+            if (strcmp(in->info.names[column], names[i]) == 0) {
+                places[column] = i;
+                matches++;
+            }
+        if (matches)
+            continue;
+        TRY(table_find(in, (const char *const *)&names[i], 1, &column));
+        places[column] = i;
+    }
+    return EXIT_OK;
 }
 
 static int mark_list(const table_file *in, const char *list, column_role given, column_role *roles,

@@ -54,39 +54,29 @@ static void put_value(const ik_column *column, double value, detail shown, const
         fprintf(to, ".%03d", (int)(llabs(clock) % 1000));
 }
 
-static int write_steps(predictor *p, double *values, int64_t count, const char *output_path) {
-    const ik_schema *schema = ik_gp_schema(p->model);
-    ik_column column = {.size = sizeof column};
+int predict_horizon(predictor *p, const char *steps, const char *output_path) {
+    const ik_column *column = &p->first_used;
+    int64_t count = 0;
+    double *values = NULL;
+    TRY(parse_count("--horizon", steps, 1, MOST_STEPS, &count));
+    TRY(NEW(values, count));
     if (ik_gp_horizon(p->model, count, values) != IK_OK)
         return BAD_INPUT("--horizon: %s; give the rows to predict as DATA", ik_last_error());
-    for (int64_t i = 0; ik_schema_column(schema, i, &column) == IK_OK; i++)
-        if (p->summary.input_used[column.first_input])
-            break;
-    detail shown = detail_needed(&column, values, count);
+    detail shown = detail_needed(column, values, count);
     TRY(output_open(&p->out, output_path));
     for (int64_t first = 0; first < count; first += BATCH_ROWS) {
         int64_t rows = count - first < BATCH_ROWS ? count - first : BATCH_ROWS;
         TRY(predictor_run(p, values + first, rows, 1, NULL));
         if (!first) {
-            put_cell(&p->out, column.name, true);
+            put_cell(&p->out, column->name, true);
             put_result_names(p);
         }
         for (int64_t i = 0; i < rows; i++) {
-            put_value(&column, values[first + i], shown, &p->out);
+            put_value(column, values[first + i], shown, &p->out);
             put_results(p, i);
         }
         TRY(output_check(&p->out));
     }
     warn_of_absent_noise(p, "a horizon");
     return EXIT_OK;
-}
-
-int predict_horizon(predictor *p, const char *steps, const char *output_path) {
-    int64_t count = 0;
-    double *values = NULL;
-    TRY(parse_count("--horizon", steps, 1, MOST_STEPS, &count));
-    TRY(resize(&values, (size_t)count, sizeof *values));
-    int status = write_steps(p, values, count, output_path);
-    free(values);
-    return status;
 }

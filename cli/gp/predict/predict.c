@@ -8,7 +8,6 @@ typedef struct predict_job {
     const char *model_path, *data_path, *output_path, *device_names, *variance, *latent,
         *noise_column, *horizon, *level, *unknown;
     table_flags table;
-    ik_device *devices;
     predictor predictor;
 } predict_job;
 
@@ -32,12 +31,16 @@ static int read_flags(predict_job *job) {
 static int run(predict_job *job) {
     predictor *p = &job->predictor;
     ik_gp_options options = {.size = sizeof options};
+    ik_device *devices = NULL;
     TRY(read_flags(job));
     if (job->device_names)
-        TRY(parse_devices(job->device_names, 0, &job->devices, &options.device_count));
-    options.devices = job->devices;
+        TRY(parse_devices(job->device_names, 0, &devices, &options.device_count));
+    options.devices = devices;
     TRY(check(ik_gp_load(&options, job->model_path, &p->model)));
     TRY(check(ik_gp_describe(p->model, &p->summary)));
+    for (int64_t i = 0; (p->first_used = column_at(ik_gp_schema(p->model), i)).size; i++)
+        if (p->summary.input_used[p->first_used.first_input])
+            break;
     const char *warning =
         job->device_names ? NULL : ik_gp_default_device_for(p->summary.rows, NULL);
     if (warning)
@@ -80,6 +83,5 @@ int command_gp_predict(const invocation *call) {
     TRY(parse_arguments(call, arguments));
     int status = output_close(&job.predictor.out, run(&job));
     ik_gp_free(job.predictor.model);
-    free(job.devices);
     return status;
 }

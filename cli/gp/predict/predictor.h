@@ -10,6 +10,7 @@ enum { BATCH_ROWS = 4096, RESULTS = 4 };
 typedef struct predictor {
     ik_gp_model *model;
     ik_gp_summary summary;
+    ik_column first_used; /* the first column that the kernel reads */
     const char *variance; /* NULL for means alone */
     bool with_noise, allow_unseen;
     double width; /* of half the interval, in deviations */

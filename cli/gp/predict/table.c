@@ -113,7 +113,7 @@ static int count_unseen(table_job *job) {
 /* The header waits for the first batch, so that an early error prints nothing. */
 static int stream_rows(table_job *job) {
     int64_t inputs = ik_schema_inputs(job->schema);
-    TRY(resize(&job->points, BATCH_ROWS, (size_t)inputs * sizeof(double)));
+    TRY(NEW(job->points, BATCH_ROWS * inputs));
     for (bool first = true;; first = false) {
         TRY(table_read(&job->data, BATCH_ROWS, BATCH_TEXT_BYTES));
         if (!first && !job->data.count)
@@ -180,25 +180,23 @@ static void explain_table(const table_job *job) {
                      p->result_names[i]);
 }
 
+static int run(table_job *job, const char *path, const table_flags *flags, const char *noise_column,
+               const char *output_path) {
+    predictor *p = job->predictor;
+    TRY(table_open(&job->data, path, flags, (ik_table_options){.expected = p->first_used.name}));
+    TRY(bind_columns(job, noise_column));
+    TRY(output_open(&p->out, output_path));
+    TRY(stream_rows(job));
+    explain_table(job);
+    return EXIT_OK;
+}
+
 int predict_table(predictor *p, const char *path, const table_flags *flags,
                   const char *noise_column, const char *output_path) {
     table_job job = {p, .schema = ik_gp_schema(p->model)};
-    ik_column used = {.size = sizeof used};
-    for (int64_t i = 0; ik_schema_column(job.schema, i, &used) == IK_OK; i++)
-        if (p->summary.input_used[used.first_input])
-            break;
-    int status = table_open(&job.data, path, flags, (ik_table_options){.expected = used.name});
-    if (status == EXIT_OK)
-        status = bind_columns(&job, noise_column);
-    if (status == EXIT_OK)
-        status = output_open(&p->out, output_path);
-    if (status == EXIT_OK)
-        status = stream_rows(&job);
-    if (status == EXIT_OK)
-        explain_table(&job);
+    int status = run(&job, path, flags, noise_column, output_path);
     table_close(&job.data);
     ik_schema_free(job.noise_schema);
     bound_columns_free(&job.bound);
-    free(job.points);
     return status;
 }
