@@ -136,7 +136,7 @@ static ik_status run_check(mvn_run *run, const mvn_call *call) {
 }
 
 /* Checks operands of one shape, the last of which is the output, and dispatches the call. */
-static ik_status check_and_dispatch(mvn_request request, const mvn_call *call) {
+static ik_status check_and_dispatch(ik_request request, const mvn_call *call) {
     if ((unsigned)call->form > IK_MVN_PRECISION_UPPER)
         return IK_FAIL(IK_ERR_ARGUMENT, "form is %d, which is no ik_mvn_form", call->form);
     const ik_operand *operands = call->operands;
@@ -148,14 +148,14 @@ static ik_status check_and_dispatch(mvn_request request, const mvn_call *call) {
     return mvn_dispatch(request, call);
 }
 
-static ik_status forward(mvn_request request, ik_mvn_form form, const ik_tensor *matrix,
+static ik_status forward(ik_request request, ik_mvn_form form, const ik_tensor *matrix,
                          const ik_tensor *scale_tril) {
     const char *name = is_precision(form) ? "precision_matrix" : "covariance_matrix";
     ik_operand operands[] = {{name, matrix}, {"scale_tril", scale_tril}};
     return check_and_dispatch(request, &(mvn_call){run_forward, operands, 2, form});
 }
 
-static ik_status backward(mvn_request request, ik_mvn_form form, const ik_tensor *scale_tril,
+static ik_status backward(ik_request request, ik_mvn_form form, const ik_tensor *scale_tril,
                           const ik_tensor *grad_scale_tril, const ik_tensor *grad_matrix) {
     ik_operand operands[] = {{"scale_tril", scale_tril},
                              {"grad_scale_tril", grad_scale_tril},
@@ -165,24 +165,24 @@ static ik_status backward(mvn_request request, ik_mvn_form form, const ik_tensor
 
 ik_status ik_mvn_cholesky(const ik_exec *exec, ik_mvn_form form, const ik_tensor *matrix,
                           const ik_tensor *scale_tril) {
-    return forward(mvn_to_run(exec), form, matrix, scale_tril);
+    return forward(IK_RUN(exec), form, matrix, scale_tril);
 }
 
 ik_status ik_mvn_cholesky_workspace(ik_mvn_form form, const ik_tensor *matrix,
                                     const ik_tensor *scale_tril, size_t *bytes) {
-    return forward(mvn_to_measure(bytes), form, matrix, scale_tril);
+    return forward(IK_MEASURE(bytes), form, matrix, scale_tril);
 }
 
 ik_status ik_mvn_cholesky_backward(const ik_exec *exec, ik_mvn_form form,
                                    const ik_tensor *scale_tril, const ik_tensor *grad_scale_tril,
                                    const ik_tensor *grad_matrix) {
-    return backward(mvn_to_run(exec), form, scale_tril, grad_scale_tril, grad_matrix);
+    return backward(IK_RUN(exec), form, scale_tril, grad_scale_tril, grad_matrix);
 }
 
 ik_status ik_mvn_cholesky_backward_workspace(ik_mvn_form form, const ik_tensor *scale_tril,
                                              const ik_tensor *grad_scale_tril,
                                              const ik_tensor *grad_matrix, size_t *bytes) {
-    return backward(mvn_to_measure(bytes), form, scale_tril, grad_scale_tril, grad_matrix);
+    return backward(IK_MEASURE(bytes), form, scale_tril, grad_scale_tril, grad_matrix);
 }
 
 ik_status ik_mvn_check_scale_tril(const ik_exec *exec, const ik_tensor *scale_tril) {
@@ -192,6 +192,6 @@ ik_status ik_mvn_check_scale_tril(const ik_exec *exec, const ik_tensor *scale_tr
     IK_TRY(ik_read_sized("exec", exec, &where, sizeof where));
     if (!where.bad_index)
         return IK_FAIL(IK_ERR_ARGUMENT, "exec->bad_index is NULL, and the answer goes there");
-    return mvn_dispatch(mvn_to_run(exec),
+    return mvn_dispatch(IK_RUN(exec),
                         &(mvn_call){.algorithm = run_check, .operands = &operand, .count = 1});
 }

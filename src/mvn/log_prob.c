@@ -72,59 +72,49 @@ static ik_status run_backward(mvn_run *run, const mvn_call *call) {
     return mvn_run_gradient(run, &job);
 }
 
-static ik_status forward(mvn_request request, const ik_tensor *value, const ik_tensor *loc,
-                         const ik_tensor *scale_tril, const ik_tensor *out) {
-    ik_operand operands[] = {
-        {"value", value}, {"loc", loc}, {"scale_tril", scale_tril}, {"out", out}};
+/* `tensors` are the operands in the order of their enum. Going forward, they end at OUT. */
+static ik_status serve(ik_request request, bool is_backward, const ik_tensor *const *tensors) {
+    const char *const names[OPERANDS] = {
+        "value",      "loc",      "scale_tril",     is_backward ? "grad_out" : "out",
+        "grad_value", "grad_loc", "grad_scale_tril"};
+    int count = is_backward ? OPERANDS : OUT + 1;
+    ik_operand operands[OPERANDS] = {{0}};
+    for (int i = 0; i < count; i++)
+        operands[i] = (ik_operand){names[i], tensors[i]};
     mvn_batch batch;
     IK_TRY(broadcast(operands, &batch));
-    IK_TRY(mvn_check_output(&operands[OUT], &batch, operands));
+    IK_TRY((is_backward ? mvn_check_input : mvn_check_output)(&operands[OUT], &batch, operands));
+    if (is_backward)
+        IK_TRY(mvn_check_gradients(&operands[GRAD_VALUE], operands, INPUTS));
     return mvn_dispatch(
-        request, &(mvn_call){.algorithm = run_forward, .operands = operands, .count = OUT + 1});
-}
-
-static ik_status backward(mvn_request request, const ik_tensor *value, const ik_tensor *loc,
-                          const ik_tensor *scale_tril, const ik_tensor *grad_out,
-                          const ik_tensor *grad_value, const ik_tensor *grad_loc,
-                          const ik_tensor *grad_scale_tril) {
-    ik_operand operands[] = {{"value", value},
-                             {"loc", loc},
-                             {"scale_tril", scale_tril},
-                             {"grad_out", grad_out},
-                             {"grad_value", grad_value},
-                             {"grad_loc", grad_loc},
-                             {"grad_scale_tril", grad_scale_tril}};
-    mvn_batch batch;
-    IK_TRY(broadcast(operands, &batch));
-    IK_TRY(mvn_check_input(&operands[OUT], &batch, operands));
-    IK_TRY(mvn_check_gradients(&operands[GRAD_VALUE], operands, INPUTS));
-    return mvn_dispatch(
-        request, &(mvn_call){.algorithm = run_backward, .operands = operands, .count = OPERANDS});
+        request, &(mvn_call){is_backward ? run_backward : run_forward, operands, .count = count});
 }
 
 ik_status ik_mvn_log_prob(const ik_exec *exec, const ik_tensor *value, const ik_tensor *loc,
                           const ik_tensor *scale_tril, const ik_tensor *out) {
-    return forward(mvn_to_run(exec), value, loc, scale_tril, out);
+    return serve(IK_RUN(exec), false, (const ik_tensor *[]){value, loc, scale_tril, out});
 }
 
 ik_status ik_mvn_log_prob_workspace(const ik_tensor *value, const ik_tensor *loc,
                                     const ik_tensor *scale_tril, const ik_tensor *out,
                                     size_t *bytes) {
-    return forward(mvn_to_measure(bytes), value, loc, scale_tril, out);
+    return serve(IK_MEASURE(bytes), false, (const ik_tensor *[]){value, loc, scale_tril, out});
 }
 
 ik_status ik_mvn_log_prob_backward(const ik_exec *exec, const ik_tensor *value,
                                    const ik_tensor *loc, const ik_tensor *scale_tril,
                                    const ik_tensor *grad_out, const ik_tensor *grad_value,
                                    const ik_tensor *grad_loc, const ik_tensor *grad_scale_tril) {
-    return backward(mvn_to_run(exec), value, loc, scale_tril, grad_out, grad_value, grad_loc,
-                    grad_scale_tril);
+    return serve(IK_RUN(exec), true,
+                 (const ik_tensor *[]){value, loc, scale_tril, grad_out, grad_value, grad_loc,
+                                       grad_scale_tril});
 }
 
 ik_status ik_mvn_log_prob_backward_workspace(const ik_tensor *value, const ik_tensor *loc,
                                              const ik_tensor *scale_tril, const ik_tensor *grad_out,
                                              const ik_tensor *grad_value, const ik_tensor *grad_loc,
                                              const ik_tensor *grad_scale_tril, size_t *bytes) {
-    return backward(mvn_to_measure(bytes), value, loc, scale_tril, grad_out, grad_value, grad_loc,
-                    grad_scale_tril);
+    return serve(IK_MEASURE(bytes), true,
+                 (const ik_tensor *[]){value, loc, scale_tril, grad_out, grad_value, grad_loc,
+                                       grad_scale_tril});
 }

@@ -16,9 +16,7 @@ static ik_status launch(const ik_queue *queue, void *plan) {
     return measured->call->algorithm(&measured->run, measured->call);
 }
 
-ik_status mvn_dispatch(mvn_request request, const mvn_call *call) {
-    if (request.measures && !request.bytes)
-        return IK_FAIL(IK_ERR_ARGUMENT, "bytes is NULL");
+ik_status mvn_dispatch(ik_request request, const mvn_call *call) {
     const ik_tensor *first = call->operands[0].tensor;
     IK_TRY(ik_device_check(first->device));
     bool on_gpu = ik_is_gpu(first->device);
@@ -30,13 +28,8 @@ ik_status mvn_dispatch(mvn_request request, const mvn_call *call) {
         .threads = ik_get_num_threads(),
     };
     IK_TRY(call->algorithm(&run, call));
-    size_t bytes = ik_workspace_bytes(run.arena.peak);
-    if (request.measures) {
-        *request.bytes = bytes;
-        return IK_OK;
-    }
-    measured_call measured = {call, run};
-    return ik_launch(request.exec, call->operands, call->count, bytes, launch, &measured);
+    return ik_serve(request, call->operands, call->count, ik_workspace_bytes(run.arena.peak),
+                    launch, &(measured_call){call, run});
 }
 
 void *mvn_scratch(mvn_run *run, int64_t count, int dtype) {

@@ -23,23 +23,8 @@ typedef struct mvn_call {
     ik_mvn_form form;
 } mvn_call;
 
-/* What the caller of a public function wants: the work done, or its workspace measured. */
-typedef struct mvn_request {
-    const ik_exec *exec;
-    bool measures;
-    size_t *bytes;
-} mvn_request;
-
-static inline mvn_request mvn_to_run(const ik_exec *exec) {
-    return (mvn_request){.exec = exec};
-}
-
-static inline mvn_request mvn_to_measure(size_t *bytes) {
-    return (mvn_request){.measures = true, .bytes = bytes};
-}
-
 /* Measures the call's workspace, and then answers the query or launches it. */
-ik_status mvn_dispatch(mvn_request request, const mvn_call *call);
+ik_status mvn_dispatch(ik_request request, const mvn_call *call);
 
 void *mvn_scratch(mvn_run *run, int64_t count, int dtype);
 

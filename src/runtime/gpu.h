@@ -48,7 +48,6 @@ typedef struct ik_gpu_runtime {
     /* In stream order. Host memory is free for reuse, or filled, when it returns. */
     ik_status (*copy)(void *stream, void *to, const void *from, size_t bytes, ik_direction way);
     ik_status (*store)(void *stream, int64_t *word, int64_t value);
-    ik_status (*wait)(void *stream);
 } ik_gpu_runtime;
 
 extern const ik_gpu_runtime ik_gpu;

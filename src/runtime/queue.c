@@ -39,14 +39,6 @@ ik_status ik_queue_copy(const ik_queue *queue, void *to, const void *from, size_
     return ik_queue_leave(queue, &guard, ik_gpu.copy(queue->stream, to, from, bytes, way));
 }
 
-ik_status ik_queue_wait(const ik_queue *queue) {
-    if (!queue->gpu)
-        return IK_OK;
-    ik_device_guard guard;
-    IK_TRY(ik_queue_enter(queue, &guard));
-    return ik_queue_leave(queue, &guard, ik_gpu.wait(queue->stream));
-}
-
 static ik_status check_pointer(const char *name, const void *pointer, ik_device claimed) {
     if (!pointer)
         return IK_FAIL(IK_ERR_ARGUMENT, "%s has no data", name);
@@ -122,6 +114,16 @@ ik_status ik_launch(const ik_exec *exec, const ik_operand *operands, int count,
     ik_device_guard guard;
     IK_TRY(ik_queue_enter(&queue, &guard));
     return ik_queue_leave(&queue, &guard, clear_and_launch(&queue, launch, plan));
+}
+
+ik_status ik_serve(ik_request request, const ik_operand *operands, int count,
+                   size_t workspace_bytes, ik_launch_fn launch, void *plan) {
+    if (!request.measures)
+        return ik_launch(request.exec, operands, count, workspace_bytes, launch, plan);
+    if (!request.bytes)
+        return IK_FAIL(IK_ERR_ARGUMENT, "bytes is NULL");
+    *request.bytes = workspace_bytes;
+    return IK_OK;
 }
 
 void ik_report_bad_index(const ik_queue *queue, int64_t index) {

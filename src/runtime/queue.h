@@ -31,7 +31,6 @@ ik_status ik_queue_leave(const ik_queue *queue, const ik_device_guard *guard, ik
 /* Copies in stream order; host memory is free for reuse, or filled, on return. */
 ik_status ik_queue_copy(const ik_queue *queue, void *to, const void *from, size_t bytes,
                         ik_direction way);
-ik_status ik_queue_wait(const ik_queue *queue);
 
 /* A tensor argument with its name for messages. A NULL tensor is skipped. */
 typedef struct ik_operand {
@@ -49,6 +48,20 @@ typedef ik_status (*ik_launch_fn)(const ik_queue *queue, void *plan);
  * `workspace_bytes` is the operator's ik_workspace_bytes. */
 ik_status ik_launch(const ik_exec *exec, const ik_operand *operands, int count,
                     size_t workspace_bytes, ik_launch_fn launch, void *plan);
+
+/* What the caller of a public function wants: the work done, or its workspace measured. */
+typedef struct ik_request {
+    const ik_exec *exec;
+    bool measures;
+    size_t *bytes;
+} ik_request;
+
+#define IK_RUN(where) ((ik_request){.exec = (where)})
+#define IK_MEASURE(result) ((ik_request){.measures = true, .bytes = (result)})
+
+/* Answers a workspace query, or else calls ik_launch. */
+ik_status ik_serve(ik_request request, const ik_operand *operands, int count,
+                   size_t workspace_bytes, ik_launch_fn launch, void *plan);
 
 /* Lowers a CPU queue's status word. Safe from several threads. */
 void ik_report_bad_index(const ik_queue *queue, int64_t index);

@@ -168,11 +168,6 @@ static ik_status create_stream(void **stream) {
     return allocate(1, stream);
 }
 
-static ik_status wait_for(void *stream) {
-    waits++;
-    return expect_owner("the stream", stream, 1, current);
-}
-
 static ik_status copy(void *stream, void *to, const void *from, size_t bytes, ik_direction way) {
     IK_TRY(expect_owner("the stream", stream, 1, current));
     IK_TRY(expect_owner("a copy's target", to, bytes, way == IK_TO_HOST ? IK_OWNER_HOST : current));
@@ -202,7 +197,6 @@ const ik_gpu_runtime ik_gpu = {
     .destroy_stream = release,
     .copy = copy,
     .store = store,
-    .wait = wait_for,
 };
 
 /* ---- What tests ask ---- */

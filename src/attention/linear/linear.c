@@ -13,7 +13,6 @@ enum { OF_STATE, OF_GRADIENT, DIRECTIONS };
 typedef struct attention_plan {
     attention_call call;
     const attention_kernels *kernels;
-    size_t workspace_bytes;
     attention_states boundaries[DIRECTIONS], checkpoints[DIRECTIONS];
     double *segment_decays[DIRECTIONS];
     attention_rows gate_gradient;
@@ -199,12 +198,12 @@ static ik_status launch(const ik_queue *queue, void *planned) {
     return call->wants_grad_decay ? run_gate_gradient(queue, plan) : IK_OK;
 }
 
-static ik_status make_plan(attention_operation operation, const ik_attention_inputs *inputs,
-                           const ik_attention_outputs *outputs,
-                           const ik_attention_gradients *gradients, attention_plan *plan) {
-    *plan = (attention_plan){0};
-    IK_TRY(attention_check(operation, inputs, outputs, gradients, &plan->call));
-    attention_problem *problem = &plan->call.problem;
+static ik_status serve(ik_request request, attention_operation operation,
+                       const ik_attention_inputs *inputs, const ik_attention_outputs *outputs,
+                       const ik_attention_gradients *gradients) {
+    attention_plan plan = {0};
+    IK_TRY(attention_check(operation, inputs, outputs, gradients, &plan.call));
+    attention_problem *problem = &plan.call.problem;
     int64_t chunks = problem->batch * problem->tokens / ATTENTION_CHUNK + problem->sequences;
     if (chunks > most_chunks / ik_max(1, problem->heads))
         return IK_FAIL(IK_ERR_SHAPE,
@@ -213,59 +212,39 @@ static ik_status make_plan(attention_operation operation, const ik_attention_inp
                        ik_shape_name(inputs->q).text, problem->sequences);
     ik_device device = inputs->q->device;
     IK_TRY(ik_device_check(device));
-    plan->kernels = ik_is_gpu(device) ? attention_gpu_kernels()
-                                      : attention_cpu_kernels(ik_active_isa(), problem->dtype);
+    plan.kernels = ik_is_gpu(device) ? attention_gpu_kernels()
+                                     : attention_cpu_kernels(ik_active_isa(), problem->dtype);
     problem->threads = ik_get_num_threads();
-    plan->kernels->plan(problem, plan->call.wants_grad_decay);
+    plan.kernels->plan(problem, plan.call.wants_grad_decay);
     if (!attention_is_segmented(problem, problem->tokens))
         problem->segment *= 2; /* so that no task is left without a range */
-    plan->workspace_bytes = ik_workspace_bytes(lay_out(plan, NULL));
-    return IK_OK;
-}
-
-static ik_status measure(attention_operation operation, const ik_attention_inputs *inputs,
-                         const ik_attention_outputs *outputs,
-                         const ik_attention_gradients *gradients, size_t *bytes) {
-    attention_plan plan;
-    if (!bytes)
-        return IK_FAIL(IK_ERR_ARGUMENT, "bytes is NULL");
-    IK_TRY(make_plan(operation, inputs, outputs, gradients, &plan));
-    *bytes = plan.workspace_bytes;
-    return IK_OK;
-}
-
-static ik_status run(attention_operation operation, const ik_exec *exec,
-                     const ik_attention_inputs *inputs, const ik_attention_outputs *outputs,
-                     const ik_attention_gradients *gradients) {
-    attention_plan plan;
-    IK_TRY(make_plan(operation, inputs, outputs, gradients, &plan));
-    return ik_launch(exec, plan.call.operands, plan.call.operand_count, plan.workspace_bytes,
-                     launch, &plan);
+    return ik_serve(request, plan.call.operands, plan.call.operand_count,
+                    ik_workspace_bytes(lay_out(&plan, NULL)), launch, &plan);
 }
 
 ik_status ik_attention_forward(const ik_exec *exec, const ik_attention_inputs *inputs,
                                const ik_attention_outputs *outputs) {
-    return run(ATTENTION_FORWARD, exec, inputs, outputs, NULL);
+    return serve(IK_RUN(exec), ATTENTION_FORWARD, inputs, outputs, NULL);
 }
 
 ik_status ik_attention_forward_workspace(const ik_attention_inputs *inputs,
                                          const ik_attention_outputs *outputs, size_t *bytes) {
-    return measure(ATTENTION_FORWARD, inputs, outputs, NULL, bytes);
+    return serve(IK_MEASURE(bytes), ATTENTION_FORWARD, inputs, outputs, NULL);
 }
 
 ik_status ik_attention_backward(const ik_exec *exec, const ik_attention_inputs *inputs,
                                 const ik_attention_outputs *outputs,
                                 const ik_attention_gradients *gradients) {
-    return run(ATTENTION_BACKWARD, exec, inputs, outputs, gradients);
+    return serve(IK_RUN(exec), ATTENTION_BACKWARD, inputs, outputs, gradients);
 }
 
 ik_status ik_attention_backward_workspace(const ik_attention_inputs *inputs,
                                           const ik_attention_outputs *outputs,
                                           const ik_attention_gradients *gradients, size_t *bytes) {
-    return measure(ATTENTION_BACKWARD, inputs, outputs, gradients, bytes);
+    return serve(IK_MEASURE(bytes), ATTENTION_BACKWARD, inputs, outputs, gradients);
 }
 
 ik_status ik_attention_step(const ik_exec *exec, const ik_attention_inputs *inputs,
                             const ik_attention_outputs *outputs) {
-    return run(ATTENTION_ONE_STEP, exec, inputs, outputs, NULL);
+    return serve(IK_RUN(exec), ATTENTION_ONE_STEP, inputs, outputs, NULL);
 }

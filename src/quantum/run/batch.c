@@ -351,54 +351,43 @@ static ik_status launch(const ik_queue *queue, void *context) {
     return job->grad_weights.data ? chunk->kernels->total(queue, job) : IK_OK;
 }
 
-static ik_status run(const ik_exec *exec, const ik_quantum_plan *plan, arguments given) {
+static ik_status serve(ik_request request, const ik_quantum_plan *plan, arguments given) {
     batch work;
     IK_TRY(plan_batch(plan, &given, &work));
+    if (request.measures)
+        IK_TRY(check_memory(&work, given.out->device));
     const ik_operand operands[] = {
         {"inputs", given.inputs},           {"weights", given.weights},
         {out_name(&given), given.out},      {"states", given.states},
         {"grad_inputs", given.grad_inputs}, {"grad_weights", given.grad_weights}};
-    return ik_launch(exec, operands, sizeof operands / sizeof *operands, work.bytes, launch, &work);
-}
-
-static ik_status query(const ik_quantum_plan *plan, arguments given, size_t *bytes) {
-    batch work;
-    if (!bytes)
-        return IK_FAIL(IK_ERR_ARGUMENT, "bytes is NULL");
-    IK_TRY(plan_batch(plan, &given, &work));
-    IK_TRY(check_memory(&work, given.out->device));
-    *bytes = work.bytes;
-    return IK_OK;
+    return ik_serve(request, operands, sizeof operands / sizeof *operands, work.bytes, launch,
+                    &work);
 }
 
 ik_status ik_quantum_forward(const ik_exec *exec, const ik_quantum_plan *plan,
                              const ik_tensor *inputs, const ik_tensor *weights,
                              const ik_tensor *out, const ik_tensor *states) {
-    return run(exec, plan,
-               (arguments){.inputs = inputs, .weights = weights, .out = out, .states = states});
+    return serve(IK_RUN(exec), plan, (arguments){inputs, weights, out, .states = states});
 }
 
 ik_status ik_quantum_forward_workspace(const ik_quantum_plan *plan, const ik_tensor *inputs,
                                        const ik_tensor *weights, const ik_tensor *out,
                                        const ik_tensor *states, size_t *bytes) {
-    return query(plan,
-                 (arguments){.inputs = inputs, .weights = weights, .out = out, .states = states},
-                 bytes);
+    return serve(IK_MEASURE(bytes), plan, (arguments){inputs, weights, out, .states = states});
 }
 
 ik_status ik_quantum_backward(const ik_exec *exec, const ik_quantum_plan *plan,
                               const ik_tensor *inputs, const ik_tensor *weights,
                               const ik_tensor *states, const ik_tensor *grad_out,
                               const ik_tensor *grad_inputs, const ik_tensor *grad_weights) {
-    return run(exec, plan,
-               (arguments){inputs, weights, grad_out, states, grad_inputs, grad_weights, true});
+    return serve(IK_RUN(exec), plan,
+                 (arguments){inputs, weights, grad_out, states, grad_inputs, grad_weights, true});
 }
 
 ik_status ik_quantum_backward_workspace(const ik_quantum_plan *plan, const ik_tensor *inputs,
                                         const ik_tensor *weights, const ik_tensor *states,
                                         const ik_tensor *grad_out, const ik_tensor *grad_inputs,
                                         const ik_tensor *grad_weights, size_t *bytes) {
-    return query(plan,
-                 (arguments){inputs, weights, grad_out, states, grad_inputs, grad_weights, true},
-                 bytes);
+    return serve(IK_MEASURE(bytes), plan,
+                 (arguments){inputs, weights, grad_out, states, grad_inputs, grad_weights, true});
 }

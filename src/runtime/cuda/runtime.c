@@ -246,7 +246,6 @@ const ik_gpu_runtime ik_gpu = {
     .destroy_stream = destroy_stream,
     .copy = copy,
     .store = store,
-    .wait = wait_for,
 };
 
 const char *ik_cuda_build(void) {
