@@ -124,7 +124,7 @@ ik_status ik_source_open(ik_source *in, const char *path, const ik_table_options
     if (in->undecoded_bytes >= 4 && memcmp(in->undecoded, zip_signature, 4) == 0) {
         IK_TRY(ik_input_make_file(&in->input, in->undecoded, in->undecoded_bytes));
         IK_TRY(ik_workbook_open(&in->input, options->sheet, &in->workbook));
-        in->name = ik_workbook_name(in->workbook);
+        in->name = in->workbook->name;
         in->ended = false;
         return IK_OK;
     }

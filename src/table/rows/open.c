@@ -69,7 +69,7 @@ static ik_status refuse_rowless(ik_table *table) {
         passed += next.length;
     } while (next.length && passed <= 4 * (size_t)IK_LONGEST_RECORD);
     const ik_workbook *book = table->source.workbook;
-    const char *others = book ? ik_workbook_other_sheets(book) : "";
+    const char *others = book ? book->others : "";
     return IK_FAIL(IK_ERR_FILE, "%s is empty%s%s", table->source.name,
                    *others ? "; --sheet chooses among " : "", others);
 }

@@ -195,9 +195,9 @@ static void finish(ik_table *table) {
     const char *name = table->source.name;
     const ik_workbook *book = table->source.workbook;
     table->finished = true;
-    if (book && !table->options.sheet && *ik_workbook_other_sheets(book))
+    if (book && !table->options.sheet && *book->others)
         ik_notes_add(notes, false, "%.400s is read; --sheet chooses another: %s", name,
-                     ik_workbook_other_sheets(book));
+                     book->others);
     if (!table->layout.header_line && table->options.header == IK_HEADER_FIND)
         ik_notes_add(notes, false,
                      "%.400s has no header, so its first row is data; if not, give --header yes",
@@ -251,8 +251,8 @@ const char *ik_table_row_text(const ik_table *table, size_t *length) {
 }
 
 int32_t ik_table_has_points(const ik_table *table, int64_t column) {
-    return table && table->source.workbook &&
-           ik_workbook_has_points(table->source.workbook, column);
+    return table && table->source.workbook && column >= 0 && column < IK_SHEET_COLUMNS &&
+           table->source.workbook->sheet.has_points[column];
 }
 
 const char *ik_table_note(const ik_table *table, int64_t index, int32_t *is_warning) {

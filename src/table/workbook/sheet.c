@@ -1,21 +1,21 @@
-#include "table/workbook/sheet.h"
-
+/* Turns a sheet's XML into comma-separated text. */
 #include "table/cells/cells.h"
 #include "table/workbook/formats.h"
+#include "table/workbook/workbook.h"
 
 /* A spreadsheet has 2^20 rows, but other programs write more. */
 enum { MOST_ROWS = 100000000, LARGEST_GAP = 1 << 20, MOST_TEXT_A_PIECE = 16 << 20, LETTERS = 26 };
 
 static ik_status damaged(const ik_sheet *sheet, const char *cause) {
-    return ik_package_damaged(&sheet->context->package, cause);
+    return ik_package_damaged(&sheet->book->package, cause);
 }
 
 static ik_status refuse_cell(const ik_sheet *sheet, const char *problem) {
     char letters[4] = "", *first = letters + 3;
     for (int64_t rest = sheet->column; rest > 0; rest = (rest - 1) / LETTERS)
         *--first = (char)('A' + (rest - 1) % LETTERS);
-    return IK_FAIL(IK_ERR_FILE, "%s, cell %s%" PRId64 ": %s", sheet->context->name, first,
-                   sheet->row, problem);
+    return IK_FAIL(IK_ERR_FILE, "%s, cell %s%" PRId64 ": %s", sheet->book->name, first, sheet->row,
+                   problem);
 }
 
 static ik_status start_row(ik_sheet *sheet, const char *reference) {
@@ -39,7 +39,7 @@ static ik_status start_cell(ik_sheet *sheet, const char **attributes) {
     sheet->column = column;
     *stpncpy(sheet->type, ik_xml_attribute(attributes, "t"), sizeof sheet->type - 1) = '\0';
     const char *style = ik_xml_attribute(attributes, "s");
-    sheet->style = ik_xml_index(*style ? style : "0", (int64_t)sheet->context->styles.length);
+    sheet->style = ik_xml_index(*style ? style : "0", (int64_t)sheet->book->styles.length);
     sheet->has_formula = false;
     sheet->value.text.length = 0;
     return IK_OK;
@@ -62,10 +62,10 @@ static ik_status put_field(ik_sheet *sheet, const char *text) {
 }
 
 static ik_status put_number(ik_sheet *sheet, const char *stored) {
-    const ik_sheet_context *context = sheet->context;
+    const ik_workbook *book = sheet->book;
     char text[IK_FORMATTED_BYTES], *end = NULL;
     double value = strtod_l(stored, &end, ik_plain_locale());
-    if (sheet->has_formula && (!*stored || (context->uncalculated && value == 0)))
+    if (sheet->has_formula && (!*stored || (book->uncalculated && value == 0)))
         return refuse_cell(sheet, "its formula has no saved value; open the workbook in a "
                                   "spreadsheet, recalculate it and save it");
     if (end[strspn(end, " \t\r\n")])
@@ -73,14 +73,14 @@ static ik_status put_number(ik_sheet *sheet, const char *stored) {
     if (end == stored)
         return IK_OK;
     ik_format format =
-        sheet->style < 0 ? IK_FORMAT_NUMBER : (ik_format)context->styles.data[sheet->style];
-    ik_format_value(value, format, context->from_1904, text);
+        sheet->style < 0 ? IK_FORMAT_NUMBER : (ik_format)book->styles.data[sheet->style];
+    ik_format_value(value, format, book->from_1904, text);
     sheet->has_points[sheet->column - 1] |= strchr(text, '.') != NULL;
     return put_field(sheet, text);
 }
 
 static ik_status end_cell(ik_sheet *sheet) {
-    const ik_shared_strings *shared = &sheet->context->strings;
+    const ik_shared_strings *shared = &sheet->book->strings;
     const char *value = ik_string_take(&sheet->value);
     if (!*sheet->type || strcmp(sheet->type, "n") == 0)
         return put_number(sheet, value);
@@ -101,7 +101,7 @@ enum { DATA_DEPTH = 2, ROW_DEPTH, CELL_DEPTH };
 
 static ik_status start_element(void *user, const char *element, const char **attributes) {
     ik_sheet *sheet = user;
-    int depth = sheet->context->package.depth;
+    int depth = sheet->book->package.depth;
     if (depth == DATA_DEPTH)
         sheet->in_data = strcmp(element, "sheetData") == 0;
     if (!sheet->in_data)
@@ -118,7 +118,7 @@ static ik_status start_element(void *user, const char *element, const char **att
 
 static ik_status end_element(void *user, const char *element) {
     ik_sheet *sheet = user;
-    int depth = sheet->context->package.depth + 1;
+    int depth = sheet->book->package.depth + 1;
     if (!sheet->in_data)
         return IK_OK;
     if (sheet->out->length - sheet->out_before > MOST_TEXT_A_PIECE)
@@ -131,20 +131,20 @@ static ik_status end_element(void *user, const char *element) {
 
 static ik_status take_characters(void *user, const char *bytes, size_t count) {
     ik_sheet *sheet = user;
-    return ik_string_characters(&sheet->value, &sheet->context->package, bytes, count);
+    return ik_string_characters(&sheet->value, &sheet->book->package, bytes, count);
 }
 
-ik_status ik_sheet_start(ik_sheet *sheet, ik_sheet_context *context, const char *part) {
+ik_status ik_workbook_rewind(ik_workbook *book) {
     static const ik_xml_handler handler = {start_element, end_element, take_characters};
-    *sheet = (ik_sheet){context, .value.text = sheet->value.text};
-    return ik_part_open(&context->package, part, &handler, sheet);
+    book->sheet = (ik_sheet){book, .value.text = book->sheet.value.text};
+    return ik_part_open(&book->package, book->entries[book->chosen].part, &handler, &book->sheet);
 }
 
-ik_status ik_sheet_read(ik_sheet *sheet, ik_text *out, bool *ended) {
-    ik_package *package = &sheet->context->package;
+ik_status ik_workbook_read(ik_workbook *book, ik_text *out, bool *ended) {
+    ik_sheet *sheet = &book->sheet;
     sheet->out = out;
     sheet->out_before = out->length;
-    IK_TRY(ik_part_continue(package, ended));
+    IK_TRY(ik_part_continue(&book->package, ended));
     sheet->produced += out->length - sheet->out_before;
-    return ik_check_expansion(package->input->name, package->size, sheet->produced);
+    return ik_check_expansion(book->package.input->name, book->package.size, sheet->produced);
 }

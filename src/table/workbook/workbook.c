@@ -3,25 +3,8 @@
 
 #include "table/cells/cells.h"
 #include "table/workbook/formats.h"
-#include "table/workbook/sheet.h"
 
-#include <limits.h>
-
-enum { PART_BYTES = 256, NAME_BYTES = 128, MOST_SHEETS = 4096, SHEETS_TO_LIST = 8 };
-
-typedef struct sheet_entry {
-    char name[NAME_BYTES], id[NAME_BYTES], part[PART_BYTES]; /* a chart has no part */
-    bool hidden;
-} sheet_entry;
-
-struct ik_workbook {
-    ik_sheet_context context;
-    ik_sheet sheet;
-    char main_part[PART_BYTES], styles_part[PART_BYTES], strings_part[PART_BYTES];
-    sheet_entry *entries;
-    size_t count, room, chosen;
-    char name[PATH_MAX + 2 * NAME_BYTES], others[(SHEETS_TO_LIST + 1) * (NAME_BYTES + 4)];
-};
+enum { MOST_SHEETS = 4096 };
 
 static bool is_true(const char *text) {
     return strcmp(text, "1") == 0 || strcmp(text, "true") == 0;
@@ -29,19 +12,18 @@ static bool is_true(const char *text) {
 
 static ik_status start_in_workbook(void *user, const char *element, const char **attributes) {
     ik_workbook *book = user;
-    ik_sheet_context *context = &book->context;
     if (strcmp(element, "workbookPr") == 0)
-        context->from_1904 |= is_true(ik_xml_attribute(attributes, "date1904"));
+        book->from_1904 |= is_true(ik_xml_attribute(attributes, "date1904"));
     if (strcmp(element, "calcPr") == 0)
-        context->uncalculated = is_true(ik_xml_attribute(attributes, "fullCalcOnLoad"));
+        book->uncalculated = is_true(ik_xml_attribute(attributes, "fullCalcOnLoad"));
     if (strcmp(element, "sheet") != 0)
         return IK_OK;
     if (book->count == MOST_SHEETS)
-        return ik_package_damaged(&context->package, "the sheets pass the limit of 4096");
+        return ik_package_damaged(&book->package, "the sheets pass the limit of 4096");
     IK_TRY(IK_RESERVE(book->entries, book->room, book->count + 1));
-    sheet_entry *entry = &book->entries[book->count++];
-    *entry = (sheet_entry){.hidden =
-                               strcasestr(ik_xml_attribute(attributes, "state"), "hidden") != NULL};
+    ik_sheet_entry *entry = &book->entries[book->count++];
+    *entry = (ik_sheet_entry){
+        .hidden = strcasestr(ik_xml_attribute(attributes, "state"), "hidden") != NULL};
     snprintf(entry->name, sizeof entry->name, "%s", ik_xml_attribute(attributes, "name"));
     snprintf(entry->id, sizeof entry->id, "%s", ik_xml_attribute(attributes, "id"));
     return IK_OK;
@@ -69,8 +51,8 @@ static ik_status start_relationship(void *user, const char *element, const char 
     (void)element;
     ik_workbook *book = user;
     const char *target = ik_xml_attribute(attributes, "Target");
-    char path[PART_BYTES], *place = place_for(book, ik_xml_attribute(attributes, "Type"),
-                                              ik_xml_attribute(attributes, "Id"));
+    char path[IK_PART_BYTES], *place = place_for(book, ik_xml_attribute(attributes, "Type"),
+                                                 ik_xml_attribute(attributes, "Id"));
     bool from_root = *target == '/' || strncmp(target, "../", 3) == 0;
     snprintf(path, sizeof path, "%.*s%s", from_root ? 0 : folder_length(book), book->main_part,
              target + strspn(target, "./"));
@@ -82,8 +64,8 @@ static ik_status start_relationship(void *user, const char *element, const char 
 static ik_status find_parts(ik_workbook *book) {
     static const ik_xml_handler relationships = {.start = start_relationship},
                                 workbook = {.start = start_in_workbook};
-    ik_package *package = &book->context.package;
-    char path[2 * PART_BYTES];
+    ik_package *package = &book->package;
+    char path[2 * IK_PART_BYTES];
     if (ik_package_has(package, "_rels/.rels"))
         IK_TRY(ik_part_parse(package, "_rels/.rels", &relationships, book));
     else if (ik_package_has(package, "xl/workbook.xml"))
@@ -104,19 +86,19 @@ static ik_status find_parts(ik_workbook *book) {
 /* Those with cells, but for the one chosen. */
 static void list_others(ik_workbook *book) {
     char *end = book->others;
-    for (size_t i = 0, listed = 0; i < book->count && listed <= SHEETS_TO_LIST; i++)
+    for (size_t i = 0, listed = 0; i < book->count && listed <= IK_SHEETS_TO_LIST; i++)
         if (i != book->chosen && *book->entries[i].part) {
             end = stpcpy(end, listed ? ", " : "");
-            end += ++listed > SHEETS_TO_LIST ? sprintf(end, "...")
-                                             : sprintf(end, "'%s'", book->entries[i].name);
+            end += ++listed > IK_SHEETS_TO_LIST ? sprintf(end, "...")
+                                                : sprintf(end, "'%s'", book->entries[i].name);
         }
 }
 
 /* Spreadsheets allow no two sheets whose names differ only in case. */
 static ik_status choose_sheet(ik_workbook *book, const char *wanted) {
-    const char *file = book->context.package.input->name;
+    const char *file = book->package.input->name;
     for (book->chosen = 0; book->chosen < book->count; book->chosen++) {
-        const sheet_entry *entry = &book->entries[book->chosen];
+        const ik_sheet_entry *entry = &book->entries[book->chosen];
         if (*entry->part &&
             (wanted ? ik_compare_folded(ik_trim(entry->name), ik_trim(wanted), IK_FOLD_CASE) == 0
                     : !entry->hidden))
@@ -133,7 +115,6 @@ static ik_status choose_sheet(ik_workbook *book, const char *wanted) {
         return IK_FAIL(IK_ERR_FILE, "%s has no visible sheet of cells", file);
     snprintf(book->name, sizeof book->name, "%s (sheet '%s')", file,
              book->entries[book->chosen].name);
-    book->context.name = book->name;
     return IK_OK;
 }
 
@@ -142,47 +123,26 @@ ik_status ik_workbook_open(const ik_input *input, const char *sheet, ik_workbook
     ik_workbook *book = *opened;
     if (!book)
         return IK_FAIL(IK_ERR_MEMORY, "out of memory while reading a workbook");
-    ik_sheet_context *context = &book->context;
-    IK_TRY(ik_package_open(&context->package, input));
+    IK_TRY(ik_package_open(&book->package, input));
     IK_TRY(find_parts(book));
     IK_TRY(choose_sheet(book, sheet));
     /* Some writers list these two without writing them, and others do the reverse. */
     const char *styles = *book->styles_part ? book->styles_part : "xl/styles.xml";
     const char *strings = *book->strings_part ? book->strings_part : "xl/sharedStrings.xml";
-    if (ik_package_has(&context->package, styles))
-        IK_TRY(ik_read_styles(&context->package, styles, &context->styles));
-    if (ik_package_has(&context->package, strings))
-        IK_TRY(ik_read_shared_strings(&context->package, strings, &context->strings));
+    if (ik_package_has(&book->package, styles))
+        IK_TRY(ik_read_styles(&book->package, styles, &book->styles));
+    if (ik_package_has(&book->package, strings))
+        IK_TRY(ik_read_shared_strings(&book->package, strings, &book->strings));
     return ik_workbook_rewind(book);
-}
-
-ik_status ik_workbook_rewind(ik_workbook *book) {
-    return ik_sheet_start(&book->sheet, &book->context, book->entries[book->chosen].part);
-}
-
-ik_status ik_workbook_read(ik_workbook *book, ik_text *out, bool *ended) {
-    return ik_sheet_read(&book->sheet, out, ended);
-}
-
-const char *ik_workbook_name(const ik_workbook *book) {
-    return book->name;
-}
-
-const char *ik_workbook_other_sheets(const ik_workbook *book) {
-    return book->others;
-}
-
-bool ik_workbook_has_points(const ik_workbook *book, int64_t column) {
-    return column >= 0 && column < IK_SHEET_COLUMNS && book->sheet.has_points[column];
 }
 
 void ik_workbook_close(ik_workbook *book) {
     if (!book)
         return;
-    ik_package_close(&book->context.package);
-    free(book->context.strings.text.data);
-    free(book->context.strings.starts);
-    free(book->context.styles.data);
+    ik_package_close(&book->package);
+    free(book->strings.text.data);
+    free(book->strings.starts);
+    free(book->styles.data);
     free(book->sheet.value.text.data);
     free(book->entries);
     free(book);
