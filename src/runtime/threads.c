@@ -23,12 +23,9 @@ static void note_fork(void) {
 
 /* Catches a fork from before we were loaded, when the parent may have used libgomp already. */
 static bool kernel_reports_fork(void) {
-    char line[512] = "";
-    FILE *file = fopen("/proc/self/stat", "re");
-    if (!file)
-        return false;
-    const char *field = fgets(line, sizeof line, file) ? strrchr(line, ')') : NULL;
-    fclose(file);
+    char line[256];
+    ik_read_system_value("/proc/self/stat", "", line, sizeof line);
+    const char *field = strrchr(line, ')');
     for (int i = 0; field && i < STAT_FIELDS_BEFORE_FLAGS; i++)
         field = strchr(field + 1, ' ');
     return field && (strtoul(field, NULL, 10) & LINUX_FORKED_WITHOUT_EXEC);

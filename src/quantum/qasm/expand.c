@@ -52,12 +52,11 @@ bool qasm_expand(qasm_reader *reader) {
     size_t depth = QASM_STACK;
     for (const qasm_symbol *symbol = reader->newest; symbol; symbol = symbol->older)
         depth += (size_t)symbol->angles;
-    double *stack = malloc(depth * sizeof *stack);
-    if (!stack)
+    double *stack;
+    if (IK_NEW(&reader->pool, stack, (int64_t)depth) != IK_OK)
         return qasm_out_of_memory(reader);
-    bool is_done = true;
-    for (int i = 0; is_done && i < reader->program.count; i++)
-        is_done = expand_statement(reader, &reader->program.items[i], stack);
-    free(stack);
-    return is_done;
+    for (int i = 0; i < reader->program.count; i++)
+        if (!expand_statement(reader, &reader->program.items[i], stack))
+            return false;
+    return true;
 }

@@ -4,6 +4,7 @@
 #define IK_QUANTUM_QASM_READER_H
 
 #include "quantum/compile/list.h"
+#include "runtime/pool.h"
 
 #include <isokern/quantum.h>
 #include <locale.h>
@@ -80,7 +81,8 @@ typedef struct qasm_reader {
     int line, previous_line;
     qasm_token token;
 
-    void *tree; /* of symbols, for tsearch */
+    ik_pool pool; /* for the text, the symbols and the stack */
+    void *tree;   /* of symbols, for tsearch */
     qasm_symbol *newest;
     bool has_library, in_library;
     LIST(qasm_operator) operators;

@@ -29,8 +29,8 @@ static const qasm_symbol *find(const qasm_reader *reader, qasm_symbol_kind kind)
 
 /* A file's own gate takes the place of the library's, since libraries differ in what they hold. */
 static bool declare(qasm_reader *reader, qasm_symbol symbol, int line) {
-    qasm_symbol *kept = malloc(sizeof *kept);
-    if (!kept)
+    qasm_symbol *kept;
+    if (IK_NEW(&reader->pool, kept, 1) != IK_OK)
         return qasm_out_of_memory(reader);
     *kept = symbol;
     kept->is_library = reader->in_library;
@@ -367,7 +367,13 @@ static bool read_statement(qasm_reader *reader) {
     return qasm_is(reader, ";") ? qasm_advance(reader) : read_call(reader);
 }
 
-static bool read_file(qasm_reader *reader) {
+static bool read_file(qasm_reader *reader, const char *text, size_t length) {
+    char *terminated;
+    if (!reader->c_locale || IK_NEW(&reader->pool, terminated, (int64_t)length + 1) != IK_OK)
+        return qasm_out_of_memory(reader);
+    reader->at = memcpy(terminated, text, length);
+    reader->end = terminated + length;
+    terminated[length] = 0;
     if (strncmp(reader->at, "\xef\xbb\xbf", 3) == 0)
         reader->at += 3;
     if (!declare_natives(reader, qasm_natives, 2) || !qasm_advance(reader) ||
@@ -385,10 +391,7 @@ static void keep_symbol(void *symbol) {
 
 static void free_reader(qasm_reader *reader) {
     tdestroy(reader->tree, keep_symbol);
-    for (qasm_symbol *symbol = reader->newest, *older; symbol; symbol = older) {
-        older = symbol->older;
-        free(symbol);
-    }
+    ik_pool_release(&reader->pool, IK_OK);
     free(reader->operators.items);
     free(reader->operands.items);
     free(reader->bodies.items);
@@ -410,21 +413,12 @@ ik_status ik_quantum_read_qasm(const char *text, size_t length, ik_quantum_circu
                        IK_QUANTUM_MAX_QASM_BYTES >> 20);
     qasm_reader reader = {
         .c_locale = newlocale(LC_ALL_MASK, "C", NULL), .line = 1, .token.line = 1};
-    char *terminated = malloc(length + 1);
-    if (terminated && reader.c_locale) {
-        reader.at = memcpy(terminated, text, length);
-        reader.end = terminated + length;
-        terminated[length] = 0;
-    }
-    if (!reader.at) {
-        qasm_out_of_memory(&reader);
-    } else if (read_file(&reader) && qasm_expand(&reader)) {
+    if (read_file(&reader, text, length) && qasm_expand(&reader)) {
         *circuit = reader.circuit;
         reader.circuit = NULL;
         if (qubits)
             *qubits = reader.qubits;
     }
     free_reader(&reader);
-    free(terminated);
     return reader.status;
 }

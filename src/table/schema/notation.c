@@ -101,10 +101,11 @@ static ik_decimal_mark other_mark(ik_decimal_mark mark) {
     return mark == IK_DECIMAL_POINT ? IK_DECIMAL_COMMA : IK_DECIMAL_POINT;
 }
 
-/* The two readings of 1.234 are a factor of 1,000 apart, so the size of the training values rules
+/* The mark by which a trained column reads a cell such as 1.234, whose own is `written`; or
+ * unknown. The two readings are a factor of 1,000 apart, so the size of the training values rules
  * one out, unless they were large. Then the separator must agree with the reading.
  */
-ik_decimal_mark ik_remembered_mark(int32_t reading, ik_decimal_mark written, char separator) {
+static ik_decimal_mark remembered_mark(int32_t reading, ik_decimal_mark written, char separator) {
     bool large = reading & IK_READING_THOUSANDS, whole = reading & IK_READING_WHOLE;
     bool point = reading & IK_READING_POINT, comma = reading & IK_READING_COMMA;
     if (point && comma)
@@ -152,7 +153,7 @@ ik_status ik_notation_settle(const char *const *cells, int64_t count, const ik_c
     ik_decimal_mark written = points ? IK_DECIMAL_POINT : IK_DECIMAL_COMMA;
     bool remembered = known.reading & IK_READING_MARKS;
     if (points != commas)
-        found.decimal_mark = remembered ? ik_remembered_mark(known.reading, written, separator)
+        found.decimal_mark = remembered ? remembered_mark(known.reading, written, separator)
                                         : assumed_mark(written, any_bare, others, separator);
     else if (!remembered && (points || !column)) /* a new column keeps the file's mark for later */
         found.decimal_mark =

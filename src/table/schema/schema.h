@@ -40,10 +40,6 @@ enum {
 ik_status ik_read_notation(const ik_notation *given, ik_notation *notation);
 ik_status ik_check_cells(const char *const *cells, int64_t count);
 
-/* The mark by which a trained column reads a cell such as 1.234, whose own is `written`. Unknown if
- * the cell stays in doubt. */
-ik_decimal_mark ik_remembered_mark(int32_t reading, ik_decimal_mark written, char separator);
-
 /* Sets the column's categories, which live in `pool`. */
 ik_status ik_list_categories(ik_pool *pool, const char *const *cells, int64_t count,
                              ik_inference how, ik_column *column);
