@@ -6,7 +6,6 @@
 #include "output.h"
 #include "table_file.h"
 
-#include <stdlib.h>
 #include <string.h>
 
 enum { ROWS_AT_ONCE = 4096, BYTES_AT_ONCE = 1 << 20 };

@@ -1,7 +1,6 @@
 #include "gp/search_flags.h"
 
 #include <math.h>
-#include <stdlib.h>
 #include <string.h>
 
 static int parse_optional(const char *flag, const char *text, double *number) {

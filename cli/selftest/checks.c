@@ -1,8 +1,6 @@
 /* Sizes are odd, and span several tiles of every kernel. */
 #include "selftest/selftest.h"
 
-#include <string.h>
-
 static const ik_device host = {IK_DEVICE_CPU, 0};
 
 static void check_random(trial *run) {

@@ -2,7 +2,6 @@
 
 #include <math.h>
 #include <stdio.h>
-#include <stdlib.h>
 
 enum { NAME_WIDTH = 20, DEVICE_WIDTH = 14 };
 

@@ -24,9 +24,7 @@
 
 #include <isokern/core.h>
 
-#ifdef __cplusplus
-extern "C" {
-#endif
+IK_BEGIN_C
 
 enum {
     IK_ATTENTION_MAX_SIZE = 512,  /* of K and V */
@@ -97,7 +95,5 @@ IK_API ik_status ik_attention_backward_workspace(const ik_attention_inputs *inpu
 IK_API ik_status ik_attention_step(const ik_exec *exec, const ik_attention_inputs *inputs,
                                    const ik_attention_outputs *outputs);
 
-#ifdef __cplusplus
-}
-#endif
+IK_END_C
 #endif

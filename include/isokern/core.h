@@ -11,8 +11,14 @@
 #include <stdint.h>
 
 #ifdef __cplusplus
-extern "C" {
+#define IK_BEGIN_C extern "C" {
+#define IK_END_C }
+#else
+#define IK_BEGIN_C
+#define IK_END_C
 #endif
+
+IK_BEGIN_C
 
 #define IK_API __attribute__((visibility("default")))
 
@@ -146,7 +152,5 @@ IK_API const char *ik_cuda_build(void);
 /* The OpenBLAS in use, which this call loads, or NULL if none can be found. */
 IK_API const char *ik_blas_build(void);
 
-#ifdef __cplusplus
-}
-#endif
+IK_END_C
 #endif

@@ -12,9 +12,7 @@
 #include <isokern/ranks.h>
 #include <isokern/schema.h>
 
-#ifdef __cplusplus
-extern "C" {
-#endif
+IK_BEGIN_C
 
 /* The largest training set. The kernel product has no such limits. */
 enum { IK_GP_MAX_ROWS = 100000000, IK_GP_MAX_INPUTS = 4096 };
@@ -329,7 +327,5 @@ IK_API ik_status ik_gp_load(const ik_gp_options *options, const char *path, ik_g
 IK_API ik_status ik_gp_load_memory(const ik_gp_options *options, const void *buffer, size_t bytes,
                                    ik_gp_model **model);
 
-#ifdef __cplusplus
-}
-#endif
+IK_END_C
 #endif

@@ -4,9 +4,7 @@
 
 #include <isokern/core.h>
 
-#ifdef __cplusplus
-extern "C" {
-#endif
+IK_BEGIN_C
 
 typedef struct ik_buffer ik_buffer;
 
@@ -24,7 +22,5 @@ IK_API void *ik_buffer_data(const ik_buffer *buffer);
 IK_API ik_status ik_buffer_write(ik_buffer *buffer, void *stream, const void *from, size_t bytes);
 IK_API ik_status ik_buffer_read(const ik_buffer *buffer, void *stream, void *to, size_t bytes);
 
-#ifdef __cplusplus
-}
-#endif
+IK_END_C
 #endif

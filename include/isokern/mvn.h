@@ -24,9 +24,7 @@
 
 #include <isokern/core.h>
 
-#ifdef __cplusplus
-extern "C" {
-#endif
+IK_BEGIN_C
 
 enum { IK_MVN_MAX_DIMENSION = 2048 };
 
@@ -121,7 +119,5 @@ IK_API ik_status ik_mvn_mixture_log_prob_backward_workspace(
     const ik_tensor *grad_logits, const ik_tensor *grad_loc, const ik_tensor *grad_scale_tril,
     size_t *bytes);
 
-#ifdef __cplusplus
-}
-#endif
+IK_END_C
 #endif

@@ -8,9 +8,7 @@
 
 #include <isokern/core.h>
 
-#ifdef __cplusplus
-extern "C" {
-#endif
+IK_BEGIN_C
 
 enum {
     IK_QUANTUM_MAX_QUBITS = 40,
@@ -180,7 +178,5 @@ IK_API ik_status ik_quantum_backward_workspace(const ik_quantum_plan *plan, cons
 IK_API ik_status ik_quantum_sample(const ik_tensor *probabilities, uint64_t seed, uint64_t stream,
                                    const ik_tensor *outcomes);
 
-#ifdef __cplusplus
-}
-#endif
+IK_END_C
 #endif

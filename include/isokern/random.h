@@ -16,9 +16,7 @@
 
 #include <isokern/core.h>
 
-#ifdef __cplusplus
-extern "C" {
-#endif
+IK_BEGIN_C
 
 /* Names one sequence: &(ik_random_key){.seed = 42}. Give each use of a seed its own stream, since
  * the draws of one key are made from the same bits. */
@@ -78,7 +76,5 @@ IK_API ik_status ik_random_permutation_inverse(const ik_exec *exec, const ik_ran
 IK_API ik_status ik_random_split_sizes(int64_t n, const double *fractions, int64_t parts,
                                        int64_t *sizes);
 
-#ifdef __cplusplus
-}
-#endif
+IK_END_C
 #endif

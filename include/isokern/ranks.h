@@ -5,9 +5,7 @@
 
 #include <isokern/core.h>
 
-#ifdef __cplusplus
-extern "C" {
-#endif
+IK_BEGIN_C
 
 enum { IK_MAX_RANKS = 1024 };
 
@@ -24,7 +22,5 @@ typedef struct ik_ranks {
     void *user;
 } ik_ranks;
 
-#ifdef __cplusplus
-}
-#endif
+IK_END_C
 #endif

@@ -9,9 +9,7 @@
 
 #include <isokern/core.h>
 
-#ifdef __cplusplus
-extern "C" {
-#endif
+IK_BEGIN_C
 
 enum { IK_SCHEMA_MAX_INPUTS = 4096, IK_SCHEMA_MAX_TEXT = 4096 /* bytes of an input's name */ };
 
@@ -156,7 +154,5 @@ IK_API ik_status ik_schema_encode_cell(const ik_schema *schema, int64_t index,
 IK_API ik_status ik_schema_encode(const ik_schema *schema, const ik_notation *notation,
                                   const char *const *cells, double *row);
 
-#ifdef __cplusplus
-}
-#endif
+IK_END_C
 #endif

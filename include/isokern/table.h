@@ -12,9 +12,7 @@
 
 #include <signal.h>
 
-#ifdef __cplusplus
-extern "C" {
-#endif
+IK_BEGIN_C
 
 typedef struct ik_table ik_table;
 
@@ -85,7 +83,5 @@ IK_API ik_status ik_table_rewind(ik_table *table);
  * assumed. NULL past the last. *is_warning, if given, marks one about totals. */
 IK_API const char *ik_table_note(const ik_table *table, int64_t index, int32_t *is_warning);
 
-#ifdef __cplusplus
-}
-#endif
+IK_END_C
 #endif

@@ -10,8 +10,6 @@
 
 #include <isokern/ranks.h>
 
-IK_BEGIN_C
-
 /* It allocates nothing, so that a rank out of memory can still say so. */
 typedef struct ik_group {
     ik_ranks ranks;
@@ -49,5 +47,4 @@ ik_status ik_group_sum(ik_group *group, double *values, int64_t count);
 /* Fails unless every rank has the same fingerprint. */
 ik_status ik_group_check_same(ik_group *group, uint64_t fingerprint);
 
-IK_END_C
 #endif

@@ -4,8 +4,6 @@
 
 #include "runtime/status.h"
 
-IK_BEGIN_C
-
 /* Opens the first match of `pattern`, a glob from the folder that holds isokern's own code.
  * NULL if there is none. */
 void *ik_open_nearby(const char *pattern);
@@ -18,5 +16,4 @@ typedef struct ik_symbol {
 /* Fills every slot, or returns false. A NULL library has no symbols. */
 bool ik_bind_symbols(void *library, const char *prefix, const ik_symbol *symbols, size_t count);
 
-IK_END_C
 #endif

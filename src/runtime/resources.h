@@ -5,8 +5,6 @@
 
 #include "runtime/status.h"
 
-IK_BEGIN_C
-
 enum { IK_MOST_LIMITS = 10 };
 
 /* Bounds on one resource, which all hold. Processes that have a bound with the same `owner` share
@@ -45,5 +43,4 @@ bool ik_has_address_space(size_t bytes);
 /* The text after the first line of a file that starts with `key`, less separators; or "". */
 void ik_read_system_value(const char *path, const char *key, char *value, size_t size);
 
-IK_END_C
 #endif

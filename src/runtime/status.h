@@ -7,14 +7,6 @@
 #include <inttypes.h>
 #include <stdbool.h>
 
-#ifdef __cplusplus
-#define IK_BEGIN_C extern "C" {
-#define IK_END_C }
-#else
-#define IK_BEGIN_C
-#define IK_END_C
-#endif
-
 IK_BEGIN_C
 
 /* Sets the calling thread's message. The arguments may include ik_last_error(). */

@@ -4,8 +4,6 @@
 
 #include "runtime/status.h"
 
-IK_BEGIN_C
-
 typedef void (*ik_task_fn)(void *context, int64_t task, int thread);
 
 /* Runs tasks 0 to count - 1 in any order, on at most `threads` threads, so `thread` < `threads`.
@@ -21,5 +19,4 @@ bool ik_thread_count_is_given(void);
 /* Whether this process is a fork that has not called exec. */
 bool ik_is_forked_child(void);
 
-IK_END_C
 #endif

@@ -1,7 +1,6 @@
 #include "gp/checks/checks.h"
 
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 
 enum {

@@ -1,7 +1,6 @@
 #include "gp/data/unseen.h"
 #include "gp/predict/predictor.h"
 
-#include <stdlib.h>
 #include <string.h>
 
 typedef struct predict_job {

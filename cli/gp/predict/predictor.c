@@ -1,7 +1,5 @@
 #include "gp/predict/predictor.h"
 
-#include <string.h>
-
 int predictor_set_level(predictor *p, const char *level) {
     double share = 0.95;
     if (level)

@@ -4,7 +4,6 @@
 #include "gp/predict/predictor.h"
 
 #include <math.h>
-#include <stdlib.h>
 #include <string.h>
 
 enum { BATCH_TEXT_BYTES = 4 << 20 };

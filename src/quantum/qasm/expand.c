@@ -2,7 +2,6 @@
 #include "quantum/qasm/reader.h"
 
 #include <math.h>
-#include <stdlib.h>
 
 /* `outer` is the statement being expanded. Each level's angles lie on `stack`. */
 static bool expand(qasm_reader *reader, const qasm_call *outer, const qasm_call *call,
