@@ -154,8 +154,8 @@ static int prepare(fit_job *job) {
 
 static int fit(fit_job *job) {
     const examples *training = &job->data.training;
-    ik_tensor x = examples_inputs(training), y = examples_targets(training),
-              noise = examples_noise(training);
+    ik_tensor x = examples_inputs(training), y = examples_column(training, EXAMPLE_TARGET),
+              noise = examples_column(training, EXAMPLE_NOISE);
     job->bar.started = seconds_now();
     ik_status status =
         ik_gp_fit(&job->options, &x, &y, job->data.noise_name ? &noise : NULL, &job->model);

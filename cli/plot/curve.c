@@ -6,15 +6,6 @@ enum { CURVE_POINTS = 700, KEY_BASELINE = 52 };
 /* How far a forecast goes past the last date, as a share of the dates' span. */
 static const double forecast_share = 0.2;
 
-static int draw_rows(picture *p, const panel *frame, const examples *set, const char *colour) {
-    TRY(choose_rows(set, MOST_DOTS, &p->chosen));
-    begin_dots(p->to, colour);
-    for (int64_t i = 0; i < p->chosen.rows; i++)
-        panel_dot(frame, example_at(&p->chosen, i)[0], example_at(&p->chosen, i)[1], DOT_RADIUS);
-    fputs("</g>\n", p->to);
-    return EXIT_OK;
-}
-
 static void mark_forecast(const picture *p, const panel *frame) {
     axis trained = axis_for("");
     for (int64_t i = 0; i < p->data->training.rows; i++)
@@ -49,9 +40,9 @@ int draw_curve(picture *p, const ik_column *input) {
     svg_begin(p->to, 860, 500, p->title);
     panel_draw(&frame, "");
     panel_band(&frame, x, low, high, CURVE_POINTS);
-    TRY(draw_rows(p, &frame, &data->training, "#444444"));
+    TRY(draw_rows(p, &frame, &data->training, DOT_STYLE("#444444"), DOT_RADIUS));
     if (data->test.rows)
-        TRY(draw_rows(p, &frame, &data->test, SVG_SECOND));
+        TRY(draw_rows(p, &frame, &data->test, DOT_STYLE(SVG_SECOND), DOT_RADIUS));
     panel_curve(&frame, x, p->predicted.means, CURVE_POINTS);
     if (input->kind == IK_CELL_DATE)
         mark_forecast(p, &frame);

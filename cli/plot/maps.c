@@ -93,17 +93,6 @@ static void draw_colour_bar(const panel *map, const bands *scale) {
     panel_label_right(&bar);
 }
 
-/* With a pale rim, which shows on the dark bands. */
-static int mark_rows(picture *p, const panel *frame, const examples *set, const char *colour) {
-    TRY(choose_rows(set, MOST_DOTS, &p->altered));
-    fprintf(p->to, "<g fill=\"%s\" stroke=\"#ffffff\" stroke-width=\"0.5\">\n", colour);
-    for (int64_t i = 0; i < p->altered.rows; i++)
-        panel_dot(frame, example_at(&p->altered, i)[0], example_at(&p->altered, i)[1],
-                  p->data->training.rows > 500 ? 1.3 : DOT_RADIUS);
-    fputs("</g>\n", p->to);
-    return EXIT_OK;
-}
-
 static int draw_map(picture *p, const panel *frame, const char *what, const double *values,
                     int side, const palette *colours) {
     char title[LABEL_BYTES];
@@ -112,7 +101,10 @@ static int draw_map(picture *p, const panel *frame, const char *what, const doub
     panel_draw(frame, title);
     draw_cells(frame, &scale, values, side);
     draw_colour_bar(frame, &scale);
-    return mark_rows(p, frame, &p->data->training, "#222222");
+    /* A pale rim shows on the dark bands. */
+    const char *style = "fill=\"#222222\" stroke=\"#ffffff\" stroke-width=\"0.5\"";
+    const examples *rows = &p->data->training;
+    return draw_rows(p, frame, rows, style, rows->rows > 500 ? 1.3 : DOT_RADIUS);
 }
 
 int draw_maps(picture *p, const ik_column *across, const ik_column *up) {

@@ -36,7 +36,7 @@ static void draw_agreement(const picture *p, double top, const forecast *predict
     frame.y.label = guessed;
     panel_draw(&frame, "Predicted against actual");
     panel_diagonal(&frame);
-    begin_dots(p->to, SVG_MAIN);
+    fputs("<g " DOT_STYLE(SVG_MAIN) ">\n", p->to);
     /* Evenly through the tested rows, if they are too many. */
     for (int64_t i = 0, tested = 0; i < set->rows; i++)
         if (!isnan(predicted->means[i]) && tested++ * dots % rows < dots)

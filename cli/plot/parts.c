@@ -31,8 +31,14 @@ axis axis_of_input(const picture *p, const ik_column *column) {
     return scale;
 }
 
-void begin_dots(FILE *to, const char *colour) {
-    fprintf(to, "<g fill=\"%s\" fill-opacity=\"0.55\">\n", colour);
+int draw_rows(picture *p, const panel *frame, const examples *set, const char *style,
+              double radius) {
+    TRY(choose_rows(set, MOST_DOTS, &p->altered));
+    fprintf(p->to, "<g %s>\n", style);
+    for (int64_t i = 0; i < p->altered.rows; i++)
+        panel_dot(frame, example_at(&p->altered, i)[0], example_at(&p->altered, i)[1], radius);
+    fputs("</g>\n", p->to);
+    return EXIT_OK;
 }
 
 void draw_key(FILE *to, double *x, double y, const char *colour, const char *opacity,

@@ -28,7 +28,10 @@ int begin_points(picture *p, int64_t count);
 /* An axis over a column's training and test values, without a margin. */
 axis axis_of_input(const picture *p, const ik_column *column);
 
-void begin_dots(FILE *to, const char *colour);
+/* A dot at the first two values of each row, or of MOST_DOTS rows. `style` is SVG attributes. */
+int draw_rows(picture *p, const panel *frame, const examples *set, const char *style,
+              double radius);
+#define DOT_STYLE(colour) "fill=\"" colour "\" fill-opacity=\"0.55\""
 
 /* A swatch and its text at (*x, y), which then moves on. */
 void draw_key(FILE *to, double *x, double y, const char *colour, const char *opacity,

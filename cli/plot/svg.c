@@ -77,7 +77,7 @@ double panel_x(const panel *frame, double value) {
     return frame->left + frame->width * (value - frame->x.low) / (frame->x.high - frame->x.low);
 }
 
-double panel_y(const panel *frame, double value) {
+static double panel_y(const panel *frame, double value) {
     return frame->top + frame->height * (frame->y.high - value) / (frame->y.high - frame->y.low);
 }
 

@@ -37,7 +37,6 @@ typedef struct panel {
 } panel;
 
 double panel_x(const panel *frame, double value);
-double panel_y(const panel *frame, double value);
 
 void svg_begin(FILE *to, int width, int height, const char *title);
 void svg_end(FILE *to);

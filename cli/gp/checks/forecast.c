@@ -19,7 +19,7 @@ static int begin(const examples *set, forecast *result, result_tensors *out) {
 }
 
 static int score(forecast *result, const result_tensors *out) {
-    ik_tensor y = examples_targets(result->set);
+    ik_tensor y = examples_column(result->set, EXAMPLE_TARGET);
     result->scores.size = sizeof result->scores;
     return check(ik_gp_score(&y, &out->mean, &out->deviation, &result->scores));
 }
@@ -28,7 +28,7 @@ static int forecast_by_model(ik_gp_model *model, const examples *set, bool left_
                              forecast *result) {
     result_tensors out;
     TRY(begin(set, result, &out));
-    ik_tensor x = examples_inputs(set), known = examples_noise(set);
+    ik_tensor x = examples_inputs(set), known = examples_column(set, EXAMPLE_NOISE);
     ik_gp_prediction prediction = {sizeof prediction,           .include_noise = 1,
                                    .cancel = &stop_signal,      .mean = &out.mean,
                                    .deviation = &out.deviation, .variance_used = "exact",
@@ -52,8 +52,8 @@ int forecast_folds(const ik_gp_options *options, const dataset *data, int64_t fo
     const examples *set = &data->training;
     result_tensors out;
     TRY(begin(set, result, &out));
-    ik_tensor x = examples_inputs(set), y = examples_targets(set), known = examples_noise(set),
-              keys = examples_keys(set);
+    ik_tensor x = examples_inputs(set), y = examples_column(set, EXAMPLE_TARGET),
+              known = examples_column(set, EXAMPLE_NOISE), keys = examples_column(set, EXAMPLE_KEY);
     ik_gp_validation validation = {sizeof validation,
                                    folds,
                                    fold_limit,

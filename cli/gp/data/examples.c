@@ -4,8 +4,9 @@
 
 #include <string.h>
 
-static ik_tensor column_of(const examples *set, int64_t column) {
-    ik_tensor view = ik_vector(set->values + column, (ik_device){0}, IK_FLOAT64, set->rows);
+ik_tensor examples_column(const examples *set, int extra) {
+    ik_tensor view =
+        ik_vector(set->values + set->inputs + extra, (ik_device){0}, IK_FLOAT64, set->rows);
     view.strides[0] = example_width(set);
     return view;
 }
@@ -15,18 +16,6 @@ ik_tensor examples_inputs(const examples *set) {
         ik_matrix(set->values, (ik_device){0}, IK_FLOAT64, set->rows, example_width(set));
     view.shape[1] = set->inputs;
     return view;
-}
-
-ik_tensor examples_targets(const examples *set) {
-    return column_of(set, set->inputs + EXAMPLE_TARGET);
-}
-
-ik_tensor examples_noise(const examples *set) {
-    return column_of(set, set->inputs + EXAMPLE_NOISE);
-}
-
-ik_tensor examples_keys(const examples *set) {
-    return column_of(set, set->inputs + EXAMPLE_KEY);
 }
 
 int pick_rows(const examples *from, const int64_t *order, int64_t count, examples *to) {

@@ -26,9 +26,7 @@ static inline double target_at(const examples *set, int64_t row) {
 }
 
 ik_tensor examples_inputs(const examples *set);
-ik_tensor examples_targets(const examples *set);
-ik_tensor examples_noise(const examples *set);
-ik_tensor examples_keys(const examples *set);
+ik_tensor examples_column(const examples *set, int extra); /* such as EXAMPLE_TARGET */
 
 /* Copies the complete rows among order[count], or among the first `count` if there is no order.
  * `to` may be `from` only then. */

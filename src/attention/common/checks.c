@@ -70,12 +70,12 @@ static ik_status view_decay(attention_call *call, const char *name, const ik_ten
 }
 
 static ik_status view_states(attention_call *call, const char *name, const char *normalizer_name,
-                             ik_attention_state state, role use, attention_states *states) {
+                             int64_t count, ik_attention_state state, role use,
+                             attention_states *states) {
     const attention_problem *problem = &call->problem;
-    ik_tensor wanted = {
-        .dtype = problem->state_dtype,
-        .ndim = 4,
-        .shape = {problem->sequences, problem->heads, problem->keys, problem->values}};
+    ik_tensor wanted = {.dtype = problem->state_dtype,
+                        .ndim = 4,
+                        .shape = {count, problem->heads, problem->keys, problem->values}};
     if (state.matrix) {
         IK_TRY(expect(call, name, state.matrix, use, &wanted));
         states->matrix = state.matrix->data;
@@ -93,7 +93,8 @@ static ik_status view_states(attention_call *call, const char *name, const char 
     return IK_OK;
 }
 
-#define VIEW_STATES(call, name, ...) view_states(call, name, name "'s normalizer", __VA_ARGS__)
+#define VIEW_STATES(call, name, ...) \
+    view_states(call, name, name "'s normalizer", (call)->problem.sequences, __VA_ARGS__)
 
 static ik_status read_width(const char *name, const ik_tensor *tensor, int ndim, int *width) {
     IK_TRY(ik_tensor_check(name, tensor, ndim, FLOAT_DTYPES));
@@ -154,23 +155,12 @@ static ik_status check_inputs(attention_call *call) {
     return VIEW_STATES(call, "initial_state", inputs->initial, READ, &call->initial);
 }
 
-static ik_status view_ends(attention_call *call, const ik_tensor *ends, role use) {
-    const attention_problem *problem = &call->problem;
-    ik_tensor wanted = {
-        .dtype = problem->state_dtype,
-        .ndim = 4,
-        .shape = {attention_end_count(problem), problem->heads, problem->keys, problem->values}};
-    IK_TRY(expect(call, "ends", ends, use, &wanted));
-    call->ends.matrix = ends->data;
-    memcpy(call->ends.matrix_strides, ends->strides, sizeof call->ends.matrix_strides);
-    return IK_OK;
-}
-
 static ik_status check_outputs(attention_call *call, const ik_attention_outputs *outputs) {
     const attention_problem *problem = &call->problem;
     role use = call->operation == ATTENTION_BACKWARD ? READ : WRITTEN;
     if (outputs->ends)
-        IK_TRY(view_ends(call, outputs->ends, use));
+        IK_TRY(view_states(call, "ends", NULL, attention_end_count(problem),
+                           (ik_attention_state){.matrix = outputs->ends}, use, &call->ends));
     if (use == READ && !problem->normalize)
         return IK_OK;
     IK_TRY(view_rows(call, "out", outputs->out, use, problem->dtype, problem->values, &call->out));
