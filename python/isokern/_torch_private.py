@@ -1,5 +1,11 @@
-"""The private functions and classes of torch in use. None has a public equivalent in 2.11."""
+"""The private names of torch in use. None has a public equivalent in 2.11 that is as fast.
 
+Our subclasses of DataLoader and MultivariateNormal also override or set protected members of their
+own bases: `_get_iterator`, `_index_sampler`, `_get_checked_instance`, `_validate_args` and
+`_unbroadcasted_scale_tril`.
+"""
+
+from operator import attrgetter
 from typing import Any
 
 import torch
@@ -19,6 +25,27 @@ has_storage = torch._C._has_storage
 is_legacy_batched = torch._C._functorch.is_legacy_batchedtensor
 is_transform_wrapper = torch._C._functorch.is_functorch_wrapped_tensor
 unwrap_if_dead = torch._C._functorch.unwrap_if_dead
+
+base_of_view = attrgetter("_base")  # None for a tensor that is no view
+write_count = attrgetter("_version")
+own_parameters = attrgetter("_parameters")
+writes_arguments = attrgetter("_schema.is_mutable")  # of an operator
+
+
+def unbroadcast_factor(normal: torch.distributions.MultivariateNormal) -> torch.Tensor:
+    """A function, since torch.compile cannot trace an attrgetter."""
+    return normal._unbroadcasted_scale_tril
+
+
+def weight_of(layer: torch.nn.Module, name: str) -> torch.Tensor:
+    """Module.__getattr__ is slow, but a replica's or a parametrised weight is not a parameter."""
+    weight = layer._parameters.get(name)
+    return getattr(layer, name) if weight is None else weight
+
+
+def distributions_validate() -> bool:
+    """What `Distribution.set_default_validate_args` last set."""
+    return torch.distributions.Distribution._validate_args
 
 
 def is_transformed() -> bool:

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from .._torch_private import has_transforms
+from .._torch_private import base_of_view, has_transforms
 from ..errors import InputError
 from ._batch_rules import Call, Kind, RowCount, leaves_of, rule_for, tensors_of
 
@@ -150,10 +150,11 @@ class BatchTracker(TorchFunctionMode):
         return result
 
     def _note_views(self, source: Tensor, result: Any) -> None:
-        base = source if source._base is None else source._base
+        if (base := base_of_view(source)) is None:
+            base = source
         if torch.is_grad_enabled() == self.has_gradients:
             for one in result if isinstance(result, tuple) else (result,):
-                if one._base is base:
+                if base_of_view(one) is base:
                     self.views[id(one)] = one, self.views[id(source)][1]
 
     def _size(self, own: Rows, func: Any, args: Any, kwargs: Any) -> Any:

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from .._torch_private import TorchDispatchMode, outside_transforms
+from .._torch_private import TorchDispatchMode, outside_transforms, writes_arguments
 from ..errors import InputError
 from ._batch import BatchTracker, MixesRows
 from ._batch_rules import map_leaves, tensors_of
@@ -78,7 +78,7 @@ class _Log(TorchDispatchMode):
     def steps_that_compute(self, *tensors: Tensor) -> list[_Step]:
         wanted, kept = set(map(id, tensors)), []
         for step in reversed(self.steps):
-            writes = step.operator is not torch.clone and step.operator._schema.is_mutable
+            writes = step.operator is not torch.clone and writes_arguments(step.operator)
             if writes or not wanted.isdisjoint(map(id, step.results)):
                 args, kwargs = step.arguments
                 wanted.update(map(id, tensors_of((args, *kwargs.values()))))

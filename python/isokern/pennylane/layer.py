@@ -13,8 +13,9 @@ import pennylane as qml
 import torch
 from torch import Tensor
 
+from .._torch_private import own_parameters, weight_of, write_count
 from ..errors import InputError
-from ..torch._quantum_autograd import cast, weight_of, working_dtypes
+from ..torch._quantum_autograd import cast, working_dtypes
 from ._batch import BatchTracker, MixesRows
 from ._circuit import Circuit, run_function
 from ._pickling import ByValue
@@ -103,7 +104,7 @@ class _Weights(MutableMapping[str, Tensor]):
         if name not in layer._weight_names:
             layer._weight_names += (name,)
         assigned = {**layer._assigned, name: weight}  # replicas share the old one
-        if weight is layer._parameters.get(name):
+        if weight is own_parameters(layer).get(name):
             del assigned[name]
         layer._assigned = assigned
 
@@ -187,7 +188,7 @@ class TorchLayer(qml.qnn.TorchLayer, torch.nn.Module):  # type: ignore[misc]
     def __setattr__(self, name: str, value: Any) -> None:
         """Sets an attribute of the QNode on the QNode."""
         qnode = self.__dict__.get("qnode")
-        is_own = name in self.__dict__ or name in self._parameters if qnode is not None else True
+        is_own = qnode is None or name in self.__dict__ or name in own_parameters(self)
         if not is_own and name in vars(qnode) and not isinstance(value, Tensor):
             setattr(qnode, name, value)
         else:
@@ -273,7 +274,7 @@ class TorchLayer(qml.qnn.TorchLayer, torch.nn.Module):  # type: ignore[misc]
     def _run_batch(self, rows: Tensor, weights: list[Tensor]) -> tuple[Tensor, int]:
         """The result, and its axis for the rows."""
         tracker = BatchTracker(rows, weights)
-        version = 0 if rows.is_inference() else rows._version
+        version = 0 if rows.is_inference() else write_count(rows)
         try:
             circuit = self._circuit(tracker, weights)
         except Exception as error:  # a real error is raised again when the rows run singly
@@ -286,7 +287,7 @@ class TorchLayer(qml.qnn.TorchLayer, torch.nn.Module):  # type: ignore[misc]
                 return together, circuit.rows_axis()
         if tracker.reads_values_by is not None:
             reason = f"it reads its inputs' values, through {tracker.reads_values_by}"
-        if not rows.is_inference() and rows._version != version:
+        if not rows.is_inference() and write_count(rows) != version:
             raise InputError(f"the QNode must not change its inputs in place, as {reason}")
 
         out, axis = self._run_rows(rows, weights)

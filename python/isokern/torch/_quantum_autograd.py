@@ -189,12 +189,6 @@ def cast(tensor: Tensor, dtype: torch.dtype) -> Tensor:
     return tensor if tensor.dtype == dtype else tensor.to(dtype)
 
 
-def weight_of(layer: torch.nn.Module, name: str) -> Tensor:
-    """Module.__getattr__ is slow, but a replica's or a parametrised weight is not a parameter."""
-    weight = layer._parameters.get(name)
-    return getattr(layer, name) if weight is None else weight
-
-
 def is_ready(inputs: Tensor, weights: Tensor) -> bool:
     """Whether both have one device and one dtype that circuits compute in."""
     dtype = inputs.dtype

@@ -13,7 +13,7 @@ from torch import Tensor, distributions
 
 from .. import _mvn
 from .._tensors import can_wait_for
-from .._torch_private import is_transformed
+from .._torch_private import distributions_validate, is_transformed, unbroadcast_factor
 from ..errors import DeviceError, InputError
 from . import _mvn_autograd as autograd
 from . import _mvn_composite as composite
@@ -134,7 +134,7 @@ class MultivariateNormal(distributions.MultivariateNormal):
 
     def rsample(self, sample_shape: Sequence[int] = ()) -> Tensor:
         factor = self._unbroadcasted_scale_tril
-        shape = self._extended_shape(torch.Size(sample_shape))
+        shape = (*sample_shape, *self.batch_shape, *self.event_shape)
         noise = torch.randn(shape, dtype=factor.dtype, device=factor.device)
         return (self.loc + composite.multiply(factor, noise)).contiguous()
 
@@ -147,8 +147,7 @@ def _kl_divergence(
 ) -> Tensor:
     """As torch's, less its triangular solve against the whole batch."""
     _mvn.check_shapes(("p.loc", p.loc.shape, 1), ("q.loc", q.loc.shape, 1))
-    p_factor, q_factor = p._unbroadcasted_scale_tril, q._unbroadcasted_scale_tril
-    p_factor, q_factor = _in_one_dtype("pq", p_factor, q_factor)
+    p_factor, q_factor = _in_one_dtype("pq", unbroadcast_factor(p), unbroadcast_factor(q))
     dtype, inverse = q_factor.dtype, composite.invert(q_factor)
     trace = composite.multiply(inverse.unsqueeze(-3), p_factor.mT).square().sum((-2, -1))
     squares = composite.multiply(inverse, q.loc.to(dtype) - p.loc.to(dtype)).square().sum(-1)
@@ -171,7 +170,7 @@ def mixture_log_prob(
     if `validate_args`, which defaults to the setting of `torch.distributions`.
     """
     if validate_args is None:
-        validate_args = distributions.Distribution._validate_args
+        validate_args = distributions_validate()
     names = "value", "logits", "loc", "scale_tril"
     value, logits, loc, scale_tril = _in_one_dtype(names, value, logits, loc, scale_tril)
     if value.ndim < 1:

@@ -9,9 +9,10 @@ import torch
 from torch import Tensor
 
 from .._quantum import check_width
+from .._torch_private import weight_of
 from ..errors import InputError
 from ..quantum import Circuit
-from ._quantum_autograd import cast, evaluate, is_ready, weight_of, working_dtypes
+from ._quantum_autograd import cast, evaluate, is_ready, working_dtypes
 
 
 class QuantumLayer(torch.nn.Module):
