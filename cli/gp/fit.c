@@ -142,6 +142,8 @@ static int prepare(fit_job *job) {
                       &options->device_count));
     if (!flags->devices || strcmp(flags->devices, "all") == 0)
         keep_own_devices(&job->world, flags->devices, job->devices, &options->device_count);
+    if (!flags->devices && !options->ranks) /* the library knows which solvers need no GPU */
+        options->device_count = 0;
     options->devices = job->devices;
     options->schema = job->data.schema;
     options->target_name = job->data.target_name;
@@ -177,11 +179,17 @@ static int save(const fit_job *job) {
 
 /* ---- Reporting ---- */
 
+/* In the order in which they were named. */
+static ik_device_label device_name(const fit_job *job, const ik_gp_summary *summary,
+                                   int64_t index) {
+    return ik_device_name((job->options.device_count ? job->devices : summary->devices)[index]);
+}
+
 static int report_json(const fit_job *job, const ik_gp_summary *summary) {
     json_t *result = summary_json(summary, job->data.schema), *devices = json_array();
     int failed = 0;
-    for (int64_t i = 0; i < job->options.device_count; i++)
-        failed |= json_array_append_new(devices, json_string(ik_device_name(job->devices[i]).text));
+    for (int64_t i = 0; i < summary->device_count; i++)
+        failed |= json_array_append_new(devices, json_string(device_name(job, summary, i).text));
     for (int i = 0; i < job->cautions.count; i++)
         failed |= json_array_append_new(json_object_get(result, "warnings"),
                                         json_string(job->cautions.texts[i]));
@@ -202,8 +210,8 @@ static int report_json(const fit_job *job, const ik_gp_summary *summary) {
 static void report_text(const fit_job *job, const ik_gp_summary *summary) {
     print_summary(summary, job->data.schema);
     printf("\nFitted in %.3g s on ", job->seconds);
-    for (int64_t i = 0; i < job->options.device_count; i++)
-        printf("%s%s", i ? ", " : "", ik_device_name(job->devices[i]).text);
+    for (int64_t i = 0; i < summary->device_count; i++)
+        printf("%s%s", i ? ", " : "", device_name(job, summary, i).text);
     if (job->options.ranks)
         printf(", as the first of %d ranks", job->options.ranks->count);
     printf(".\n");
@@ -260,7 +268,8 @@ int command_gp_fit(const invocation *call) {
         {"--kernel", "K",
          "matern52 (default), matern32, matern12, rbf, rq, periodic, linear; or with + and *",
          &flags->kernel, 0},
-        {"--solver", "S", "auto (default), cholesky or cg", &flags->solver, 0},
+        {"--solver", "S", "auto (default), cholesky, cg, state_space; or the approximate vecchia",
+         &flags->solver, 0},
         {"--devices", "D,D", "cpu, cuda:N or all (default: first GPU; cpu for few rows)",
          &flags->devices, 0},
         {"--independent", NULL, "under mpirun or srun, fit alone instead of as one of the ranks",

@@ -68,6 +68,7 @@ static int parse_bounds(search_flags *flags, ik_gp_options *options) {
 int parse_search(search_flags *flags, ik_gp_options *options) {
     int priors = 0;
     double restarts = 0;
+    int64_t neighbors = 0;
     TRY(parse_starts(flags, options));
     TRY(parse_bounds(flags, options));
     TRY(parse_choice("--priors", flags->priors ? flags->priors : "auto",
@@ -80,6 +81,9 @@ int parse_search(search_flags *flags, ik_gp_options *options) {
         TRY(parse_number("--tol", flags->tol, &options->tol));
     if (flags->tol && options->tol == 0)
         return BAD_INPUT("--tol is 0, but must lie between 0 and 1");
+    if (flags->neighbors)
+        TRY(parse_count("--neighbors", flags->neighbors, 1, INT32_MAX, &neighbors));
+    options->neighbors = (int32_t)neighbors;
     options->priors = priors - 1;
     options->restarts = flags->restarts && restarts == 0 ? -1 : (int32_t)restarts;
     options->fixed = flags->no_optimize != NULL;

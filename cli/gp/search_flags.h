@@ -7,7 +7,7 @@
 /* All zeros is empty. */
 typedef struct search_flags {
     const char *lengthscale, *outputscale, *noise, *no_optimize, *bounds, *fix, *restarts, *priors,
-        *tol;
+        *tol, *neighbors;
     double outputscale_value, noise_value; /* which the options point to */
 } search_flags;
 
@@ -25,7 +25,9 @@ typedef struct search_flags {
     {"--restarts", "N", "more, random starts (default: 0, or 4 for an expression)", \
      &(flags).restarts, 0}, \
     {"--priors", "P", "auto (adapted to the data), on (log-normal) or off", &(flags).priors, 0}, \
-    {"--tol", "T", "the relative residual of cg (default: 0.001)", &(flags).tol, 0}
+    {"--tol", "T", "the relative residual of cg (default: 0.001)", &(flags).tol, 0}, \
+    {"--neighbors", "N", "rows that vecchia conditions each row on (default: 30)", \
+     &(flags).neighbors, 0}
 /* clang-format on */
 
 /* Sets the options. They point into the flags. */

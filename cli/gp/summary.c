@@ -74,7 +74,10 @@ void print_summary(const ik_gp_summary *summary, const ik_schema *schema) {
     print_text(summary->target_name, 0);
     printf("': %" PRId64 " rows, ", summary->rows);
     print_text(summary->kernel, 0);
-    printf(" kernel, %s solver\n", summary->solver);
+    printf(" kernel, %s solver", summary->solver);
+    if (summary->neighbors)
+        printf(" (approximate: %d neighbours a row)", summary->neighbors);
+    putchar('\n');
     (summary->is_expression ? print_hyperparameters : print_inputs)(summary);
     print_units(schema);
     printf("\n  outputscale  %-10.3g (deviation %.3g in the target's units)\n",
@@ -113,6 +116,9 @@ json_t *summary_json(const ik_gp_summary *summary, const ik_schema *schema) {
         summary->standard_error, "converged", summary->converged, "warnings", warnings);
     failed |= json_object_set_new(result, "hyperparameters", by_name);
     failed |= json_object_set_new(result, "columns", columns_json(schema));
+    failed |= json_object_set_new(result, "approximate", json_boolean(summary->neighbors));
+    if (summary->neighbors)
+        failed |= json_object_set_new(result, "neighbors", json_integer(summary->neighbors));
     if (summary->noise_name)
         failed |= json_object_set_new(result, "noise_column", json_string(summary->noise_name));
     if (!failed)

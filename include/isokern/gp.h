@@ -17,6 +17,9 @@ IK_BEGIN_C
 /* The largest training set. The kernel product has no such limits. */
 enum { IK_GP_MAX_ROWS = 100000000, IK_GP_MAX_INPUTS = 4096 };
 
+/* The most earlier rows that the vecchia solver conditions a row on. */
+enum { IK_GP_MAX_VECCHIA_NEIGHBOURS = 1023 };
+
 /* ---- The kernel product ---- */
 
 /* out = outputscale * K(x1, x2) v, without storing K.
@@ -68,7 +71,7 @@ typedef struct ik_gp_options {
     const volatile int *cancel; /* set it from a signal handler or a thread to stop the call */
 
     const char *kernel;
-    const char *solver; /* "auto", "cholesky" or "cg" */
+    const char *solver; /* "auto", "cholesky", "cg", "state_space" or the approximate "vecchia" */
     double tol;         /* the relative residual of iterative solves; 0 means 1e-3 */
     uint64_t seed;
 
@@ -105,6 +108,8 @@ typedef struct ik_gp_options {
 
     /* For ik_gp_fit: the column that noise_variance came from, for the model to remember. */
     const char *noise_name;
+
+    int32_t neighbors; /* of the vecchia solver; 0 means 30 */
 } ik_gp_options;
 
 /* The first GPU, or else the CPU. Returns NULL, or a warning with the cure if the machine has a
@@ -135,9 +140,9 @@ IK_API ik_status ik_gp_kernel_matmul_backward(const ik_gp_options *options, cons
 
 typedef struct ik_gp_likelihood {
     size_t size;
-    const char *solver; /* "cholesky" or "cg" */
+    const char *solver; /* the one used */
     double value;
-    double standard_error; /* this and the next two are 0 for Cholesky */
+    double standard_error; /* this and the next two are 0 except for cg */
     double residual;       /* the largest true relative residual */
     int32_t iterations;
     int32_t converged;
@@ -181,7 +186,7 @@ typedef struct ik_gp_summary {
     const char *const *input_names;
     const char *target_name;
     const char *kernel;        /* as written */
-    const char *solver;        /* the one used: "cholesky" or "cg" */
+    const char *solver;        /* the one used */
     const double *lengthscale; /* per input; for an expression, its shortest in any factor */
     double outputscale, noise; /* for an expression, the outputscales' sum */
     const double *input_scale; /* one z-scored unit, in each input's own units */
@@ -203,6 +208,7 @@ typedef struct ik_gp_summary {
     /* They are so many for the rows that ik_gp_leave_one_out, which keeps them, scores too well. */
     int32_t leave_one_out_flatters;
     const int32_t *input_used; /* per input: whether the kernel uses its column */
+    int32_t neighbors;         /* of an approximate model, and 0 for an exact one */
 } ik_gp_summary;
 
 IK_API ik_status ik_gp_describe(const ik_gp_model *model, ik_gp_summary *summary);
@@ -221,13 +227,13 @@ typedef struct ik_gp_prediction {
     /* Results, each optional, on the device of x and in the target's units. */
     const ik_tensor *mean;       /* [m] */
     const ik_tensor *deviation;  /* [m] */
-    const ik_tensor *covariance; /* [m, m], always exact */
+    const ik_tensor *covariance; /* [m, m], never a bound */
 
     /* Set by the call. */
-    const char *variance_used; /* "exact", "bound" or "none" */
+    const char *variance_used; /* "exact", "bound", "vecchia" or "none" */
     int32_t converged;         /* if 0, exact variances are only upper bounds */
 
-    /* More optional results. The last two need the exact variance. */
+    /* More optional results. The last two cannot take a bound. */
     const ik_tensor *mean_gradient;      /* [m, d], by x */
     const ik_tensor *deviation_gradient; /* [m, d] */
     const ik_tensor *samples;            /* [m, count]: joint draws, a column each */
@@ -263,9 +269,9 @@ IK_API ik_status ik_gp_horizon(const ik_gp_model *model, int64_t count, double *
 /* ---- Checking a model ---- */
 
 /* Predicts each training row from all the others, at the fitted hyperparameters, into the mean[n]
- * and deviation[n] of `prediction`. Noise includes the row's known variance. It takes a Cholesky
- * factor, and gives IK_ERR_MEMORY if that does not fit. `target[n]` is optional, and gets the rows'
- * own. */
+ * and deviation[n] of `prediction`. Noise includes the row's known variance. Unless the model's
+ * solver is linear, it takes a Cholesky factor, and gives IK_ERR_MEMORY if that does not fit.
+ * `target[n]` is optional, and gets the rows' own. */
 IK_API ik_status ik_gp_leave_one_out(ik_gp_model *model, const ik_gp_prediction *prediction,
                                      const ik_tensor *target);
 
@@ -286,7 +292,7 @@ typedef struct ik_gp_validation {
     int64_t *unseen; /* optional, as in a prediction */
 
     /* Set by the call. */
-    const char *variance_used; /* "exact", or "bound" if any fold used that */
+    const char *variance_used; /* "exact", or what any fold used instead */
     int32_t converged;         /* whether every fit and solve did */
 } ik_gp_validation;
 

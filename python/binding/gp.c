@@ -8,7 +8,8 @@ static const field option_fields[] = {
     LIST(ik_gp_options, devices, device_count), LIST(ik_gp_options, bounds, bound_count),
     LIST(ik_gp_options, lengthscale, lengthscale_count), F(stream), F(cancel), F(kernel), F(solver),
     F(tol), F(seed), F(outputscale), F(noise), F(mean), F(fixed), F(raw_units), F(target_name),
-    F(schema), F(restarts), F(priors), F(checkpoint), F(resume), F(ranks), F(noise_name), {0}};
+    F(schema), F(restarts), F(priors), F(checkpoint), F(resume), F(ranks), F(noise_name),
+    F(neighbors), {0}};
 #undef F
 #define F(name) FIELD(ik_gp_likelihood, name)
 static const field likelihood_fields[] = {
@@ -21,7 +22,7 @@ static const field summary_fields[] = {
     F(standard_error), F(tol), F(normalized), F(converged), F(noise_name), F(mean_known_noise),
     F(fitted_count), F(leave_one_out_flatters), L(input_names, inputs), L(lengthscale, inputs),
     L(input_used, inputs), L(warnings, warning_count), L(devices, device_count),
-    L(hyperparameters, hyperparameter_count), {0}};
+    L(hyperparameters, hyperparameter_count), F(neighbors), {0}};
 #undef F
 #define F(name) FIELD(ik_gp_prediction, name)
 static const field prediction_fields[] = {

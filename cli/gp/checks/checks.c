@@ -76,7 +76,7 @@ int find_evidence(fit_checks *checks, const forecast **evidence) {
         return EXIT_OK;
     ik_gp_summary summary = {.size = sizeof summary};
     TRY(check(ik_gp_describe(checks->model, &summary)));
-    if (strcmp(summary.solver, "cholesky") != 0 && summary.rows > 1)
+    if (strcmp(summary.solver, "cg") == 0 && summary.rows > 1)
         return hold_rows_back(checks, &summary);
     const forecast *reported = checks->left_out;
     int status = check_left_out(checks);

@@ -35,7 +35,9 @@ static int forecast_by_model(ik_gp_model *model, const examples *set, bool left_
                                    .noise_variance = &known,    .unseen = result->unseen};
     TRY(check(left_out ? ik_gp_leave_one_out(model, &prediction, NULL)
                        : ik_gp_predict(model, &x, &prediction)));
-    result->variance = prediction.variance_used;
+    ik_gp_summary summary = {.size = sizeof summary};
+    TRY(check(ik_gp_describe(model, &summary)));
+    result->variance = summary.neighbors ? summary.solver : prediction.variance_used;
     return score(result, &out);
 }
 

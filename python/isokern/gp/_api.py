@@ -93,11 +93,17 @@ def kernel_options(kernel: str, lengthscale: Any, outputscale: Any, noise: Any =
     return options
 
 
-def solver_options(solver: str, tol: float | None, seed: int | None) -> Options:
+def solver_options(solver: str, tol: float | None, seed: int | None, neighbors: int) -> Options:
     if tol is not None and (tol := as_number("tol", tol)) == 0:
         raise InputError("tol is 0, but must lie between 0 and 1")
-    seed = as_seed(0 if seed is None else seed)
-    return {"solver": as_name("solver", solver), "tol": tol or 0, "seed": seed}
+    if not hasattr(neighbors, "__index__") or operator.index(neighbors) < 1:
+        raise InputError(f"neighbors is {neighbors!r}, but must be a positive whole number")
+    return {
+        "solver": as_name("solver", solver),
+        "tol": tol or 0,
+        "seed": as_seed(0 if seed is None else seed),
+        "neighbors": min(operator.index(neighbors), 2**31 - 1),
+    }
 
 
 def as_count(name: str, value: Any, bits: int) -> int:

@@ -41,6 +41,7 @@ def log_marginal_likelihood(
     seed: int = 0,
     devices: Any = None,
     process_group: Any = None,
+    neighbors: int = 30,
 ) -> LogMarginalLikelihood:
     """The log marginal likelihood of y at x, with its gradient, in the data's own units.
 
@@ -52,7 +53,7 @@ def log_marginal_likelihood(
         scales = _api.on_host("lengthscale", lengthscale)
         options = _api.device_options(call.devices(devices, x), x)
         options |= _api.kernel_options(kernel, scales, outputscale, noise)
-        options |= _api.solver_options(solver, tol, seed)
+        options |= _api.solver_options(solver, tol, seed, neighbors)
         options["mean"], gradient = _api.as_number("mean", mean), np.empty(scales.size + 2)
     found = SimpleNamespace(**call.run(_native.gp_likelihood, x, y, gradient, **options))
     if not found.converged:

@@ -89,7 +89,7 @@ class GPRegressor(Regressor):
     refused. A fit refuses a frame with a far value such as -9999, unless `far_values="keep"`.
     """
 
-    unknown, far_values = "average", "error"  # for pickles that lack them
+    unknown, far_values, neighbors = "average", "error", 30  # for pickles that lack them
 
     def __init__(
         self,
@@ -110,6 +110,7 @@ class GPRegressor(Regressor):
         process_group: Any = None,
         unknown: str = "average",
         far_values: str = "error",
+        neighbors: int = 30,
     ) -> None:
         self.kernel = kernel
         self.lengthscale = lengthscale
@@ -127,6 +128,7 @@ class GPRegressor(Regressor):
         self.priors = priors
         self.process_group = process_group
         self.unknown = unknown
+        self.neighbors = neighbors
         self.far_values = far_values
 
     def __getstate__(self) -> dict[str, Any]:
@@ -136,7 +138,7 @@ class GPRegressor(Regressor):
         allows_unseen(self.unknown)
         options = _api.device_options(call.devices(self.devices, rows.x), rows.x)
         options |= _api.kernel_options(self.kernel, self.lengthscale, self.outputscale, self.noise)
-        options |= _api.solver_options(self.solver, self.tol, self.random_state)
+        options |= _api.solver_options(self.solver, self.tol, self.random_state, self.neighbors)
         options |= _api.search_options(self.bounds, self.fixed, self.restarts, self.priors)
         options["schema"] = rows.schema.handle if rows.schema else None
         return options | {"fixed": not self.optimize, "raw_units": not self.normalize}
@@ -212,7 +214,7 @@ class GPRegressor(Regressor):
         noise includes the rows' known `noise_variance`, by default X's column for that.
 
         `variance` is "exact", "bound" (a close upper bound, for less work) or "auto": exact up to
-        10,000 training rows. `variance_used_` says which was used.
+        10,000 training rows, or a linear solver's own. `variance_used_` says which was used.
         """
         if return_std and return_cov:
             raise InputError("ask for return_std or return_cov, not both")
@@ -298,7 +300,7 @@ class GPRegressor(Regressor):
         return results if len(results) > 1 else results[0]
 
     def leave_one_out(self) -> LeaveOneOut:
-        """Score the fitted hyperparameters on the training rows. It takes one Cholesky factor."""
+        """Score the fitted hyperparameters on the training rows. It takes one factor."""
         model = self._fitted()
         summary = model.summary()
         mean, std, actual = np.empty((3, summary.rows))
@@ -364,6 +366,8 @@ def load(path: str | os.PathLike[str], devices: Any = None) -> GPRegressor:
     model = _load_model(_encode_path(path), None, devices)
     regressor = GPRegressor(devices=devices)
     summary = regressor._set_model(model)
+    if summary.neighbors:
+        regressor.set_params(solver=summary.solver, neighbors=summary.neighbors)
     return regressor.set_params(
         kernel=summary.kernel, normalize=bool(summary.normalized), tol=summary.tol
     )

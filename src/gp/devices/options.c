@@ -3,17 +3,18 @@
 #include <math.h>
 #include <string.h>
 
-static const char *const solver_names[] = {"auto", "cholesky", "cg"};
+static const char *const solver_names[] = {"auto", "cholesky", "cg", "vecchia", "state_space"};
 
 static const double default_tol = 1e-3;
 
 ik_status ik_gp_parse_solver(const char *name, ik_gp_solver *solver) {
-    for (*solver = IK_GP_CG; *solver > IK_GP_AUTO; (*solver)--)
+    for (*solver = IK_GP_STATE_SPACE; *solver > IK_GP_AUTO; (*solver)--)
         if (name && strcmp(name, solver_names[*solver]) == 0)
             return IK_OK;
     if (!name || strcmp(name, solver_names[IK_GP_AUTO]) == 0)
         return IK_OK;
-    return IK_FAIL(IK_ERR_ARGUMENT, "unknown solver '%s': choose auto, cholesky or cg", name);
+    return IK_FAIL(IK_ERR_ARGUMENT,
+                   "unknown solver '%s': choose auto, cholesky, cg, state_space or vecchia", name);
 }
 
 const char *ik_gp_solver_name(ik_gp_solver solver) {
@@ -28,6 +29,11 @@ ik_status ik_gp_read_options(const ik_gp_options *given, ik_gp_options *options,
         options->tol = default_tol;
     if (!(options->tol > 0 && options->tol < 1))
         return IK_FAIL(IK_ERR_ARGUMENT, "tol is %g, but must lie between 0 and 1", options->tol);
+    if (options->neighbors == 0)
+        options->neighbors = IK_GP_USUAL_NEIGHBOURS;
+    if (options->neighbors < 0)
+        return IK_FAIL(IK_ERR_ARGUMENT, "neighbors is %d, but must be positive",
+                       options->neighbors);
     if (!isfinite(options->mean))
         return IK_FAIL(IK_ERR_ARGUMENT, "mean is %g, but must be finite", options->mean);
     return ik_gp_parse_solver(options->solver, solver);

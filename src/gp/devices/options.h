@@ -5,7 +5,20 @@
 #include "gp/devices/device_set.h"
 #include "gp/kernel/hyper.h"
 
-typedef enum ik_gp_solver { IK_GP_AUTO, IK_GP_CHOLESKY, IK_GP_CG } ik_gp_solver;
+typedef enum ik_gp_solver {
+    IK_GP_AUTO,
+    IK_GP_CHOLESKY,
+    IK_GP_CG,
+    IK_GP_VECCHIA,
+    IK_GP_STATE_SPACE
+} ik_gp_solver;
+
+enum { IK_GP_USUAL_NEIGHBOURS = 30 };
+
+/* These take linear time, on the host. */
+static inline bool ik_gp_is_linear(ik_gp_solver solver) {
+    return solver == IK_GP_VECCHIA || solver == IK_GP_STATE_SPACE;
+}
 
 /* Copies the caller's options with the defaults filled in, and checks those that stand alone. */
 ik_status ik_gp_read_options(const ik_gp_options *given, ik_gp_options *options,

@@ -59,9 +59,23 @@ static ik_status differentiate(terms *t, const double *inverse_diagonal, ik_gp_e
     return IK_OK;
 }
 
-static ik_status evaluate(terms *t, bool may_sample, ik_gp_evaluation *out) {
+/* By a linear solver, which needs no solve for it. */
+static ik_status take_slopes(terms *t, ik_gp_evaluation *out) {
+    int64_t p = t->hyper->count;
+    ik_gp_slopes slopes = {t->y, out->gradient, .information = out->information};
+    IK_TRY(ik_gp_system_slopes(&t->system, &slopes));
+    out->value = slopes.value;
+    out->gradient[p - 1] *= t->hyper->noise;
+    for (int64_t k = 0; out->information && k < p; k++) {
+        out->information[k * p + p - 1] *= t->hyper->noise;
+        out->information[(p - 1) * p + k] *= t->hyper->noise;
+    }
+    return IK_OK;
+}
+
+static ik_status take_determinant(terms *t, bool may_sample, ik_gp_evaluation *out) {
     ik_gp_system *system = &t->system;
-    double misfit = 0, n = (double)system->rows;
+    double misfit = 0;
     ik_gp_determinant determinant = {
         .traces = out->gradient,
         .may_sample = may_sample,
@@ -69,16 +83,25 @@ static ik_status evaluate(terms *t, bool may_sample, ik_gp_evaluation *out) {
     if (out->gradient)
         IK_TRY(IK_NEW(&system->pool, determinant.inverse_diagonal, system->rows));
     IK_TRY(ik_gp_system_log_det(system, &determinant));
-    out->value = -(misfit + determinant.logarithm + n * log(2 * M_PI)) / 2;
+    out->value = -(misfit + determinant.logarithm) / 2;
     out->standard_error = determinant.error / 2;
     out->probes = determinant.probes;
     out->accuracy = system->accuracy;
-    if (!isfinite(out->value) || !isfinite(out->standard_error))
+    return out->gradient && isfinite(out->value + out->standard_error)
+               ? differentiate(t, determinant.inverse_diagonal, out)
+               : IK_OK;
+}
+
+static ik_status evaluate(terms *t, bool may_sample, ik_gp_evaluation *out) {
+    IK_TRY(out->gradient && t->system.solver->slopes ? take_slopes(t, out)
+                                                     : take_determinant(t, may_sample, out));
+    out->value -= (double)t->system.rows * log(2 * M_PI) / 2;
+    if (!isfinite(out->value + out->standard_error))
         return IK_FAIL(IK_ERR_NUMERIC,
                        "the likelihood is not finite at noise %g and outputscale %g: raise the "
                        "noise, or rescale the target",
-                       t->hyper->noise, system->mean_variance);
-    return out->gradient ? differentiate(t, determinant.inverse_diagonal, out) : IK_OK;
+                       t->hyper->noise, t->system.mean_variance);
+    return IK_OK;
 }
 
 static ik_status open_and_evaluate(const ik_gp_problem *problem, const ik_gp_hyper *hyper,
@@ -107,7 +130,8 @@ static ik_status take_from_first_rank(ik_group *group, ik_status status, int64_t
     evaluation->gradient = own.gradient;
     evaluation->information = own.information;
     size_t row_bytes = (size_t)parameters * sizeof(double);
-    IK_TRY(ik_group_broadcast(group, own.alpha, (size_t)rows * sizeof(double)));
+    if (!own.gradient || !ik_gp_is_linear(own.solver))
+        IK_TRY(ik_group_broadcast(group, own.alpha, (size_t)rows * sizeof(double)));
     IK_TRY(ik_group_broadcast(group, own.gradient, own.gradient ? row_bytes : 0));
     return ik_group_broadcast(group, own.information,
                               own.information ? (size_t)parameters * row_bytes : 0);
@@ -116,9 +140,9 @@ static ik_status take_from_first_rank(ik_group *group, ik_status status, int64_t
 ik_status ik_gp_evaluate(const ik_gp_problem *problem, const ik_gp_hyper *hyper, bool may_sample,
                          ik_gp_evaluation *evaluation) {
     ik_group *group = ik_gp_group(problem->device_set);
-    evaluation->solver = ik_gp_choose_solver(problem);
+    evaluation->solver = ik_gp_choose_solver(problem, &hyper->kernel);
     IK_TRY(ik_group_broadcast(group, &evaluation->solver, sizeof evaluation->solver));
-    bool direct = evaluation->solver == IK_GP_CHOLESKY;
+    bool direct = evaluation->solver != IK_GP_CG;
     ik_gp_work_alone(problem->device_set, !group || direct);
     ik_status status = direct && ik_group_rank(group) > 0
                            ? IK_OK
@@ -153,15 +177,18 @@ static ik_status log_marginal_likelihood(ik_pool *pool, ik_gp_problem *problem, 
     IK_TRY(ik_gp_read_options(given, &options, &problem->solver));
     problem->seed = options.seed;
     problem->tol = options.tol;
+    problem->neighbours = options.neighbors;
     IK_TRY(ik_write_sized("result", result, &(ik_gp_likelihood){.value = NAN}, sizeof *result));
     IK_TRY(ik_gp_read_data(pool, x, y, NULL, options.stream, &data, &home));
     IK_TRY(ik_gp_read_hyper(pool, &options,
                             &(ik_gp_inputs){data.dims, .names = options.input_names}, &hyper));
     for (int64_t i = 0; i < data.rows; i++)
         data.y[i] -= options.mean;
-    IK_TRY(ik_gp_open_devices(problem->device_set, &options, home, data.rows, group));
+    int64_t rows = ik_gp_device_rows(ik_gp_solver_for(problem->solver, &hyper.kernel), data.rows);
+    IK_TRY(ik_gp_open_devices(problem->device_set, &options, home, rows, group));
     IK_TRY(ik_gp_problem_load(pool, &data, problem));
     IK_TRY(ik_gp_check_ranks(problem, &hyper));
+    IK_TRY(ik_gp_check_solver(problem, &hyper.kernel));
     IK_TRY(IK_NEW(pool, found.alpha, data.rows));
     if (gradient)
         IK_TRY(IK_NEW(pool, found.gradient, hyper.count));

@@ -5,7 +5,8 @@
 
 #include "gp/fit/problem.h"
 
-/* The caller supplies the arrays. `gradient` may be NULL, and `information` needs it. */
+/* The caller supplies the arrays. `gradient` may be NULL, and `information` needs it. With a
+ * gradient, a linear solver leaves `alpha` as it is. */
 typedef struct ik_gp_evaluation {
     double *alpha;
     double *gradient;

@@ -2,6 +2,7 @@
 #include "gp/fit/optimizer.h"
 
 #include "gp/fit/checkpoint.h"
+#include "gp/fit/climb/approximate.h"
 #include "gp/fit/search/search.h"
 
 #include <math.h>
@@ -10,8 +11,13 @@
 enum { GROWTH = 4, CELLS = 16, CELL_ROWS = 512, WIDEST_CELL_ROWS = 2048 };
 
 /* Up to here a factor takes 32 MB, and its exact gradients cross flat stretches where sampled ones
- * would stall. So CG, even when asked for, only makes the last solve. */
+ * would stall. So CG, even when asked for, only makes the last solve. Beyond, `auto` climbs on
+ * Vecchia's likelihood, and the exact solver only makes the last solve. */
 enum { SMALL_ROWS = 2000 };
+
+/* If this many rows have barely moved the optimum of a quarter of them, more would not either. */
+enum { ENOUGH_ROWS = 30000 };
+static const double barely = 5e-4;
 
 /* What follows the logarithms in a checkpoint. */
 enum { SAVED_SPREAD, SAVED_SPARSE, SAVED_TREND, SAVED_CELLS, SAVED_CHOICES };
@@ -30,7 +36,10 @@ typedef struct optimizer {
     ik_gp_sample sample;
     ik_gp_checkpoint checkpoint;
     ik_gp_progress progress;
-    int64_t stage_rows; /* all rows over a power of GROWTH, whatever its sample holds */
+    ik_gp_solver solver;     /* of the last solve */
+    ik_gp_ordering ordering; /* of the sample, for a linear solver */
+    double gain;             /* for each row, of the last climb on Vecchia's likelihood */
+    int64_t stage_rows;      /* all rows over a power of GROWTH, whatever its sample holds */
 } optimizer;
 
 /* ---- Progress and checkpoints ---- */
@@ -98,12 +107,43 @@ static ik_status find_start(optimizer *o) {
     return ik_gp_checkpoint_move(&o->checkpoint, o->stage_rows);
 }
 
+/* Whether a choice of the spread still matters, which only the exact likelihood should make. */
+static bool is_scarce(const optimizer *o, int64_t rows) {
+    const ik_gp_space *space = o->climber.space;
+    return space->priors == IK_GP_ADAPTIVE_PRIORS &&
+           rows < IK_GP_AMPLE_ROWS * ik_gp_free_count(space);
+}
+
+static ik_gp_solver climbing_solver(const optimizer *o, int64_t rows) {
+    ik_gp_solver asked = ik_gp_solver_for(o->problem.solver, &o->climber.hyper->kernel);
+    if (asked == IK_GP_AUTO && o->problem.data.rows > SMALL_ROWS && !is_scarce(o, rows))
+        return IK_GP_VECCHIA;
+    return asked == IK_GP_CG && rows <= SMALL_ROWS ? IK_GP_CHOLESKY : asked;
+}
+
+static void use_leading_rows(optimizer *o, ik_gp_solver solver) {
+    o->sample = ik_gp_random_sample(&o->problem, o->stage_rows);
+    o->sample.blocks->solver = solver;
+    o->sample.blocks->ordering = &o->ordering;
+    if (o->solver != IK_GP_VECCHIA)
+        o->sample.blocks->neighbours = IK_GP_USUAL_NEIGHBOURS;
+    ik_gp_ordering_clear(&o->ordering);
+    ik_gp_climber_use(&o->climber, &o->sample, false);
+}
+
+static bool climbs_on_vecchia(const optimizer *o) {
+    return o->sample.blocks->solver == IK_GP_VECCHIA;
+}
+
+static ik_status climb(optimizer *o, double coarseness) {
+    o->gain = INFINITY;
+    return climbs_on_vecchia(o) ? ik_gp_climb_vecchia(&o->climber, coarseness, &o->best, &o->gain)
+                                : ik_gp_climb(&o->climber, coarseness, &o->best);
+}
+
 static ik_status choose_sample(ik_pool *pool, optimizer *o) {
     int64_t n = o->problem.data.rows;
-    o->sample = ik_gp_random_sample(&o->problem, o->stage_rows);
-    if (o->problem.solver == IK_GP_CG && o->stage_rows <= SMALL_ROWS)
-        o->sample.blocks->solver = IK_GP_CHOLESKY;
-    ik_gp_climber_use(&o->climber, &o->sample, false);
+    use_leading_rows(o, climbing_solver(o, o->stage_rows));
     if (!o->best.from_cells || o->stage_rows == n)
         return IK_OK;
     IK_TRY(ik_gp_climber_set(&o->climber, o->best.at));
@@ -120,19 +160,26 @@ static ik_status run_stage(ik_pool *pool, optimizer *o, bool searched_all) {
     bool last = o->stage_rows == o->problem.data.rows;
     bool adaptive = space->priors == IK_GP_ADAPTIVE_PRIORS;
     IK_TRY(choose_sample(pool, o));
-    bool scarce = adaptive && o->sample.rows < IK_GP_AMPLE_ROWS * ik_gp_free_count(space);
+    bool scarce = is_scarce(o, o->sample.rows);
     ik_gp_climber_use(&o->climber, &o->sample, scarce);
     if (!scarce)
         o->best.pooling =
             (ik_gp_pooling){.spread = last && !adaptive ? INFINITY : IK_GP_WIDEST_SPREAD};
     if (scarce && !searched_all) {
-        IK_TRY(ik_gp_climb(&o->climber, choice_coarseness, &o->best));
+        IK_TRY(climb(o, choice_coarseness));
         IK_TRY(ik_gp_choose_spread(&o->climber, &o->best));
     }
     double coarseness = o->sample.count > 1 ? cell_coarseness * (double)o->sample.rows : 0;
     if (last)
-        return ik_gp_climb(&o->climber, 0, &o->best);
-    return scarce ? IK_OK : ik_gp_climb(&o->climber, fmax(coarseness, subset_coarseness), &o->best);
+        return climb(o, 0);
+    return scarce ? IK_OK : climb(o, fmax(coarseness, subset_coarseness));
+}
+
+/* On all rows a linear solver costs less than wide cells do, and on few than any. */
+static bool skips_stage(const optimizer *o, int64_t divisor) {
+    int64_t n = o->problem.data.rows;
+    return o->best.from_cells && divisor > 1 && ik_gp_is_linear(climbing_solver(o, n)) &&
+           (divisor == GROWTH || n < ENOUGH_ROWS);
 }
 
 static ik_status run_stages(optimizer *o) {
@@ -150,10 +197,22 @@ static ik_status run_stages(optimizer *o) {
         divisor *= GROWTH;
     for (; divisor; divisor /= GROWTH) {
         ik_pool pool = {0};
+        if (skips_stage(o, divisor))
+            continue;
         o->stage_rows = n / divisor;
         IK_TRY(ik_pool_release(&pool, run_stage(&pool, o, searched && n <= IK_GP_SEARCH_ROWS)));
+        if (o->stage_rows >= ENOUGH_ROWS && o->gain < barely &&
+            space->priors == IK_GP_ADAPTIVE_PRIORS)
+            break;
     }
     return IK_OK;
+}
+
+/* Where more neighbours keep moving the optimum, the exact likelihood has the last word. */
+static ik_status climb_exactly(optimizer *o) {
+    o->stage_rows = o->problem.data.rows;
+    use_leading_rows(o, o->problem.solver);
+    return climb(o, barely * (double)o->stage_rows);
 }
 
 /* Hyperparameters fit the training rows better than new ones, as a regression's coefficients do.
@@ -173,6 +232,47 @@ static bool raise_variances(optimizer *o) {
     return share > 0;
 }
 
+/* The evaluation on all rows by the last solver, which the last climb may have made already. */
+static ik_status solve_at_optimum(optimizer *o, bool moved, ik_gp_evaluation *evaluation) {
+    ik_gp_climber *climber = &o->climber;
+    IK_TRY(ik_gp_climber_set(climber, o->best.at));
+    if (moved || ik_gp_is_linear(o->solver) || climber->best.evaluation.solver != o->solver) {
+        ik_gp_problem all = o->problem;
+        all.ordering = &o->ordering;
+        if (o->solver != IK_GP_STATE_SPACE) /* the order of time does not depend on the optimum */
+            ik_gp_ordering_clear(&o->ordering);
+        return ik_gp_evaluate(&all, climber->hyper, false, evaluation);
+    }
+    double *alpha = memcpy(evaluation->alpha, climber->best.evaluation.alpha,
+                           (size_t)o->problem.data.rows * sizeof *alpha);
+    *evaluation = climber->best.evaluation;
+    evaluation->alpha = alpha;
+    evaluation->gradient = evaluation->information = NULL;
+    return IK_OK;
+}
+
+/* What the approximation misses of the likelihood, it may miss of the optimum. */
+static bool agrees_with_vecchia(const optimizer *o, const ik_gp_evaluation *exact) {
+    const double most_apart = 0.01;
+    int64_t n = o->problem.data.rows;
+    return o->sample.rows < n ||
+           fabs(exact->value - o->climber.best.evaluation.value) < most_apart * (double)n;
+}
+
+static ik_status finish(optimizer *o, ik_gp_evaluation *evaluation) {
+    if (!climbs_on_vecchia(o) || o->solver == IK_GP_VECCHIA)
+        return solve_at_optimum(o, raise_variances(o), evaluation);
+    bool settled = false;
+    IK_TRY(ik_gp_add_neighbours(&o->climber, &o->sample, &o->best, &settled));
+    ik_status status = settled ? solve_at_optimum(o, false, evaluation) : IK_ERR_NUMERIC;
+    /* Small factors survive less noise than one of all rows. */
+    IK_TRY(status == IK_ERR_NUMERIC ? IK_OK : status);
+    if (status == IK_OK && agrees_with_vecchia(o, evaluation))
+        return IK_OK;
+    IK_TRY(climb_exactly(o));
+    return solve_at_optimum(o, false, evaluation);
+}
+
 static ik_status optimize(optimizer *o, ik_gp_optimum *optimum) {
     ik_gp_climber *climber = &o->climber;
     const ik_gp_range *ranges = climber->space->ranges;
@@ -183,20 +283,13 @@ static ik_status optimize(optimizer *o, ik_gp_optimum *optimum) {
     for (int64_t i = 0; i < count; i++)
         o->best.at[i] = ranges[i].start;
     IK_TRY(ik_gp_checkpoint_read(&o->checkpoint, o->options->resume));
+    o->solver = ik_gp_choose_solver(&o->problem, &climber->hyper->kernel);
+    IK_TRY(ik_group_broadcast(ik_gp_group(o->problem.device_set), &o->solver, sizeof o->solver));
     IK_TRY(run_stages(o));
-
-    bool stale = raise_variances(o) || o->sample.blocks->solver != o->problem.solver;
+    IK_TRY(finish(o, &optimum->evaluation));
     optimum->converged = o->best.converged;
     optimum->noise_at_floor = !ranges[count - 1].held && !ranges[count - 1].lower_given &&
                               ik_gp_is_at_lower(&ranges[count - 1], o->best.at[count - 1]);
-    IK_TRY(ik_gp_climber_set(climber, o->best.at));
-    if (stale)
-        return ik_gp_evaluate(&o->problem, climber->hyper, false, &optimum->evaluation);
-    double *alpha = memcpy(optimum->evaluation.alpha, climber->best.evaluation.alpha,
-                           (size_t)o->problem.data.rows * sizeof *alpha);
-    optimum->evaluation = climber->best.evaluation;
-    optimum->evaluation.alpha = alpha;
-    optimum->evaluation.gradient = optimum->evaluation.information = NULL;
     return IK_OK;
 }
 
@@ -213,5 +306,7 @@ ik_status ik_gp_optimize(const ik_gp_problem *problem, const ik_gp_options *opti
     ik_gp_checkpoint_delay(&o.checkpoint, options->checkpoint_delay);
     o.problem.on_iteration = count_iteration;
     o.problem.iteration_context = &o;
-    return ik_pool_release(&o.climber.pool, optimize(&o, optimum));
+    ik_status status = optimize(&o, optimum);
+    ik_gp_ordering_clear(&o.ordering);
+    return ik_pool_release(&o.climber.pool, status);
 }

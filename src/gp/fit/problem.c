@@ -99,12 +99,11 @@ bool ik_gp_factor_fits(const ik_gp_problem *problem) {
     return (double)(n * n) * sizeof(double) <= problem->device_set->workers->memory / 2;
 }
 
-ik_status ik_gp_check_factor_fits(const ik_gp_problem *problem) {
+static ik_status check_factor_fits(const ik_gp_problem *problem) {
     ik_device device = problem->device_set->workers->queue.device;
     int64_t n = problem->data.rows;
     double needed = (double)(n * n) * sizeof(double), memory = (double)ik_device_memory(device);
-    if (problem->solver != IK_GP_CHOLESKY || needed <= memory ||
-        ik_group_rank(ik_gp_group(problem->device_set)) > 0)
+    if (needed <= memory || ik_group_rank(ik_gp_group(problem->device_set)) > 0)
         return IK_OK;
     return IK_FAIL(IK_ERR_MEMORY,
                    "the Cholesky factor of %" PRId64
@@ -112,8 +111,38 @@ ik_status ik_gp_check_factor_fits(const ik_gp_problem *problem) {
                    n, needed / (1 << 30), ik_device_name(device).text, memory / (1 << 30));
 }
 
-ik_gp_solver ik_gp_choose_solver(const ik_gp_problem *problem) {
-    if (problem->solver != IK_GP_AUTO)
+ik_status ik_gp_check_solver(const ik_gp_problem *problem, const ik_gp_kernel *kernel) {
+    const char *obstacle = ik_gp_state_space_obstacle(kernel);
+    if (problem->solver == IK_GP_STATE_SPACE && obstacle)
+        return IK_FAIL(IK_ERR_ARGUMENT,
+                       "the state_space solver takes sums of Matern kernels on one input, but %s",
+                       obstacle);
+    if (problem->solver == IK_GP_VECCHIA &&
+        ik_min(problem->neighbours, problem->data.rows - 1) > IK_GP_MAX_VECCHIA_NEIGHBOURS)
+        return IK_FAIL(IK_ERR_ARGUMENT, "neighbors is %d, but must be at most %d",
+                       problem->neighbours, IK_GP_MAX_VECCHIA_NEIGHBOURS);
+    return problem->solver == IK_GP_CHOLESKY ? check_factor_fits(problem) : IK_OK;
+}
+
+const ik_gp_solver_methods *ik_gp_methods_of(ik_gp_solver solver) {
+    static const ik_gp_solver_methods *const methods[] = {[IK_GP_CHOLESKY] = &ik_gp_cholesky,
+                                                          [IK_GP_CG] = &ik_gp_iterative,
+                                                          [IK_GP_VECCHIA] = &ik_gp_vecchia,
+                                                          [IK_GP_STATE_SPACE] = &ik_gp_state_space};
+    return methods[solver];
+}
+
+ik_gp_solver ik_gp_solver_for(ik_gp_solver asked, const ik_gp_kernel *kernel) {
+    return asked == IK_GP_AUTO && !ik_gp_state_space_obstacle(kernel) ? IK_GP_STATE_SPACE : asked;
+}
+
+ik_gp_solver ik_gp_choose_solver(const ik_gp_problem *problem, const ik_gp_kernel *kernel) {
+    ik_gp_solver solver = ik_gp_solver_for(problem->solver, kernel);
+    return solver == IK_GP_AUTO ? ik_gp_dense_solver(problem) : solver;
+}
+
+ik_gp_solver ik_gp_dense_solver(const ik_gp_problem *problem) {
+    if (problem->solver == IK_GP_CHOLESKY || problem->solver == IK_GP_CG)
         return problem->solver;
     const ik_gpu_properties *gpu = problem->device_set->workers->queue.gpu;
     bool fast = gpu && gpu->float64_slowdown <= FAST_FLOAT64_SLOWDOWN;
@@ -132,7 +161,9 @@ ik_status ik_gp_problem_system(const ik_gp_problem *problem, const ik_gp_hyper *
                              .seed = problem->seed,
                              .tol = problem->tol,
                              .on_iteration = problem->on_iteration,
-                             .iteration_context = problem->iteration_context};
+                             .iteration_context = problem->iteration_context,
+                             .neighbours = problem->neighbours,
+                             .ordering = problem->ordering};
     IK_TRY(IK_NEW(&system->pool, noise, data->rows));
     for (int64_t i = 0; i < data->rows; i++)
         noise[i] = hyper->noise + (data->known_noise ? data->known_noise[i] : 0);

@@ -34,6 +34,8 @@ typedef struct ik_gp_problem {
     double tol;
     void (*on_iteration)(void *context); /* optional: called at each iteration of a solve */
     void *iteration_context;
+    int neighbours;
+    ik_gp_ordering *ordering; /* optional, and of exactly these rows */
 } ik_gp_problem;
 
 /* Fills in `data` and `original_row`, and copies the inputs to every device. */
@@ -45,19 +47,26 @@ uint64_t ik_gp_fingerprint(const ik_gp_problem *problem, const ik_gp_hyper *hype
 /* Fails unless every rank has that fingerprint. */
 ik_status ik_gp_check_ranks(const ik_gp_problem *problem, const ik_gp_hyper *hyper);
 
-/* Cholesky or CG, from the size and the first device's properties. */
-ik_gp_solver ik_gp_choose_solver(const ik_gp_problem *problem);
+/* What was asked for, except that `auto` becomes the state space where the kernel has one. */
+ik_gp_solver ik_gp_solver_for(ik_gp_solver asked, const ik_gp_kernel *kernel);
+
+/* Cholesky or CG: as asked for, or else from the size and the first device's properties. */
+ik_gp_solver ik_gp_dense_solver(const ik_gp_problem *problem);
+
+ik_gp_solver ik_gp_choose_solver(const ik_gp_problem *problem, const ik_gp_kernel *kernel);
+
+/* The rows that choose the default device: none for a linear solver, which needs no GPU. */
+static inline int64_t ik_gp_device_rows(ik_gp_solver solver, int64_t rows) {
+    return ik_gp_is_linear(solver) ? 0 : rows;
+}
 
 /* Whether a Cholesky factor would take at most half of the first device's memory. */
 bool ik_gp_factor_fits(const ik_gp_problem *problem);
 
-/* Refuses at once a Cholesky factor that was asked for and that the first device could never hold,
- * rather than after the optimiser's subsets. */
-ik_status ik_gp_check_factor_fits(const ik_gp_problem *problem);
+/* Refuses at once a solver that was asked for and cannot serve, rather than after the search. */
+ik_status ik_gp_check_solver(const ik_gp_problem *problem, const ik_gp_kernel *kernel);
 
-static inline const ik_gp_solver_methods *ik_gp_methods_of(ik_gp_solver solver) {
-    return solver == IK_GP_CG ? &ik_gp_iterative : &ik_gp_cholesky;
-}
+const ik_gp_solver_methods *ik_gp_methods_of(ik_gp_solver solver);
 
 /* Opens K plus the fitted and the known noise. Close it even after a failure. */
 ik_status ik_gp_problem_system(const ik_gp_problem *problem, const ik_gp_hyper *hyper,

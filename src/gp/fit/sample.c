@@ -1,5 +1,6 @@
 #include "gp/fit/sample.h"
 
+#include "primitives/sort.h"
 #include "runtime/threads.h"
 
 #include <math.h>
@@ -13,29 +14,6 @@ ik_gp_sample ik_gp_random_sample(const ik_gp_problem *problem, int64_t rows) {
     ik_gp_sample sample = {{*problem}, 1, rows};
     sample.blocks->data.rows = rows;
     return sample;
-}
-
-typedef struct sort_key {
-    const double *values;
-    int64_t stride;
-} sort_key;
-
-static int compare_rows(const void *first, const void *second, void *context) {
-    const sort_key *key = context;
-    int64_t i = *(const int64_t *)first, j = *(const int64_t *)second;
-    double a = key->values[i * key->stride], b = key->values[j * key->stride];
-    return a != b ? (a > b) - (a < b) : (i > j) - (i < j);
-}
-
-static void sort_rows(const ik_gp_data *data, int64_t column, int64_t *rows, int64_t count) {
-    qsort_r(rows, (size_t)count, sizeof *rows, compare_rows,
-            &(sort_key){data->x + column, data->dims});
-}
-
-void ik_gp_order_rows(const ik_gp_data *data, int64_t column, int64_t *order) {
-    for (int64_t i = 0; i < data->rows; i++)
-        order[i] = i;
-    sort_rows(data, column, order, data->rows);
 }
 
 static int compare_values(const void *first, const void *second) {
@@ -63,19 +41,21 @@ typedef struct tree {
     const double *lengthscale;
     int64_t cell_rows;
     ik_gp_sample *sample;
+    ik_keyed_row *spare;
+    int64_t *picked;
 } tree;
 
 /* By the mean absolute deviation, in which a rare category's column is narrow. */
-static int64_t widest_axis(const tree *cut, const int64_t *rows, int64_t count) {
+static int64_t widest_axis(const tree *cut, const ik_keyed_row *rows, int64_t count) {
     const ik_gp_data *data = &cut->problem->data;
     int64_t widest = 0, step = ik_ceil_div(count, PROBED_ROWS), probed = ik_ceil_div(count, step);
     double most = 0;
     for (int64_t k = 0; k < data->dims; k++) {
         double mean = 0, width = 0;
         for (int64_t i = 0; i < count; i += step)
-            mean += data->x[rows[i] * data->dims + k] / (double)probed;
+            mean += data->x[rows[i].row * data->dims + k] / (double)probed;
         for (int64_t i = 0; i < count; i += step)
-            width += fabs(data->x[rows[i] * data->dims + k] - mean) / cut->lengthscale[k];
+            width += fabs(data->x[rows[i].row * data->dims + k] - mean) / cut->lengthscale[k];
         widest = width > most ? k : widest;
         most = fmax(most, width);
     }
@@ -83,33 +63,41 @@ static int64_t widest_axis(const tree *cut, const int64_t *rows, int64_t count) 
 }
 
 /* NOLINTNEXTLINE(misc-no-recursion): each level halves the rows. */
-static ik_status split(const tree *cut, int64_t *rows, int64_t count, int cells) {
+static ik_status split(const tree *cut, ik_keyed_row *rows, int64_t count, int cells) {
     if (cells == 0)
         return IK_OK;
     if (count <= cut->cell_rows) {
         cut->sample->rows += count;
-        return ik_gp_pick_rows(cut->pool, cut->problem, rows, count,
+        for (int64_t i = 0; i < count; i++)
+            cut->picked[i] = rows[i].row;
+        return ik_gp_pick_rows(cut->pool, cut->problem, cut->picked, count,
                                &cut->sample->blocks[cut->sample->count++]);
     }
     IK_TRY(ik_check_cancel(cut->problem->device_set->host->queue.cancel));
-    sort_rows(&cut->problem->data, widest_axis(cut, rows, count), rows, count);
-    int64_t half = count / 2;
-    int lower = (cells + (int)(rows[half] % 2)) / 2; /* rows are shuffled, so that is a coin toss */
+    const ik_gp_data *data = &cut->problem->data;
+    int64_t half = count / 2, axis = widest_axis(cut, rows, count);
+    for (int64_t i = 0; i < count; i++)
+        rows[i].key = data->x[rows[i].row * data->dims + axis];
+    ik_select(rows, cut->spare, count, half);
+    int lower = (cells + rows[half].row % 2) / 2; /* rows are shuffled, so that is a coin toss */
     IK_TRY(split(cut, rows, half, lower));
     return split(cut, rows + half, count - half, cells - lower);
 }
 
-static ik_status split_all(ik_pool *scratch, const tree *cut, int cells) {
-    int64_t *rows, count = cut->problem->data.rows;
+static ik_status split_all(ik_pool *scratch, tree *cut, int cells) {
+    int64_t count = cut->problem->data.rows;
+    ik_keyed_row *rows;
     IK_TRY(IK_NEW(scratch, rows, count));
+    IK_TRY(IK_NEW(scratch, cut->spare, count));
+    IK_TRY(IK_NEW(scratch, cut->picked, cut->cell_rows));
     for (int64_t i = 0; i < count; i++)
-        rows[i] = i;
+        rows[i].row = (int32_t)i;
     return split(cut, rows, count, cells);
 }
 
 ik_status ik_gp_add_cells(ik_pool *pool, const ik_gp_problem *problem, const double *lengthscale,
                           int cells, int64_t cell_rows, ik_gp_sample *sample) {
     ik_pool scratch = {0};
-    tree cut = {pool, problem, lengthscale, cell_rows, sample};
+    tree cut = {pool, problem, lengthscale, cell_rows, .sample = sample};
     return ik_pool_release(&scratch, split_all(&scratch, &cut, cells));
 }

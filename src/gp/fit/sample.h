@@ -26,9 +26,6 @@ ik_status ik_gp_add_cells(ik_pool *pool, const ik_gp_problem *problem, const dou
 ik_status ik_gp_pick_rows(ik_pool *pool, const ik_gp_problem *problem, const int64_t *rows,
                           int64_t count, ik_gp_problem *picked);
 
-/* Fills `order` with all the rows' numbers, by one input and then by number. */
-void ik_gp_order_rows(const ik_gp_data *data, int64_t column, int64_t *order);
-
 /* Sorts the values. */
 double ik_gp_median(double *values, int64_t count);
 

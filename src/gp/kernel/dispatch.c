@@ -17,3 +17,9 @@ ik_gp_backend ik_gp_backend_for(const ik_queue *queue, const ik_gp_job *job) {
     return (ik_gp_backend){job->dtype == IK_FLOAT32 ? product_f32[isa] : product_f64[isa],
                            fill[isa], derivative[isa], condition[isa]};
 }
+
+ik_status ik_gp_regress(const ik_queue *host, const ik_gp_regression *job) {
+    static ik_gp_cpu_regression *const regress[] = IK_PER_ISA(ik_gp_regress);
+    ik_pool pool = {0};
+    return ik_pool_release(&pool, regress[host->isa](&pool, host, job));
+}

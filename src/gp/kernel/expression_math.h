@@ -2,7 +2,8 @@
  *
  * The includer defines `lane` (a double, or a vector over rows of x1), IK_LANE_FUNCTION, and
  * lane_of, lane_min, lane_max, lane_log, lane_exp2 and lane_shape: gp/kernel/kernel.h's value or
- * slope. Coordinate k of the first point is a[k * a_stride], and of the second b[k].
+ * slope. Coordinate k of the first point is a[k * a_stride], and of the second b[k], which is a
+ * double unless IK_SECOND_POINT names another type.
  *
  * `periodic` is `rbf` of the differences 2 sin(pi difference / period).
  */
@@ -11,10 +12,14 @@
 
 #include "gp/kernel/kernel.h"
 
+#ifndef IK_SECOND_POINT
+#define IK_SECOND_POINT double
+#endif
+
 typedef struct point_pair {
     const lane *a;
     int a_stride;
-    const double *b;
+    const IK_SECOND_POINT *b;
 } point_pair;
 
 typedef struct factor_result {

@@ -93,12 +93,13 @@ static ik_status warn_of_bounds(ik_gp_model *model, const ik_gp_space *space) {
 static ik_status solve(ik_pool *scratch, ik_gp_model *model, const ik_gp_options *options,
                        const double *spreads, ik_gp_space *space) {
     ik_gp_problem problem = {&model->device_set, .seed = options->seed,
-                             .solver = model->solver_asked, .tol = model->tol};
+                             .solver = model->solver_asked, .tol = model->tol,
+                             .neighbours = model->neighbours};
     ik_gp_optimum optimum = {.converged = true};
     ik_gp_evaluation *found = &optimum.evaluation;
     IK_TRY(ik_gp_problem_load(scratch, &model->data, &problem));
     IK_TRY(ik_gp_check_ranks(&problem, &model->hyper));
-    IK_TRY(ik_gp_check_factor_fits(&problem));
+    IK_TRY(ik_gp_check_solver(&problem, &model->hyper.kernel));
     if (!options->fixed)
         IK_TRY(ik_gp_space_open(&problem, options, spreads, space));
     IK_TRY(IK_NEW(scratch, found->alpha, model->data.rows));
@@ -125,6 +126,7 @@ static ik_status fit(ik_pool *scratch, ik_gp_model *model, ik_group *group,
     double *spreads;
     IK_TRY(ik_gp_read_options(given, &options, &model->solver_asked));
     model->tol = options.tol;
+    model->neighbours = options.neighbors;
     IK_TRY(
         ik_gp_read_data(&model->pool, x, y, noise_variance, options.stream, &model->data, &home));
     IK_TRY(keep_names(model, &options));
@@ -138,7 +140,9 @@ static ik_status fit(ik_pool *scratch, ik_gp_model *model, ik_group *group,
         model,
         options.kernel ? options.kernel : ik_gp_kind_name(model->hyper.expression->factors->kind),
         &model->kernel_text));
-    IK_TRY(ik_gp_open_devices(&model->device_set, &options, home, model->data.rows, group));
+    ik_gp_solver solver = ik_gp_solver_for(model->solver_asked, &model->hyper.kernel);
+    IK_TRY(ik_gp_open_devices(&model->device_set, &options, home,
+                              ik_gp_device_rows(solver, model->data.rows), group));
     IK_TRY(solve(scratch, model, &options, spreads, &space));
     return ik_gp_model_finish(model);
 }

@@ -31,6 +31,7 @@ void ik_gp_free(ik_gp_model *model) {
     if (!model)
         return;
     ik_gp_system_close(&model->system, IK_OK);
+    ik_gp_system_close(&model->linear, IK_OK);
     ik_gp_device_set_close(&model->device_set, IK_OK);
     ik_pool_release(&model->summaries.pool, IK_OK);
     ik_schema_free(model->schema);
@@ -156,7 +157,8 @@ ik_status ik_gp_model_finish(ik_gp_model *model) {
         model->mean_known_noise += model->data.known_noise[i] / (double)model->data.rows;
 
     /* A fixed shuffle, so that a fitted model and its loaded copy predict the same bits. */
-    *problem = (ik_gp_problem){device_set, .solver = model->solver_asked, .tol = model->tol};
+    *problem = (ik_gp_problem){device_set, .solver = model->solver_asked, .tol = model->tol,
+                               .neighbours = model->neighbours};
     IK_TRY(ik_gp_problem_load(&model->pool, &model->data, problem));
     IK_TRY(IK_NEW(&model->pool, model->shuffled_alpha, model->data.rows));
     for (int64_t i = 0; i < model->data.rows; i++)
@@ -197,6 +199,7 @@ ik_status ik_gp_describe(const ik_gp_model *model, ik_gp_summary *summary) {
         .fitted_count = model->fitted_count,
         .leave_one_out_flatters = model->fitted_count * ROWS_PER_HYPERPARAMETER > model->data.rows,
         .input_used = model->input_used,
+        .neighbors = model->solver_used == IK_GP_VECCHIA ? model->neighbours : 0,
     };
     return ik_write_sized("summary", summary, &found, sizeof found);
 }

@@ -31,6 +31,7 @@ struct ik_gp_model {
     const char *noise_name; /* may be NULL */
     ik_schema *schema;
     ik_gp_solver solver_asked, solver_used;
+    int neighbours;
     double tol, log_marginal_likelihood, standard_error;
     bool warned[IK_GP_WARNINGS];
     const char **further_warnings;
@@ -52,6 +53,7 @@ struct ik_gp_model {
     double *shuffled_alpha;
     ik_gp_summaries summaries;
     ik_gp_system system; /* kept from the last exact variance; no solver if there is none */
+    ik_gp_system linear; /* likewise, for a model whose solver takes linear time */
 };
 
 ik_status ik_gp_model_new(ik_gp_model **model);

@@ -51,6 +51,8 @@ static json_t *describe(const ik_gp_model *model) {
     failed |= json_object_set_new(description, "kernel_text", json_string(model->kernel_text));
     failed |= json_object_set_new(description, "fitted_count", json_integer(model->fitted_count));
     failed |= json_object_set_new(description, "further_warnings", further);
+    if (model->solver_used == IK_GP_VECCHIA)
+        failed |= json_object_set_new(description, "neighbors", json_integer(model->neighbours));
     if (model->noise_name)
         failed |= json_object_set_new(description, "noise_column", json_string(model->noise_name));
     if (!ik_schema_is_plain(model->schema))
@@ -156,6 +158,12 @@ static ik_status check_values(ik_gp_model *model, const ik_gp_options *stored,
         IK_TRY(ik_gp_check_value(model->hyper.parameters[i].role, model->hyper.values[i]));
     ik_gp_hyper_update(&model->hyper);
     model->tol = checked.tol;
+    model->neighbours = checked.neighbors;
+    if (ik_gp_is_linear(model->solver_used))
+        IK_TRY(ik_gp_check_solver(&(ik_gp_problem){.data = model->data,
+                                                   .solver = model->solver_used,
+                                                   .neighbours = model->neighbours},
+                                  &model->hyper.kernel));
     bool positive = model->target_scale > 0;
     for (int64_t k = 0; k < model->data.dims; k++)
         positive = positive && model->input_scale[k] > 0;
@@ -174,13 +182,14 @@ static ik_status read_model(ik_gp_model *model, const ik_safetensors *file, json
     ik_gp_options stored = {.size = sizeof stored};
     if (json_unpack_ex(description, &error, 0,
                        "{s:I, s:o, s:s, s:b, s:F, s:F, s:o, s:F, s:s, s:s, s:F, "
-                       "s:F, s:F, s:o}",
+                       "s:F, s:F, s:o, s?i}",
                        "rows", &rows, "inputs", &names, "target", &target, "normalized",
                        &normalized, "target_mean", &model->target_mean, "target_scale",
                        &model->target_scale, "kernel", &kernel, "noise", &noise, "solver_asked",
                        &stored.solver, "solver", &solver_used, "tol", &stored.tol,
                        "log_marginal_likelihood", &model->log_marginal_likelihood, "standard_error",
-                       &model->standard_error, "warnings", &warnings) != 0)
+                       &model->standard_error, "warnings", &warnings, "neighbors",
+                       &stored.neighbors) != 0)
         return damaged(description ? error.text : "its description is not JSON");
     model->normalized = normalized;
     model->data.rows = rows;
@@ -244,7 +253,8 @@ static ik_status build(ik_gp_model *model, const ik_gp_options *given, const cha
     ik_gp_options options = {0};
     IK_TRY(ik_read_sized("options", given, &options, sizeof options));
     IK_TRY(parse(model, path, bytes));
-    IK_TRY(ik_gp_open_devices(&model->device_set, &options, IK_HOST, model->data.rows, NULL));
+    IK_TRY(ik_gp_open_devices(&model->device_set, &options, IK_HOST,
+                              ik_gp_device_rows(model->solver_used, model->data.rows), NULL));
     return ik_gp_model_finish(model);
 }
 

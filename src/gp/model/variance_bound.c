@@ -1,6 +1,6 @@
 #include "gp/model/variance_bound.h"
 
-#include "gp/solver/preconditioner.h"
+#include "gp/solver/pivots.h"
 
 #include <math.h>
 

@@ -78,15 +78,15 @@ ik_status ik_gp_cg_open(ik_gp_system *system) {
         IK_TRY(ik_gp_keep_resident(system->device_set, IK_GP_INPUTS_F32, cg->points,
                                    (size_t)(n * dims) * sizeof(float)));
     ik_gp_preconditioner alternative = {0};
-    return ik_pool_release(&alternative.pool,
-                           build_preconditioner(system, &cg->preconditioner, &alternative));
+    return ik_gp_release_preconditioner(
+        &alternative, build_preconditioner(system, &cg->preconditioner, &alternative));
 }
 
 void ik_gp_cg_close(ik_gp_system *system) {
     if (!system->cg)
         return;
     ik_gp_keep_resident(system->device_set, IK_GP_INPUTS_F32, NULL, 0);
-    ik_pool_release(&system->cg->preconditioner.pool, IK_OK);
+    ik_gp_release_preconditioner(&system->cg->preconditioner, IK_OK);
     system->cg = NULL;
 }
 

@@ -75,12 +75,7 @@ static ik_status factor_from(ik_gp_system *system, int64_t first) {
     bool positive = false;
     IK_TRY(ik_dense_factor(&worker->dense, corner, &positive));
     IK_TRY(ik_gp_collect(worker));
-    if (!positive)
-        return IK_FAIL(IK_ERR_NUMERIC,
-                       "the kernel matrix is singular at noise %g and outputscale %g, as when rows "
-                       "repeat or lie close: raise the noise",
-                       system->mean_diagonal, system->mean_variance);
-    return IK_OK;
+    return positive ? IK_OK : ik_gp_singular(system);
 }
 
 static ik_status open_factor(ik_gp_system *system) {
@@ -247,4 +242,4 @@ static ik_status log_det(ik_gp_system *system, ik_gp_determinant *determinant) {
     return IK_OK;
 }
 
-const ik_gp_solver_methods ik_gp_cholesky = {open_factor, solve_columns, log_det, append, NULL};
+const ik_gp_solver_methods ik_gp_cholesky = {open_factor, solve_columns, log_det, .append = append};

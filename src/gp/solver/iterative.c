@@ -138,9 +138,9 @@ static void estimate_logarithm(const ik_gp_system *system, const double *forms, 
 }
 
 static ik_status log_det(ik_gp_system *system, ik_gp_determinant *determinant) {
-    const ik_gp_preconditioner *preconditioner = &system->cg->preconditioner;
+    ik_gp_preconditioner *preconditioner = &system->cg->preconditioner;
     const ik_gp_solve *solve = determinant->solve;
-    int64_t n = system->rows, sign_count = n + preconditioner->low_rank.rank;
+    int64_t n = system->rows, sign_count = n + preconditioner->rank;
     int batches = (int)ik_min(ik_ceil_div(ROWS_TIMES_PROBES, n * IK_GP_BATCH), MOST_BATCHES);
     double *b, forms[MOST_BATCHES * IK_GP_BATCH] = {0}, bias = 0, square = 0;
     uint32_t *signs;
@@ -188,4 +188,4 @@ static ik_status append(ik_gp_system *system, int64_t old_rows) {
 }
 
 const ik_gp_solver_methods ik_gp_iterative = {ik_gp_cg_open, solve_columns, log_det, append,
-                                              ik_gp_cg_close};
+                                              .close = ik_gp_cg_close};

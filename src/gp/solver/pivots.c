@@ -1,11 +1,11 @@
-/* Choosing the pivots of the low-rank preconditioner, on the host.
+/* Choosing the pivots, on the host.
  *
  * Each round looks at fresh rows of the shuffled data. What the pivots so far leave of their
  * diagonal estimates what they leave of all rows, which says whether to go on. The round then runs
  * a greedy pivoted Cholesky among them. So the cost does not grow with the rows, no device waits on
  * another, and any set of devices gets the same pivots.
  */
-#include "gp/solver/preconditioner.h"
+#include "gp/solver/pivots.h"
 
 #include <math.h>
 #include <string.h>

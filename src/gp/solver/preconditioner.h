@@ -3,7 +3,7 @@
 #ifndef IK_GP_SOLVER_PRECONDITIONER_H
 #define IK_GP_SOLVER_PRECONDITIONER_H
 
-#include "gp/solver/system.h"
+#include "gp/solver/pivots.h"
 
 /* P = D^1/2 (I + U^T U) D^1/2: a pivoted Cholesky factor of K, plus what it leaves on the
  * diagonal. It suits smooth kernels and much noise. */
@@ -15,15 +15,11 @@ typedef struct ik_gp_low_rank {
     double *coefficients; /* scratch: rank by IK_GP_BATCH per worker */
 } ik_gp_low_rank;
 
-/* P^-1 = (I - B)^T D^-1 (I - B): each row regressed on its nearest earlier rows, after Vecchia.
- * It suits short length scales and little noise, where no affordable rank helps. */
+/* P is Vecchia's approximation, whose inverse is sparse. It suits short length scales and little
+ * noise, where no affordable rank helps alone. */
 typedef struct ik_gp_sparse_inverse {
-    int32_t *neighbours;
-    double *weights, *precision; /* B's entries and D^-1 */
-    int64_t *dependent_start;    /* B's transpose, by compressed rows */
-    int32_t *dependents;
-    double *dependent_weights;
-    double *innovations; /* scratch: a batch */
+    ik_gp_system *system;           /* NULL but on the first rank */
+    double *ordered, *coefficients; /* scratch: a batch of rows, and one of the basis's columns */
 } ik_gp_sparse_inverse;
 
 typedef struct ik_gp_preconditioner ik_gp_preconditioner;
@@ -31,35 +27,22 @@ typedef struct ik_gp_preconditioner ik_gp_preconditioner;
 struct ik_gp_preconditioner {
     ik_pool pool;
     double log_determinant;
+    int64_t rank;
     /* z = P^-1 r. */
-    ik_status (*apply)(ik_gp_system *system, const ik_gp_preconditioner *self, const double *r,
+    ik_status (*apply)(ik_gp_system *system, ik_gp_preconditioner *self, const double *r,
                        int columns, double *z);
     /* IK_GP_BATCH columns with covariance P, from one word of signs per row and per rank. */
-    ik_status (*sample)(ik_gp_system *system, const ik_gp_preconditioner *self,
-                        const uint32_t *signs, double *z);
+    ik_status (*sample)(ik_gp_system *system, ik_gp_preconditioner *self, const uint32_t *signs,
+                        double *z);
     ik_gp_low_rank low_rank;
     ik_gp_sparse_inverse sparse;
 };
 
-/* Pivot rows, with the Cholesky factor of the kernel between them. */
-typedef struct ik_gp_pivots {
-    double *points;
-    ik_dense factor;
-    double mean_residual;     /* of the diagonal that they leave unexplained */
-    double mean_log_diagonal; /* of that residual plus the noise */
-} ik_gp_pivots;
-
-/* Adds pivots until they explain enough or there are `most`. Uses the system's scratch pool. */
-ik_status ik_gp_choose_pivots(ik_gp_system *system, int64_t most, ik_gp_pivots *pivots);
-
-/* `built` starts as zeros, and its pool is released even after a failure. */
+/* `built` starts as zeros, and is released even after a failure. A sparse inverse that is
+ * singular gets an infinite log determinant. */
 ik_status ik_gp_build_low_rank(ik_gp_system *system, const ik_gp_pivots *pivots,
                                ik_gp_preconditioner *built);
 ik_status ik_gp_build_sparse_inverse(ik_gp_system *system, ik_gp_preconditioner *built);
-
-/* Keeps a preconditioner's diagonal positive where the noise is 0. */
-static inline double ik_gp_least_diagonal(const ik_gp_system *system) {
-    return 1e-12 * system->mean_variance;
-}
+ik_status ik_gp_release_preconditioner(ik_gp_preconditioner *preconditioner, ik_status status);
 
 #endif

@@ -20,7 +20,7 @@ typedef struct ik_gp_accuracy {
 typedef struct ik_gp_solve {
     int64_t columns;
     const double *b;      /* [rows, columns], or else */
-    const double *points; /* [columns, dims], for B = K(rows, points) */
+    const double *points; /* [columns, dims], for B = K(rows, points), if there is no `predict` */
     double tol;           /* of an iterative solver; 0 is the system's */
     bool rough;           /* to a percent or so, and unchecked */
 
@@ -32,7 +32,7 @@ typedef struct ik_gp_solve {
 
 /* log det A, and the traces that are its derivatives. */
 typedef struct ik_gp_determinant {
-    /* Each may be NULL, but the traces need the diagonal. */
+    /* Each may be NULL, but the traces need the diagonal. A solver with `slopes` has no traces. */
     double *inverse_diagonal; /* of A^-1 */
     double *traces;           /* tr(A^-1 dK), by the logarithm of each of the kernel's parameters */
     bool may_sample;          /* estimates of those two will do, where they are cheaper */
@@ -45,15 +45,56 @@ typedef struct ik_gp_determinant {
     int probes;   /* behind the diagonal and the traces; 0 if they are exact */
 } ik_gp_determinant;
 
+/* -(log det A + b^T A^-1 b) / 2 and its derivatives: by the logarithm of each of the kernel's
+ * parameters, and last by a number added to all of D. */
+typedef struct ik_gp_slopes {
+    const double *b;
+    double *gradient;
+    double *information; /* optional: Fisher's, by the same */
+    double value;
+} ik_gp_slopes;
+
+/* The function at some points, given the values b at the rows. Each result may be NULL. */
+typedef struct ik_gp_posterior {
+    const double *b; /* a solver may keep what it finds for the array at this address */
+    const double *points;
+    int64_t count;
+    double *mean, *variance, *covariance;
+    double *mean_gradient, *variance_gradient; /* [count, dims] */
+} ik_gp_posterior;
+
 typedef struct ik_gp_solver_methods {
     ik_status (*open)(ik_gp_system *system);
     ik_status (*solve)(ik_gp_system *system, const ik_gp_solve *solve);
     ik_status (*log_det)(ik_gp_system *system, ik_gp_determinant *determinant);
     ik_status (*append)(ik_gp_system *system, int64_t old_rows);
     void (*close)(ik_gp_system *system); /* optional */
+    /* Of the linear-time solvers, which cannot afford a pass over all pairs. They use the host. */
+    ik_status (*slopes)(ik_gp_system *system, ik_gp_slopes *slopes);
+    ik_status (*predict)(ik_gp_system *system, const ik_gp_posterior *posterior);
 } ik_gp_solver_methods;
 
-extern const ik_gp_solver_methods ik_gp_cholesky, ik_gp_iterative;
+extern const ik_gp_solver_methods ik_gp_cholesky, ik_gp_iterative, ik_gp_vecchia, ik_gp_state_space;
+
+enum { IK_GP_MAX_STATES = 24 };
+
+/* NULL if the kernel has the form that ik_gp_state_space needs, and else the reason. */
+const char *ik_gp_state_space_obstacle(const ik_gp_kernel *kernel);
+
+/* How a linear-time solver arranges the rows. It starts as zeros and is filled in on first use.
+ * Systems on the same rows may share one, which also keeps Vecchia's likelihood smooth while the
+ * hyperparameters move. */
+typedef struct ik_gp_ordering {
+    ik_pool pool;
+    int32_t *rows;
+    double *x; /* in that order; for the state space, its one input */
+    struct ik_gp_graph *graph;
+} ik_gp_ordering;
+
+static inline void ik_gp_ordering_clear(ik_gp_ordering *ordering) {
+    ik_pool_release(&ordering->pool, IK_OK);
+    *ordering = (ik_gp_ordering){0};
+}
 
 struct ik_gp_system {
     /* The caller sets these, and keeps the arrays alive; they may come from `pool`. */
@@ -66,6 +107,8 @@ struct ik_gp_system {
     double tol;                          /* the relative residual of iterative solves */
     void (*on_iteration)(void *context); /* optional: called at each iteration of a solve */
     void *iteration_context;
+    int neighbours;           /* of Vecchia's approximation */
+    ik_gp_ordering *ordering; /* optional */
 
     const ik_gp_solver_methods *solver;
     double mean_variance, mean_diagonal; /* of K's diagonal, and of D */
@@ -76,6 +119,9 @@ struct ik_gp_system {
     ik_dense factor; /* Cholesky: on the first device, with room for `factor_capacity` rows */
     int64_t factor_capacity;
     struct ik_gp_cg *cg;
+    struct ik_gp_kalman *kalman;
+    struct ik_gp_sparse_factor *sparse;
+    ik_gp_ordering own_ordering;
 };
 
 /* Close the system even if opening fails. With `solver` NULL it only describes the matrix, for
@@ -85,6 +131,12 @@ ik_status ik_gp_system_close(ik_gp_system *system, ik_status status);
 
 ik_status ik_gp_system_solve(ik_gp_system *system, const ik_gp_solve *solve);
 ik_status ik_gp_system_log_det(ik_gp_system *system, ik_gp_determinant *determinant);
+
+ik_status ik_gp_system_slopes(ik_gp_system *system, ik_gp_slopes *slopes);
+ik_status ik_gp_system_predict(ik_gp_system *system, const ik_gp_posterior *posterior);
+
+/* The error for a matrix that has no factor. */
+ik_status ik_gp_singular(const ik_gp_system *system);
 
 /* Grows the system to arrays that begin with its present rows. After a failure, close it. */
 ik_status ik_gp_system_append(ik_gp_system *system, int64_t rows, const double *x,

@@ -2,6 +2,7 @@
 
 #include "gp/fit/likelihood.h"
 #include "gp/fit/sample.h"
+#include "primitives/sort.h"
 #include "runtime/threads.h"
 
 #include <math.h>
@@ -47,7 +48,7 @@ typedef struct bin {
 typedef struct scan {
     ik_gp_data data;
     double *residuals, square; /* about their mean, and their mean square */
-    int64_t *order;
+    int32_t *order;
     double *sums, *widths; /* of each run */
     double significance;
     bool long_only;
@@ -57,13 +58,12 @@ typedef struct scan {
     bin *grid;
 } scan;
 
-/* Doubles the runs of sorted rows. With independent residuals, their sums' squares would add up to
- * the residuals' own. */
+/* Doubles the runs of rows, which are in order of this input. With independent residuals, their
+ * sums' squares would add up to the residuals' own. */
 static void scan_input(scan *s, const ik_gp_hyper *hyper, int64_t index,
                        ik_gp_missed_scale *missed) {
     int64_t n = s->data.rows, column = hyper->parameters[index].column;
     const double *x = s->data.x + column;
-    ik_gp_order_rows(&s->data, column, s->order);
     for (int64_t i = 0; i < n; i++)
         s->sums[i] = s->residuals[s->order[i]];
     for (int64_t length = 2, runs = n / 2; runs >= FEWEST_RUNS; length *= 2, runs /= 2) {
@@ -186,6 +186,7 @@ static ik_status find_missed_scale(ik_pool *pool, const ik_gp_space *space,
             (s->long_only && log(space->hyper->lengthscale[column]) < space->ranges[index].unit))
             continue;
         IK_TRY(ik_check_cancel(trained->device_set->host->queue.cancel));
+        IK_TRY(ik_sort(s->data.x + column, s->data.dims, n, s->order));
         scan_input(s, space->hyper, index, missed);
         if (pairs)
             IK_TRY(keep_quantiles(pool, s, index, column));
@@ -214,8 +215,12 @@ static ik_status forecast_error(ik_pool *pool, const ik_gp_problem *problem,
     int64_t *order, n = problem->data.rows, later = n / 5;
     ik_gp_problem past, future;
     double *residuals, squares = 0;
+    int32_t *sorted;
     IK_TRY(IK_NEW(pool, order, n));
-    ik_gp_order_rows(&problem->data, column, order);
+    IK_TRY(IK_NEW(pool, sorted, n));
+    IK_TRY(ik_sort(problem->data.x + column, problem->data.dims, n, sorted));
+    for (int64_t i = 0; i < n; i++)
+        order[i] = sorted[i];
     IK_TRY(ik_gp_pick_rows(pool, problem, order, n - later, &past));
     IK_TRY(ik_gp_pick_rows(pool, problem, order + n - later, later, &future));
     IK_TRY(find_residuals(pool, &past, hyper, &future.data, &residuals));

@@ -1,16 +1,6 @@
 /* The passes over a kernel expression on the CPU. Each sum runs over ascending points. */
 #include "gp/kernel/cpu/solver_pass.h"
-#include "primitives/log.h"
-
-typedef vreal lane;
-#define IK_LANE_FUNCTION IK_INLINE
-#define lane_of vsplat
-#define lane_min(limit, x) vmin(vsplat(limit), x)
-#define lane_max(limit, x) vmax(vsplat(limit), x)
-#define lane_log vlog_of_normal
-#define lane_exp2 vexp2
-#define lane_shape kernel_at
-#include "gp/kernel/expression_math.h"
+#include "gp/kernel/cpu/vector_expression.h"
 
 static point_pair pair_of(const lane_rows *rows, int part, const double *point) {
     return (point_pair){(const lane *)rows + part, ROW_VECTORS, point};

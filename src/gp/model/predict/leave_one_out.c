@@ -19,23 +19,25 @@ static ik_status leave_one_out(ik_pool *pool, ik_gp_model *model, const ik_gp_pr
     }
     ik_device home;
     IK_TRY(ik_operands_device(results, 3, &home));
-    if (!ik_gp_factor_fits(problem))
+    bool linear = ik_gp_is_linear(model->solver_used);
+    if (!linear && !ik_gp_factor_fits(problem))
         return IK_FAIL(IK_ERR_MEMORY,
                        "leave-one-out needs a Cholesky factor, and that of %" PRId64
                        " rows would take over half of the memory: hold rows out instead",
                        n);
-    double *precision, *mean, *deviation;
+    double *precision, *alpha, *mean, *deviation;
+    ik_gp_system *system;
     IK_TRY(IK_NEW(pool, precision, n));
     IK_TRY(IK_NEW(pool, mean, n));
     IK_TRY(IK_NEW(pool, deviation, n));
-    IK_TRY(ik_gp_use_solver(model, IK_GP_CHOLESKY));
-    IK_TRY(
-        ik_gp_system_log_det(&model->system, &(ik_gp_determinant){.inverse_diagonal = precision}));
+    IK_TRY(IK_NEW(pool, alpha, n));
+    IK_TRY(ik_gp_use_solver(model, linear ? model->solver_used : IK_GP_CHOLESKY, &system));
+    ik_gp_solve solve = {1, problem->data.y, .x = alpha};
+    IK_TRY(ik_gp_system_log_det(system, &(ik_gp_determinant){precision, .solve = &solve}));
     for (int64_t i = 0; i < n; i++) {
         int64_t row = problem->original_row[i];
-        double predicted = problem->data.y[i] - model->shuffled_alpha[i] / precision[i];
-        double variance =
-            1 / precision[i] - (request->include_noise ? 0 : model->system.diagonal[i]);
+        double predicted = problem->data.y[i] - alpha[i] / precision[i];
+        double variance = 1 / precision[i] - (request->include_noise ? 0 : system->diagonal[i]);
         mean[row] = model->target_mean + model->target_scale * predicted;
         deviation[row] = model->target_scale * sqrt(fmax(variance, 0));
     }

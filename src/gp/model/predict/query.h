@@ -4,6 +4,16 @@
 
 #include "gp/model/model.h"
 
+/* `auto` looks at the training rows alone: not at the query, the device or what is cached, so that
+ * a point's variance is the same wherever and however it is asked for. */
+enum { IK_GP_EXACT_VARIANCE_ROWS = 10000 };
+
+typedef enum ik_gp_variance_method {
+    IK_GP_BY_DENSE_SOLVER,
+    IK_GP_BY_LINEAR_SOLVER,
+    IK_GP_BY_BOUND
+} ik_gp_variance_method;
+
 typedef struct ik_gp_query {
     ik_gp_model *model;
     ik_gp_prediction *request;
@@ -12,7 +22,7 @@ typedef struct ik_gp_query {
     double *noise;  /* to add to each point's variance, likewise */
     int64_t count;
     int64_t width; /* of the caller's x: all the inputs, or the used ones */
-    bool exact;    /* whether the deviations are, or only a bound */
+    ik_gp_variance_method method;
 } ik_gp_query;
 
 /* Checks x against the request, and sets the points, their noise, the count and the width. */
@@ -31,17 +41,11 @@ int64_t ik_gp_unseen_column(const ik_gp_model *model, const double *point);
 /* ik_gp_answer for points that may have such categories; without covariance or samples. */
 ik_status ik_gp_answer_unseen(ik_gp_query *query);
 
-/* Readies the model's system for `solver`, unless it has that one already. */
-ik_status ik_gp_use_solver(ik_gp_model *model, ik_gp_solver solver);
+/* One of the model's systems, opened for `solver` unless it has that one already. */
+ik_status ik_gp_use_solver(ik_gp_model *model, ik_gp_solver solver, ik_gp_system **system);
 
-/* Readies the system that suits this many exact variances. Pair a success with ik_gp_end_exact. */
-ik_status ik_gp_begin_exact(const ik_gp_query *query);
-ik_status ik_gp_end_exact(const ik_gp_query *query, ik_status status);
-
-/* A job from the query's points to the training rows. */
-ik_gp_job ik_gp_query_job(const ik_gp_query *query);
-
-ik_status ik_gp_predict_gradients(ik_gp_query *query);
+/* Fills the arrays of `out` by the query's method, in the model's units and without noise. */
+ik_status ik_gp_find_posterior(ik_gp_query *query, ik_gp_posterior out);
 
 /* The covariance is in the target's units, and is overwritten. */
 ik_status ik_gp_draw_samples(ik_gp_query *query, const double *mean, double *covariance);

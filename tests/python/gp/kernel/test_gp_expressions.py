@@ -5,38 +5,14 @@ from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process import kernels as sk
 
 import isokern as ik
-from gp_support import gradient_vector, wavy
+from gp_support import EXPRESSIONS, gradient_vector, on, wavy
 from support import relative_error
 
 GPRegressor = ik.gp.GPRegressor
 FINAL = {"noise": 0.05, "optimize": False, "normalize": False}
 
 
-def on(kernel, *columns):
-    return lambda a, b: kernel(a[:, columns], b[:, columns])
-
-
-def periodic(lengthscale, periods):
-    """scikit-learn's, as one factor per column."""
-    factors = [on(sk.ExpSineSquared(lengthscale, period), k) for k, period in enumerate(periods)]
-    return lambda a, b: np.prod([factor(a, b) for factor in factors], axis=0)
-
-
-CASES = {
-    "rq(lengthscale=0.7, alpha=2.5)": sk.RationalQuadratic(0.7, 2.5),
-    "linear(sigma_0=0.4)": sk.DotProduct(0.4),
-    "periodic(period=[1.3, 0.4, 7], lengthscale=2)": periodic(2, [1.3, 0.4, 7]),
-    "2 * matern32(columns=[2, 0], lengthscale=[0.5, 3])": on(2 * sk.Matern([0.5, 3], nu=1.5), 2, 0),
-    "0.5 + 2 * matern12 * linear": 0.5 + 2 * sk.Matern(nu=0.5) * sk.DotProduct(),
-    "(matern32(column=2) + 3*rq(columns=[x1, 0])) * "
-    "(rbf(lengthscale=[1,2,3]) + matern52(outputscale=0.2))": (
-        lambda a, b: (
-            (on(sk.Matern(nu=1.5), 2)(a, b) + 3 * on(sk.RationalQuadratic(), 1, 0)(a, b))
-            * (sk.RBF([1, 2, 3]) + 0.2 * sk.Matern(nu=2.5))(a, b)
-        )
-    ),
-}
-each_case = pytest.mark.parametrize("text", CASES, ids=range(len(CASES)))
+each_case = pytest.mark.parametrize("text", EXPRESSIONS, ids=range(len(EXPRESSIONS)))
 
 
 def posterior(kernel, x, y, points):
@@ -50,7 +26,7 @@ def test_products_around_the_tile_edges(backend, text):
     for m, n, columns in [(1, 1, 1), (17, 127, 16), (129, 129, 17), (15, 1030, 2), (3, 0, 2)]:
         x1, x2, v = (rng.normal(size=shape) for shape in ((m, 3), (n, 3), (n, columns)))
         out = ik.gp.kernel_matmul(x1, x2, v, text, devices=[backend] * 2)
-        assert relative_error(out, CASES[text](x1, x2) @ v if n else np.zeros((m, 2))) < 1e-10
+        assert relative_error(out, EXPRESSIONS[text](x1, x2) @ v if n else np.zeros((m, 2))) < 1e-10
 
 
 @each_case
@@ -58,7 +34,7 @@ def test_predictions_survive_the_model_file(backend, text, tmp_path):
     (x, y), (points, _) = wavy(140, 3), wavy(19, 3, seed=1)
     GPRegressor(text, devices=[backend], **FINAL).fit(x, y).save(tmp_path / "model")
     model = ik.gp.load(tmp_path / "model", [backend])
-    mean, covariance = posterior(CASES[text], x, y, points)
+    mean, covariance = posterior(EXPRESSIONS[text], x, y, points)
     assert model.kernel == text
     for variance in ("exact", "bound"):
         found = model.predict(points, return_std=True, include_noise=False, variance=variance)

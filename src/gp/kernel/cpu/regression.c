@@ -1,0 +1,415 @@
+/* The regressions of gp/kernel/regression.h, with one point in each lane.
+ *
+ * Floor per vector of points, for m neighbours, d inputs and rank r: m^2 / 2 kernel values of 2 d +
+ * 25 operations, and m^3 / 6 + m^2 r / 2 FMAs; the derivatives add 6 d operations a kernel value.
+ * Sums over points run through fixed segments, which are added in order.
+ */
+#define IK_REAL_BITS 64
+#define IK_SECOND_POINT vreal
+#include "gp/kernel/cpu/lane_cholesky.h"
+#include "gp/kernel/cpu/vector_expression.h"
+
+enum { MOST_SEGMENTS = 512, FEWEST_POINTS = 32, MOST_PARTIAL_SUMS = 1 << 22, BASIS_CHUNK = 16 };
+
+/* A neighbour's pivot below this share of its variance is rounding. */
+static const double least_pivot = 1e-14;
+
+/* A thread's points. Each is the last member of its own set, after its neighbours and vacancies. */
+typedef struct group {
+    const ik_gp_regression *job;
+    const ik_gp_factor *tuned;
+    int64_t first, dims, parameters;
+    int live;
+    lane_factor factor;
+    int64_t (*members)[LANES];
+    vreal *x, *noise, *slopes, *basis;
+    vreal *residual; /* (-b, 1) */
+    vreal *changes;  /* a row for the sides, then dC residual for each parameter */
+    vreal *of_pair;
+} group;
+
+typedef struct pass {
+    const ik_gp_regression *job;
+    const volatile int *cancel;
+    int64_t segment_points, sum_count;
+    double *sums; /* per segment: F, the gradient and the information's lower triangle */
+    char *memory;
+    size_t thread_bytes;
+} pass;
+
+static group lay_out(const ik_gp_regression *job, ik_arena *arena) {
+    const ik_gp_factor *tuned = ik_gp_tuned_factor(job->kernel);
+    group g = {job, tuned, .dims = tuned ? tuned->axes : job->kernel->dims,
+               .parameters = job->gradient ? job->kernel->expression->parameter_count + 1 : 0};
+    int64_t size = ik_round_up(job->width + 1, BLOCK), pairs = triangle(size) + BLOCK;
+    g.factor.matrix = IK_TAKE(arena, vreal, pairs);
+    g.factor.inverse = IK_TAKE(arena, vreal, size);
+    g.members = ik_arena_take(arena, size, sizeof *g.members);
+    g.x = IK_TAKE(arena, vreal, size * g.dims);
+    g.noise = IK_TAKE(arena, vreal, size);
+    g.slopes = IK_TAKE(arena, vreal, tuned && job->gradient ? pairs : 0);
+    g.basis = IK_TAKE(arena, vreal, job->rank ? size * (BASIS_CHUNK + 1) : 0);
+    g.residual = IK_TAKE(arena, vreal, size);
+    g.changes = IK_TAKE(arena, vreal, ik_round_up(g.parameters + 1, BLOCK) * (size + 1));
+    g.of_pair = IK_TAKE(arena, vreal, g.parameters);
+    return g;
+}
+
+/* ---- Gathering ---- */
+
+static int64_t point_of(const group *g, int place) {
+    return g->first + ik_min(place, g->live - 1);
+}
+
+/* A vacancy stands on any row, and is then left out of the factor. */
+static void list_members(group *g) {
+    const ik_gp_regression *job = g->job;
+    int counts[LANES], most = 0;
+    for (int place = 0; place < LANES; place++) {
+        const int32_t *list = job->neighbours + point_of(g, place) * job->width;
+        for (counts[place] = job->width; counts[place] && list[counts[place] - 1] < 0;)
+            counts[place]--;
+        most = (int)ik_max(most, counts[place]);
+    }
+    int own = (g->factor.size = (int)ik_round_up(most + 1, BLOCK)) - 1;
+    for (int place = 0; place < LANES; place++) {
+        const int32_t *list = job->neighbours + point_of(g, place) * job->width;
+        for (int i = 0; i < own; i++) {
+            g->members[i][place] = i < counts[place] ? list[i] : counts[place] ? list[0] : 0;
+            g->factor.inverse[i][place] = i < counts[place] ? least_pivot : INFINITY;
+        }
+        g->members[own][place] = point_of(g, place);
+    }
+    g->factor.inverse[own] = vsplat(0);
+}
+
+static const ik_gp_points *source_of(const group *g, int member) {
+    return member < g->factor.size - 1 ? &g->job->rows : &g->job->points;
+}
+
+IK_INLINE vreal gather(const double *values, const int64_t *rows, int64_t stride) {
+    vreal found;
+    IK_UNROLL
+    for (int place = 0; place < LANES; place++)
+        found[place] = values[rows[place] * stride];
+    return found;
+}
+
+/* A tuned kernel's coordinates are scaled, after moving the origin to a member so that the digits
+ * of near rows survive. They lie axis by axis, and an expression's member by member. */
+static void gather_points(const group *g) {
+    const ik_gp_kernel *kernel = g->job->kernel;
+    int size = g->factor.size;
+    for (int i = 0; i < size; i++) {
+        const double *diagonal = source_of(g, i)->diagonal;
+        g->noise[i] = diagonal ? gather(diagonal, g->members[i], 1) : vsplat(0);
+    }
+    for (int64_t k = 0; k < g->dims; k++) {
+        const ik_gp_axis *axis = g->tuned ? &ik_gp_axes(kernel->expression, 0)[k] : NULL;
+        int64_t column = axis ? axis->column : k;
+        vreal origin = gather(g->job->rows.x + column, g->members[0], kernel->dims);
+        for (int i = 0; i < size; i++) {
+            vreal at = gather(source_of(g, i)->x + column, g->members[i], kernel->dims);
+            if (axis)
+                g->x[k * size + i] = scaled_difference(IK_GP_RBF, axis, at - origin);
+            else
+                g->x[i * g->dims + k] = at;
+        }
+    }
+}
+
+/* ---- The covariances ---- */
+
+static void measure_pairs(const group *g) {
+    int size = g->factor.size;
+    for (int first = 0; first < size; first += BLOCK)
+        for (int column = 0; column <= first; column += BLOCK) {
+            block sums = {0};
+            for (const vreal *x = g->x; x < g->x + g->dims * size; x += size)
+                FOR_BLOCK (i)
+                    FOR_BLOCK (j) {
+                        vreal difference = x[first + i] - x[column + j];
+                        sums.at[i][j] = vfma(difference, difference, sums.at[i][j]);
+                    }
+            if (column < first)
+                store_block(packed_rows(g->factor.matrix, first), column, false, &sums);
+            else
+                store_block(packed_rows(g->factor.matrix, first), column, true, &sums);
+        }
+}
+
+/* Roots come first, in a loop of their own, so that the powers' long chains overlap. */
+IK_INLINE void map_pairs(const group *g, ik_gp_kind kind) {
+    vreal *restrict values = g->factor.matrix, *restrict slopes = g->slopes;
+    double outputscale = g->job->kernel->expression->outputscales[0];
+    int64_t count = triangle(g->factor.size);
+    FOR_BLOCK (j)
+        values[count + j] = vsplat(0);
+    for (int64_t i = 0; kind != IK_GP_RBF && i < count; i++)
+        values[i] = vsqrt(values[i]);
+    for (int64_t i = 0; slopes && i < count; i += BLOCK)
+        FOR_BLOCK (j) {
+            vreal exponent = values[i + j];
+            values[i + j] = outputscale * kernel_of_exponent(kind, false, exponent);
+            slopes[i + j] = outputscale * kernel_of_exponent(kind, true, exponent);
+        }
+    for (int64_t i = 0; !slopes && i < count; i += BLOCK)
+        FOR_BLOCK (j)
+            values[i + j] = outputscale * kernel_of_exponent(kind, false, values[i + j]);
+}
+
+static point_pair pair_of(const group *g, int i, int j) {
+    return (point_pair){g->x + i * g->dims, 1, g->x + j * g->dims};
+}
+
+static void fill_kernel(const group *g) {
+    if (!g->tuned) {
+        for (int i = 0; i < g->factor.size; i++)
+            for (int j = 0; j <= i; j++)
+                g->factor.matrix[triangle(i) + j] =
+                    expression_at(g->job->kernel->expression, pair_of(g, i, j));
+        return;
+    }
+    measure_pairs(g);
+    if (g->tuned->kind == IK_GP_RBF)
+        map_pairs(g, IK_GP_RBF);
+    else if (g->tuned->kind == IK_GP_MATERN12)
+        map_pairs(g, IK_GP_MATERN12);
+    else if (g->tuned->kind == IK_GP_MATERN32)
+        map_pairs(g, IK_GP_MATERN32);
+    else
+        map_pairs(g, IK_GP_MATERN52);
+}
+
+static void subtract_basis(const group *g, int64_t first_column, int length) {
+    int size = g->factor.size;
+    for (int i = 0; i < size; i++)
+        for (int k = 0; k < length; k++)
+            g->basis[i * (BASIS_CHUNK + 1) + k] =
+                gather(source_of(g, i)->basis + first_column + k, g->members[i], g->job->rank);
+    for (int first = 0; first < size; first += BLOCK) {
+        block_rows rows = packed_rows(g->factor.matrix, first);
+        block_rows own = spaced_rows(g->basis, first, BASIS_CHUNK + 1);
+        for (int column = 0; column < first; column += BLOCK) {
+            block sums = load_block(rows, column, false);
+            subtract_products(&sums, own, spaced_rows(g->basis, column, BASIS_CHUNK + 1), length,
+                              false);
+            store_block(rows, column, false, &sums);
+        }
+        block sums = load_block(rows, first, true);
+        subtract_products(&sums, own, own, length, true);
+        store_block(rows, first, true, &sums);
+    }
+}
+
+static void regress(group *g) {
+    int own = g->factor.size - 1;
+    gather_points(g);
+    fill_kernel(g);
+    for (int i = 0; i <= own; i++) {
+        vreal variance = g->factor.matrix[triangle(i) + i] += g->noise[i];
+        g->factor.inverse[i] *= variance;
+    }
+    for (int64_t k = 0; k < g->job->rank; k += BASIS_CHUNK)
+        subtract_basis(g, k, (int)ik_min(BASIS_CHUNK, g->job->rank - k));
+    factor_lanes(&g->factor);
+    for (int i = 0; i < own; i++)
+        g->residual[i] = -g->factor.matrix[triangle(own) + i];
+    substitute_back(&g->factor, own, g->residual);
+    g->residual[own] = vsplat(1);
+}
+
+/* ---- Derivatives ---- */
+
+static vreal *changes_of(const group *g, int64_t row) {
+    return g->changes + row * (g->factor.size + 1);
+}
+
+/* By one axis's length scale. */
+static void change_along(const group *g, const vreal *x, vreal *restrict change) {
+    const vreal *w = g->residual;
+    for (int first = 0; first < g->factor.size; first += BLOCK) {
+        block_rows slopes = packed_rows(g->slopes, first);
+        vreal sums[BLOCK] = {0};
+        for (int j = 0; j < first; j++) {
+            vreal mirrored = change[j];
+            FOR_BLOCK (i) {
+                vreal difference = x[first + i] - x[j];
+                vreal entry = difference * difference * slopes.row[i][j];
+                sums[i] = vfma(entry, w[j], sums[i]);
+                mirrored = vfma(entry, w[first + i], mirrored);
+            }
+            change[j] = mirrored;
+        }
+        FOR_BLOCK (i)
+            FOR_BLOCK (j)
+                if (j < i) {
+                    vreal difference = x[first + i] - x[first + j];
+                    vreal entry = difference * difference * slopes.row[i][first + j];
+                    sums[i] = vfma(entry, w[first + j], sums[i]);
+                    sums[j] = vfma(entry, w[first + i], sums[j]);
+                }
+        FOR_BLOCK (i)
+            change[first + i] = sums[i];
+    }
+}
+
+static void change_expression(const group *g) {
+    for (int i = 0; i < g->factor.size; i++)
+        for (int j = 0; j <= i; j++) {
+            memset(g->of_pair, 0, (size_t)g->parameters * sizeof *g->of_pair);
+            add_derivatives(g->job->kernel->expression, pair_of(g, i, j), vsplat(i == j ? 0.5 : 1),
+                            (derivative_sums){g->of_pair, 1, false});
+            for (int64_t k = 0; k < g->parameters - 1; k++) {
+                vreal *change = changes_of(g, k + 1);
+                change[i] = vfma(g->of_pair[k], g->residual[j], change[i]);
+                change[j] = vfma(g->of_pair[k], g->residual[i], change[j]);
+            }
+        }
+}
+
+static void find_changes(const group *g) {
+    int size = g->factor.size;
+    for (int i = 0; i < size; i++)
+        changes_of(g, g->parameters)[i] = g->residual[i];
+    if (!g->tuned) {
+        change_expression(g);
+        return;
+    }
+    for (int64_t k = 0; k < g->dims; k++)
+        change_along(g, g->x + k * size, changes_of(g, k + 1));
+    vreal *by_outputscale = changes_of(g, g->dims + 1); /* C times the residual is (0, d) */
+    for (int i = 0; i < size; i++)
+        by_outputscale[i] = -g->noise[i] * g->residual[i];
+    by_outputscale[size - 1] += g->factor.last_pivot;
+}
+
+static double sum_live(const group *g, vreal values) {
+    double sum = 0;
+    for (int place = 0; place < g->live; place++)
+        sum += values[place];
+    return sum;
+}
+
+/* Puts -dF/db in the first row of the changes, and returns dF/dd. With values, adds F to *sum. */
+static vreal find_sides(const group *g, double *sum) {
+    const ik_gp_regression *job = g->job;
+    int own = g->factor.size - 1;
+    vreal *sides = g->changes;
+    if (!job->values) {
+        for (int i = 0; i < ik_min(own, job->width); i++)
+            sides[i] = gather(job->sides + i, g->members[own], job->width);
+        return job->by_variance ? gather(job->by_variance, g->members[own], 1) : vsplat(0);
+    }
+    vreal error = gather(job->values, g->members[own], 1), precision = 1 / g->factor.last_pivot;
+    for (int i = 0; i < own; i++) {
+        sides[i] = gather(job->values, g->members[i], 1);
+        error = vfma(g->residual[i], sides[i], error);
+    }
+    vreal term = vlog_of_normal(g->factor.last_pivot) + error * error * precision;
+    *sum += sum_live(g, vselect(g->factor.last_pivot > job->least_variance, term, vsplat(NAN)));
+    error *= precision;
+    for (int i = 0; i < own; i++)
+        sides[i] *= 2 * error;
+    return precision - error * error;
+}
+
+/* After forward substitution, a change's last entry is that of d over sqrt(d), and the others are
+ * L^T times that of b. */
+static void add_derivatives_to(const group *g, vreal by_variance, double *sums) {
+    int own = g->factor.size - 1;
+    int64_t p = g->parameters;
+    vreal precision = 1 / g->factor.last_pivot, by_last = by_variance * vsqrt(g->factor.last_pivot);
+    for (int64_t first = 0; first <= p; first += BLOCK)
+        for (int64_t column = 0; column <= (g->job->information ? first : 0); column += BLOCK) {
+            block_rows a = spaced_rows(g->changes, first, own + 2);
+            block_rows b = spaced_rows(g->changes, column, own + 2);
+            block products = {0};
+            subtract_products(&products, a, b, own, false);
+            for (int64_t k = ik_max(first, 1); k < ik_min(first + BLOCK, p + 1); k++) {
+                const vreal *row = products.at[k - first], last = changes_of(g, k)[own];
+                if (column == 0)
+                    sums[k - 1] += sum_live(g, row[0] + by_last * last);
+                for (int64_t l = ik_max(column, 1);
+                     g->job->information && l < ik_min(column + BLOCK, k + 1); l++)
+                    sums[p + triangle(k - 1) + l - 1] += sum_live(
+                        g, (last * changes_of(g, l)[own] / 2 - row[l - column]) * precision);
+            }
+        }
+}
+
+/* ---- The pass ---- */
+
+static void store_lists(const group *g, const vreal *from, double sign, double *to) {
+    int width = g->job->width, count = (int)ik_min(width, g->factor.size - 1);
+    for (int place = 0; place < g->live; place++) {
+        double *list = to + (g->first + place) * width;
+        for (int i = 0; i < width; i++)
+            list[i] = i < count ? sign * from[i][place] : 0;
+    }
+}
+
+static void run_group(group *g, double *sums) {
+    const ik_gp_regression *job = g->job;
+    list_members(g);
+    regress(g);
+    if (job->weights)
+        store_lists(g, g->residual, -1, job->weights);
+    for (int place = 0; job->variances && place < g->live; place++)
+        job->variances[g->first + place] = g->factor.last_pivot[place];
+    if (!job->gradient && !job->sides)
+        return;
+    int size = g->factor.size;
+    int64_t rows = ik_round_up(g->parameters + 1, BLOCK);
+    memset(g->changes, 0, (size_t)(rows * (size + 1)) * sizeof *g->changes);
+    vreal by_variance = find_sides(g, sums);
+    if (job->gradient)
+        find_changes(g);
+    for (int64_t first = 0; first < rows; first += BLOCK)
+        substitute_forward(&g->factor, spaced_rows(g->changes, first, size + 1), size);
+    if (job->gradient)
+        add_derivatives_to(g, by_variance, sums + 1);
+    if (job->sides) {
+        substitute_back(&g->factor, size - 1, g->changes);
+        store_lists(g, g->changes, 1, job->sides);
+    }
+}
+
+static void run_segment(void *context, int64_t segment, int thread) {
+    const pass *work = context;
+    ik_arena arena = ik_arena_at(work->memory + (size_t)thread * work->thread_bytes);
+    group g = lay_out(work->job, &arena);
+    int64_t end = ik_min((segment + 1) * work->segment_points, work->job->count);
+    double *sums = work->sums + segment * work->sum_count;
+    memset(sums, 0, (size_t)work->sum_count * sizeof *sums);
+    for (g.first = segment * work->segment_points;
+         g.first < end && ik_check_cancel(work->cancel) == IK_OK; g.first += LANES) {
+        g.live = (int)ik_min(LANES, end - g.first);
+        run_group(&g, sums);
+    }
+}
+
+ik_status IK_ISA_NAME(ik_gp_regress)(ik_pool *pool, const ik_queue *host,
+                                     const ik_gp_regression *job) {
+    ik_arena arena = ik_arena_at(NULL);
+    int64_t p = lay_out(job, &arena).parameters;
+    pass work = {job, host->cancel, .sum_count = 1 + p + (job->information ? triangle(p) : 0),
+                 .thread_bytes = arena.peak};
+    int64_t most = ik_min(MOST_SEGMENTS, 1 + MOST_PARTIAL_SUMS / work.sum_count);
+    work.segment_points = ik_round_up(ik_ceil_div(job->count, most), FEWEST_POINTS);
+    int64_t segments = ik_ceil_div(job->count, work.segment_points);
+    IK_TRY(IK_NEW(pool, work.sums, segments * work.sum_count));
+    IK_TRY(ik_pool_allocate(pool, IK_HOST, host->threads, work.thread_bytes, &work.memory));
+    IK_TRY(ik_parallel_for(host->threads, host->cancel, segments, run_segment, &work));
+    for (int64_t i = work.sum_count; i < segments * work.sum_count; i++)
+        work.sums[i % work.sum_count] += work.sums[i];
+    for (int64_t k = 0; k < p; k++) {
+        job->gradient[k] = work.sums[1 + k];
+        for (int64_t l = 0; job->information && l <= k; l++)
+            job->information[k * p + l] = job->information[l * p + k] =
+                work.sums[1 + p + triangle(k) + l];
+    }
+    if (job->sum)
+        *job->sum = work.sums[0];
+    return IK_OK;
+}

@@ -1,0 +1,69 @@
+#include "primitives/sort.h"
+
+#include <string.h>
+
+enum { DIGIT_BITS = 11, DIGITS = 1 << DIGIT_BITS };
+
+typedef struct entry {
+    uint64_t key;
+    int32_t number;
+} entry;
+
+/* Bits that compare as the values do. */
+static uint64_t key_of(double value) {
+    uint64_t bits;
+    value += 0.0; /* -0 becomes 0 */
+    memcpy(&bits, &value, sizeof bits);
+    return bits >> 63 ? ~bits : bits | (uint64_t)1 << 63;
+}
+
+static void distribute(const entry *from, int64_t count, int shift, entry *to) {
+    int32_t next[DIGITS + 1] = {0};
+    for (int64_t i = 0; i < count; i++)
+        next[(from[i].key >> shift) % DIGITS + 1]++;
+    for (int digit = 1; digit < DIGITS; digit++)
+        next[digit] += next[digit - 1];
+    for (int64_t i = 0; i < count; i++)
+        to[next[(from[i].key >> shift) % DIGITS]++] = from[i];
+}
+
+/* A radix sort. */
+ik_status ik_sort(const double *values, int64_t stride, int64_t count, int32_t *order) {
+    ik_pool pool = {0};
+    entry *entries;
+    IK_TRY(IK_NEW(&pool, entries, 2 * count));
+    for (int64_t i = 0; i < count; i++)
+        entries[i] = (entry){key_of(values[i * stride]), (int32_t)i};
+    for (int shift = 0; shift < 64; shift += 2 * DIGIT_BITS) {
+        distribute(entries, count, shift, entries + count);
+        distribute(entries + count, count, shift + DIGIT_BITS, entries);
+    }
+    for (int64_t i = 0; i < count; i++)
+        order[i] = entries[i].number;
+    return ik_pool_release(&pool, IK_OK);
+}
+
+static bool precedes(ik_keyed_row a, ik_keyed_row b) {
+    return (a.key < b.key) | ((a.key == b.key) & (a.row < b.row));
+}
+
+/* Quickselect, whose partition has no branches to mispredict. */
+void ik_select(ik_keyed_row *entries, ik_keyed_row *spare, int64_t count, int64_t least) {
+    uint64_t draw = 1;
+    for (int64_t first = 0, end = count; first < least && least < end;) {
+        draw = draw * 6364136223846793005 + 1442695040888963407;
+        ik_keyed_row pivot =
+            entries[first + (int64_t)((draw >> 32) * (uint64_t)(end - first) >> 32)];
+        int64_t lower = first, upper = 0;
+        for (int64_t i = first; i < end; i++) {
+            ik_keyed_row next = entries[i];
+            bool before = precedes(next, pivot);
+            entries[lower] = spare[upper] = next;
+            lower += before;
+            upper += !before;
+        }
+        for (int64_t i = 0; i < upper; i++)
+            entries[lower + i] = spare[i];
+        *(lower < least ? &first : &end) = lower;
+    }
+}

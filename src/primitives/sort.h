@@ -1,0 +1,19 @@
+/* Ordering rows by a number, with ties to the lower row. Both take linear time: on a long series,
+ * qsort would take longer than the rest of a fit. */
+#ifndef IK_PRIMITIVES_SORT_H
+#define IK_PRIMITIVES_SORT_H
+
+#include "runtime/pool.h"
+
+/* Fills `order` with the rows below `count`, by values[row * stride]. */
+ik_status ik_sort(const double *values, int64_t stride, int64_t count, int32_t *order);
+
+typedef struct ik_keyed_row {
+    double key;
+    int32_t row;
+} ik_keyed_row;
+
+/* Moves the `least` lowest entries to the front. `spare` has room for as many as there are. */
+void ik_select(ik_keyed_row *entries, ik_keyed_row *spare, int64_t count, int64_t least);
+
+#endif
