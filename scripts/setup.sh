@@ -66,6 +66,8 @@ install=("$venv/bin/pip" install -q)
 device=$("$venv/bin/python" -c 'import torch; print("gpu" if torch.cuda.is_available() else "cpu")')
 need_peer botorch "${install[@]}" botorch -c "$root/requirements-dev.txt"
 need_peer matplotlib "${install[@]}" matplotlib
+need_peer gpboost "${install[@]}" gpboost
+need_peer celerite2 "${install[@]}" celerite2
 need_peer fast_transformers "$root/scripts/install_fast_transformers.sh" "$venv" "$device"
 if [ "$device" = gpu ]; then
     need_peer pykeops "${install[@]}" 'pykeops==2.3.*'

@@ -148,8 +148,8 @@ static int prepare(fit_job *job) {
     options->schema = job->data.schema;
     options->target_name = job->data.target_name;
     options->noise_name = job->data.noise_name;
-    if (speaks(&job->world) && !flags->rows.table.quiet && isatty(STDERR_FILENO))
-        options->progress = progress_draw;
+    job->bar.wanted = !flags->rows.table.quiet && isatty(STDERR_FILENO);
+    options->progress = speaks(&job->world) ? progress_draw : NULL;
     options->user = &job->bar;
     return EXIT_OK;
 }

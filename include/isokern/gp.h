@@ -49,6 +49,10 @@ typedef struct ik_gp_progress {
     int64_t rows;        /* in use now: the optimiser starts on subsets */
     int32_t evaluations; /* of the likelihood, finished so far */
     int32_t iterations;  /* of conjugate gradients, in the evaluation under way */
+    double seconds_left; /* a rough estimate */
+    /* NULL, except in the first report of a fit whose exact solve will take over a few minutes. It
+     * then says how long, and is valid during that call. */
+    const char *warning;
 } ik_gp_progress;
 
 /* Limits the hyperparameters of one name: "noise", "lengthscale", "lengthscale[age]", "rq.alpha".

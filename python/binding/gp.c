@@ -63,8 +63,22 @@ FUNCTION(gp_default_device, "l") {
     return Py_BuildValue("ss", ik_device_name(device).text, problem);
 }
 
+/* The fit cannot take an exception, so one from a filter of warnings is only printed. */
+static void warn_of_long_fit(void *user, const ik_gp_progress *progress) {
+    (void)user;
+    if (!progress->warning)
+        return;
+    PyGILState_STATE state = PyGILState_Ensure();
+    if (PyErr_WarnFormat(PyExc_UserWarning, 1,
+                         "%s; solver=\"vecchia\" is approximate, and takes linear time",
+                         progress->warning) != 0)
+        PyErr_WriteUnraisable(NULL);
+    PyGILState_Release(state);
+}
+
 FUNCTION(gp_fit, "ttt") {
     READ_OPTIONS(ik_gp_options, option_fields);
+    options.progress = warn_of_long_fit;
     ik_gp_model *model;
     bool ok = WITHOUT_GIL(c, ik_gp_fit(&options, T(0), T(1), T(2), &model));
     return ok ? new_handle('M', model) : NULL;
@@ -119,6 +133,7 @@ FUNCTION(gp_leave_one_out, "Mt") {
 /* Gives whether it converged. */
 FUNCTION(gp_cross_validate, "tttlitttm") {
     READ_OPTIONS(ik_gp_options, option_fields);
+    options.progress = warn_of_long_fit;
     ik_gp_validation found = {sizeof found,        .folds = c->at[3].l, .ordered = c->at[4].i,
                               .keys = T(5),        .mean = T(6),        .deviation = T(7),
                               .unseen = c->at[8].p};

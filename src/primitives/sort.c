@@ -1,5 +1,7 @@
 #include "primitives/sort.h"
 
+#include "runtime/integer.h"
+
 #include <string.h>
 
 enum { DIGIT_BITS = 11, DIGITS = 1 << DIGIT_BITS };
@@ -47,23 +49,35 @@ static bool precedes(ik_keyed_row a, ik_keyed_row b) {
     return (a.key < b.key) | ((a.key == b.key) & (a.row < b.row));
 }
 
+/* An entry that should end near the place `goal`, from a sample of the range. */
+static ik_keyed_row choose_pivot(const ik_keyed_row *entries, int64_t count, int64_t goal,
+                                 uint64_t *draw) {
+    enum { MOST_SAMPLED = 63, ROWS_PER_SAMPLED = 32 };
+    ik_keyed_row sample[MOST_SAMPLED];
+    int size = (int)ik_min(MOST_SAMPLED, 1 + count / ROWS_PER_SAMPLED);
+    for (int i = 0; i < size; i++) {
+        *draw = *draw * 6364136223846793005 + 1442695040888963407;
+        ik_keyed_row next = entries[(*draw >> 32) * (uint64_t)count >> 32];
+        int place = i;
+        for (; place > 0 && precedes(next, sample[place - 1]); place--)
+            sample[place] = sample[place - 1];
+        sample[place] = next;
+    }
+    return sample[goal * size / count];
+}
+
 /* Quickselect, whose partition has no branches to mispredict. */
-void ik_select(ik_keyed_row *entries, ik_keyed_row *spare, int64_t count, int64_t least) {
+void ik_select(ik_keyed_row *entries, int64_t count, int64_t least) {
     uint64_t draw = 1;
     for (int64_t first = 0, end = count; first < least && least < end;) {
-        draw = draw * 6364136223846793005 + 1442695040888963407;
-        ik_keyed_row pivot =
-            entries[first + (int64_t)((draw >> 32) * (uint64_t)(end - first) >> 32)];
-        int64_t lower = first, upper = 0;
+        ik_keyed_row pivot = choose_pivot(entries + first, end - first, least - first, &draw);
+        int64_t lower = first;
         for (int64_t i = first; i < end; i++) {
             ik_keyed_row next = entries[i];
-            bool before = precedes(next, pivot);
-            entries[lower] = spare[upper] = next;
-            lower += before;
-            upper += !before;
+            entries[i] = entries[lower];
+            entries[lower] = next;
+            lower += precedes(next, pivot);
         }
-        for (int64_t i = 0; i < upper; i++)
-            entries[lower + i] = spare[i];
         *(lower < least ? &first : &end) = lower;
     }
 }

@@ -10,10 +10,10 @@ ik_status ik_sort(const double *values, int64_t stride, int64_t count, int32_t *
 
 typedef struct ik_keyed_row {
     double key;
-    int32_t row;
+    int64_t row;
 } ik_keyed_row;
 
-/* Moves the `least` lowest entries to the front. `spare` has room for as many as there are. */
-void ik_select(ik_keyed_row *entries, ik_keyed_row *spare, int64_t count, int64_t least);
+/* Moves the `least` lowest entries to the front. */
+void ik_select(ik_keyed_row *entries, int64_t count, int64_t least);
 
 #endif

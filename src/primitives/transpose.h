@@ -5,24 +5,35 @@
 #include "primitives/real.h"
 #include "runtime/view.h"
 
+#include <stdbool.h>
+
 /* Rows move in subvectors of 16 bytes, within which x86 has its fastest shuffles. */
 enum { SUBVECTOR = 16 / sizeof(real) };
 typedef real vsubvector __attribute__((vector_size(16), aligned(sizeof(real)), may_alias));
 
+enum { SUBVECTORS = LANES / SUBVECTOR };
+
+IK_INLINE vreal vjoin_subvectors(const real *const from[SUBVECTORS]) {
+#if IK_VECTOR_BYTES == 64
+    __m512 all = _mm512_castps128_ps512((__m128) * (const vsubvector *)from[0]);
+    all = _mm512_insertf32x4(all, (__m128) * (const vsubvector *)from[1], 1);
+    all = _mm512_insertf32x4(all, (__m128) * (const vsubvector *)from[2], 2);
+    return (vreal)_mm512_insertf32x4(all, (__m128) * (const vsubvector *)from[3], 3);
+#elif IK_VECTOR_BYTES == 32
+    return (vreal)_mm256_set_m128((__m128) * (const vsubvector *)from[1],
+                                  (__m128) * (const vsubvector *)from[0]);
+#else
+    return vload(from[0]);
+#endif
+}
+
 /* A vector from subvectors that lie `stride` apart. */
 IK_INLINE vreal vload_subvectors(const real *from, int64_t stride) {
-#if IK_VECTOR_BYTES == 64
-    __m512 all = _mm512_castps128_ps512((__m128) * (const vsubvector *)from);
-    all = _mm512_insertf32x4(all, (__m128) * (const vsubvector *)(from + stride), 1);
-    all = _mm512_insertf32x4(all, (__m128) * (const vsubvector *)(from + 2 * stride), 2);
-    return (vreal)_mm512_insertf32x4(all, (__m128) * (const vsubvector *)(from + 3 * stride), 3);
-#elif IK_VECTOR_BYTES == 32
-    return (vreal)_mm256_set_m128((__m128) * (const vsubvector *)(from + stride),
-                                  (__m128) * (const vsubvector *)from);
-#else
-    (void)stride;
-    return vload(from);
-#endif
+    const real *parts[SUBVECTORS];
+    IK_UNROLL
+    for (int part = 0; part < SUBVECTORS; part++)
+        parts[part] = from + part * stride;
+    return vjoin_subvectors(parts);
 }
 
 IK_INLINE void vstore_subvectors(real *to, int64_t stride, vreal all) {
@@ -106,6 +117,27 @@ IK_INLINE void vload_columns(vreal *to, int64_t step, ik_view from) {
                 ((real *)&to[c * step])[lane] = column[lane * from.row_stride];
         }
     }
+}
+
+/* Column c of rows that lie anywhere goes to to[c]. */
+IK_INLINE void vgather_columns(vreal *to, const real *const rows[LANES], int64_t columns) {
+    int64_t c = 0;
+    for (; c + SUBVECTOR <= columns; c += SUBVECTOR) {
+        vreal block[SUBVECTOR];
+        IK_UNROLL
+        for (int v = 0; v < SUBVECTOR; v++) {
+            const real *parts[SUBVECTORS];
+            IK_UNROLL
+            for (int part = 0; part < SUBVECTORS; part++)
+                parts[part] = rows[part * SUBVECTOR + v] + c;
+            block[v] = vjoin_subvectors(parts);
+        }
+        vtranspose_subvectors(block);
+        memcpy(to + c, block, sizeof block);
+    }
+    for (; c < columns; c++)
+        for (int lane = 0; lane < LANES; lane++)
+            ((real *)&to[c])[lane] = rows[lane][c];
 }
 
 /* from[c * step] goes to column c of the rows. */

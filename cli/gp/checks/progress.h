@@ -1,4 +1,4 @@
-/* A fit's progress bar, on standard error. */
+/* A fit's progress bar, and its warning that it will be long, on standard error. */
 #ifndef CLI_GP_CHECKS_PROGRESS_H
 #define CLI_GP_CHECKS_PROGRESS_H
 
@@ -6,7 +6,7 @@
 
 typedef struct progress_bar {
     double started, last_drawn;
-    bool visible;
+    bool wanted, visible, warned;
 } progress_bar;
 
 double seconds_now(void);

@@ -40,8 +40,9 @@ static int run(predict_job *job) {
     for (int64_t i = 0; (p->first_used = column_at(ik_gp_schema(p->model), i)).size; i++)
         if (p->summary.input_used[p->first_used.first_input])
             break;
+    bool linear = p->summary.neighbors || strcmp(p->summary.solver, "state_space") == 0;
     const char *warning =
-        job->device_names ? NULL : ik_gp_default_device_for(p->summary.rows, NULL);
+        job->device_names || linear ? NULL : ik_gp_default_device_for(p->summary.rows, NULL);
     if (warning)
         WARN("%s", warning);
     TRY(job->horizon

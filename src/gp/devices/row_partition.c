@@ -72,14 +72,24 @@ void ik_gp_partition_storage(const ik_gp_row_partition *partition, double bytes)
     accumulate(partition, IK_GP_STORED_ROWS);
 }
 
+static double total_speed(const ik_gp_row_partition *partition, const ik_gp_job *job) {
+    double speed = 0;
+    for (int64_t i = 0; i < ik_gp_shard_count(partition); i++)
+        speed += partition->shards[i].weights[ik_gp_load_of(job)];
+    return speed;
+}
+
+double ik_gp_job_seconds(const ik_gp_row_partition *partition, ik_gp_step step,
+                         const ik_gp_job *job) {
+    return (double)job->x1.rows / ik_gp_rows_per_second(step, job, total_speed(partition, job));
+}
+
 int64_t ik_gp_rows_at_once(const ik_gp_row_partition *partition, ik_gp_step step,
                            const ik_gp_job *job) {
-    double speed = 0;
+    double speed = total_speed(partition, job);
     bool has_gpu = false;
-    for (int64_t i = 0; i < ik_gp_shard_count(partition); i++) {
-        speed += partition->shards[i].weights[ik_gp_load_of(job)];
+    for (int64_t i = 0; i < ik_gp_shard_count(partition); i++)
         has_gpu |= partition->shards[i].is_gpu != 0;
-    }
     /* A CPU stops between tasks, but ranks hear of it only between rounds. */
     enum { CPU_ROUNDS_TOGETHER = 64 };
     return ik_gp_rows_per_launch(step, job, has_gpu ? speed : CPU_ROUNDS_TOGETHER * speed);

@@ -39,6 +39,10 @@ static inline int64_t ik_gp_shard_count(const ik_gp_row_partition *partition) {
 int64_t ik_gp_rows_at_once(const ik_gp_row_partition *partition, ik_gp_step step,
                            const ik_gp_job *job);
 
+/* Roughly how long all shards take over a job. */
+double ik_gp_job_seconds(const ik_gp_row_partition *partition, ik_gp_step step,
+                         const ik_gp_job *job);
+
 /* The first row of this rank's shard `own`. One past its last shard gives the end of its rows. */
 int64_t ik_gp_first_row(const ik_gp_row_partition *partition, ik_gp_load_kind load, int64_t rows,
                         int own);

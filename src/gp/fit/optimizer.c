@@ -28,6 +28,9 @@ static const double subset_coarseness = 1, choice_coarseness = 0.05;
 /* For each row: about what the optimum of cells that ignore each other loses on all rows. */
 static const double cell_coarseness = 0.002;
 
+/* For each row of a long series: a gain that moves predictions by 0.2% of their deviation. */
+static const double series_coarseness = 2e-6;
+
 typedef struct optimizer {
     ik_gp_problem problem;
     const ik_gp_options *options;
@@ -35,7 +38,7 @@ typedef struct optimizer {
     ik_gp_candidate best;
     ik_gp_sample sample;
     ik_gp_checkpoint checkpoint;
-    ik_gp_progress progress;
+    ik_gp_tracker *tracker;
     ik_gp_solver solver;     /* of the last solve */
     ik_gp_ordering ordering; /* of the sample, for a linear solver */
     double gain;             /* for each row, of the last climb on Vecchia's likelihood */
@@ -44,26 +47,17 @@ typedef struct optimizer {
 
 /* ---- Progress and checkpoints ---- */
 
-static void advance(optimizer *o, double share) {
-    double stage_end = (double)o->stage_rows / (double)o->problem.data.rows;
-    o->progress.fraction += fmax(stage_end - o->progress.fraction, 0) * share;
-    o->progress.rows = o->climber.sample->rows;
-    if (o->options->progress)
-        o->options->progress(o->options->user, &o->progress);
-}
-
-static void count_iteration(void *context) {
+static void count_iteration(void *context, double done) {
     optimizer *o = context;
-    o->progress.iterations++;
-    advance(o, 1.0 / 400);
+    ik_gp_track_iteration(o->tracker, done);
     ik_gp_checkpoint_flush(&o->checkpoint); /* a failure shows at the next step */
 }
 
 static void count_evaluation(void *context) {
     optimizer *o = context;
-    o->progress.evaluations++;
-    o->progress.iterations = 0;
-    advance(o, o->climber.scoring ? 1.0 / 40 : 1.0 / 8);
+    ik_gp_track_evaluation(o->tracker, o->climber.sample->rows,
+                           (double)o->stage_rows / (double)o->problem.data.rows,
+                           o->climber.scoring ? 1.0 / 40 : 1.0 / 8);
 }
 
 static void pack(optimizer *o, const ik_gp_candidate *candidate) {
@@ -171,7 +165,8 @@ static ik_status run_stage(ik_pool *pool, optimizer *o, bool searched_all) {
     }
     double coarseness = o->sample.count > 1 ? cell_coarseness * (double)o->sample.rows : 0;
     if (last)
-        return climb(o, 0);
+        return climb(o, o->solver == IK_GP_STATE_SPACE ? series_coarseness * (double)o->sample.rows
+                                                       : 0);
     return scarce ? IK_OK : climb(o, fmax(coarseness, subset_coarseness));
 }
 
@@ -241,6 +236,7 @@ static ik_status solve_at_optimum(optimizer *o, bool moved, ik_gp_evaluation *ev
         all.ordering = &o->ordering;
         if (o->solver != IK_GP_STATE_SPACE) /* the order of time does not depend on the optimum */
             ik_gp_ordering_clear(&o->ordering);
+        ik_gp_track_solve(o->tracker, all.data.rows);
         return ik_gp_evaluate(&all, climber->hyper, false, evaluation);
     }
     double *alpha = memcpy(evaluation->alpha, climber->best.evaluation.alpha,
@@ -293,15 +289,16 @@ static ik_status optimize(optimizer *o, ik_gp_optimum *optimum) {
     return IK_OK;
 }
 
-ik_status ik_gp_optimize(const ik_gp_problem *problem, const ik_gp_options *options,
+ik_status ik_gp_optimize(const ik_gp_problem *problem, ik_gp_tracker *tracker,
                          const ik_gp_space *space, ik_gp_hyper *hyper, ik_gp_optimum *optimum) {
+    const ik_gp_options *options = tracker->options;
     optimizer o = {*problem,
                    options,
                    {.space = space, .hyper = hyper, .evaluated = count_evaluation, .context = &o},
                    {.pooling.spread = IK_GP_NARROWEST_SPREAD},
                    .checkpoint = {options->checkpoint, ik_gp_group(problem->device_set),
                                   .size = hyper->count + SAVED_CHOICES},
-                   .progress = {.size = sizeof o.progress}};
+                   .tracker = tracker};
     o.checkpoint.fingerprint = options->checkpoint ? ik_gp_fingerprint(problem, hyper) : 0;
     ik_gp_checkpoint_delay(&o.checkpoint, options->checkpoint_delay);
     o.problem.on_iteration = count_iteration;

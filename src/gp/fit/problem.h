@@ -32,7 +32,7 @@ typedef struct ik_gp_problem {
     uint64_t seed;
     ik_gp_solver solver; /* as asked for */
     double tol;
-    void (*on_iteration)(void *context); /* optional: called at each iteration of a solve */
+    ik_gp_iteration_fn on_iteration; /* optional */
     void *iteration_context;
     int neighbours;
     ik_gp_ordering *ordering; /* optional, and of exactly these rows */

@@ -41,7 +41,6 @@ typedef struct tree {
     const double *lengthscale;
     int64_t cell_rows;
     ik_gp_sample *sample;
-    ik_keyed_row *spare;
     int64_t *picked;
 } tree;
 
@@ -78,8 +77,9 @@ static ik_status split(const tree *cut, ik_keyed_row *rows, int64_t count, int c
     int64_t half = count / 2, axis = widest_axis(cut, rows, count);
     for (int64_t i = 0; i < count; i++)
         rows[i].key = data->x[rows[i].row * data->dims + axis];
-    ik_select(rows, cut->spare, count, half);
-    int lower = (cells + rows[half].row % 2) / 2; /* rows are shuffled, so that is a coin toss */
+    ik_select(rows, count, half);
+    int lower =
+        (cells + (int)(rows[half].row % 2)) / 2; /* rows are shuffled, so that is a coin toss */
     IK_TRY(split(cut, rows, half, lower));
     return split(cut, rows + half, count - half, cells - lower);
 }
@@ -88,10 +88,9 @@ static ik_status split_all(ik_pool *scratch, tree *cut, int cells) {
     int64_t count = cut->problem->data.rows;
     ik_keyed_row *rows;
     IK_TRY(IK_NEW(scratch, rows, count));
-    IK_TRY(IK_NEW(scratch, cut->spare, count));
     IK_TRY(IK_NEW(scratch, cut->picked, cut->cell_rows));
     for (int64_t i = 0; i < count; i++)
-        rows[i].row = (int32_t)i;
+        rows[i].row = i;
     return split(cut, rows, count, cells);
 }
 

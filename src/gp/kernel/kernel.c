@@ -5,14 +5,35 @@
 static const char *const kind_names[] = {"rbf", "matern12", "matern32", "matern52",
                                          "rq",  "periodic", "linear"};
 
-const ik_gp_factor *ik_gp_tuned_factor(const ik_gp_kernel *kernel) {
+static bool suits_tuned_passes(const ik_gp_kernel *kernel, const ik_gp_factor *factor) {
     /* A tuned pass visits every input, and a general one costs about as much as this many. */
     enum { GENERAL_OVERHEAD = 16, GENERAL_COST_PER_AXIS = 4 };
+    return factor->kind <= IK_GP_MATERN52 &&
+           kernel->dims <= GENERAL_OVERHEAD + GENERAL_COST_PER_AXIS * (int64_t)factor->axes;
+}
+
+const ik_gp_factor *ik_gp_tuned_factor(const ik_gp_kernel *kernel) {
     const ik_gp_expression *expression = kernel->expression;
-    const ik_gp_factor *factor = expression->factors;
     bool single = expression->factor_count == 1 && expression->term_count == 1;
-    bool cheaper = kernel->dims <= GENERAL_OVERHEAD + GENERAL_COST_PER_AXIS * (int64_t)factor->axes;
-    return single && cheaper && factor->kind <= IK_GP_MATERN52 ? factor : NULL;
+    return single && suits_tuned_passes(kernel, expression->factors) ? expression->factors : NULL;
+}
+
+bool ik_gp_is_sum_of_tuned(const ik_gp_kernel *kernel) {
+    const ik_gp_expression *expression = kernel->expression;
+    bool all = true;
+    for (int t = 0; t < expression->term_count; t++)
+        all &= __builtin_popcount(expression->terms[t]) <= 1;
+    for (int f = 0; f < expression->factor_count; f++)
+        all &= expression->factors[f].kind == IK_GP_LINEAR ||
+               suits_tuned_passes(kernel, &expression->factors[f]);
+    return all;
+}
+
+double ik_gp_outputscale_with(const ik_gp_expression *expression, int factor) {
+    double sum = 0;
+    for (int t = 0; t < expression->term_count; t++)
+        sum += expression->terms[t] >> factor & 1 ? expression->outputscales[t] : 0;
+    return sum;
 }
 
 bool ik_gp_is_bare_name(const ik_gp_kernel *kernel) {

@@ -59,6 +59,12 @@ typedef struct ik_gp_kernel {
  * four above, and leaves few inputs out. Otherwise NULL, for the general passes. */
 const ik_gp_factor *ik_gp_tuned_factor(const ik_gp_kernel *kernel);
 
+/* Whether each term is a constant, or one factor that is linear or could take the tuned passes. */
+bool ik_gp_is_sum_of_tuned(const ik_gp_kernel *kernel);
+
+/* The sum of the outputscales of the terms that a factor is in. */
+double ik_gp_outputscale_with(const ik_gp_expression *expression, int factor);
+
 /* Whether it is what the bare name of one of those four gives. */
 bool ik_gp_is_bare_name(const ik_gp_kernel *kernel);
 

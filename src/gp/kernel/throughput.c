@@ -63,8 +63,12 @@ static double work_per_row(ik_gp_step step, const ik_gp_job *job) {
     return (pair * (double)job->x2.rows + (step == IK_GP_CONDITION ? 4 * factor : 0)) / MEASURED;
 }
 
-int64_t ik_gp_rows_per_launch(ik_gp_step step, const ik_gp_job *job, double speed) {
+double ik_gp_rows_per_second(ik_gp_step step, const ik_gp_job *job, double speed) {
     double rate = job->dtype == IK_FLOAT32 ? float32_pairs_per_second : float64_pairs_per_second;
-    double rows = launch_seconds * speed * rate / fmax(work_per_row(step, job), 1);
+    return speed * rate / fmax(work_per_row(step, job), 1);
+}
+
+int64_t ik_gp_rows_per_launch(ik_gp_step step, const ik_gp_job *job, double speed) {
+    double rows = launch_seconds * ik_gp_rows_per_second(step, job, speed);
     return (int64_t)fmax(floor(rows / LAUNCH_GRAIN), 1) * LAUNCH_GRAIN;
 }

@@ -23,6 +23,9 @@ ik_gp_load_kind ik_gp_load_of(const ik_gp_job *job);
 /* In CPU threads' worth. */
 double ik_gp_speed(const ik_queue *queue, ik_gp_load_kind load);
 
+/* On devices of this total speed. */
+double ik_gp_rows_per_second(ik_gp_step step, const ik_gp_job *job, double speed);
+
 /* The rows of x1 that GPUs of this total speed finish in about half a second. A GPU cannot be
  * stopped inside a launch, and one that drives a display is reset after a few seconds. */
 int64_t ik_gp_rows_per_launch(ik_gp_step step, const ik_gp_job *job, double speed);

@@ -172,6 +172,9 @@ static void report_progress(void *user, const ik_gp_progress *progress) {
     const job *work = user;
     ik_gp_progress overall = *progress;
     overall.fraction = ((double)work->fold + progress->fraction) / (double)work->folds_to_run;
+    overall.seconds_left *=
+        (1 - overall.fraction) * (double)work->folds_to_run / fmax(1 - progress->fraction, 1e-3);
+    overall.warning = work->fold ? NULL : progress->warning;
     work->options.progress(work->options.user, &overall);
 }
 

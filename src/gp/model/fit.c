@@ -92,20 +92,28 @@ static ik_status warn_of_bounds(ik_gp_model *model, const ik_gp_space *space) {
 
 static ik_status solve(ik_pool *scratch, ik_gp_model *model, const ik_gp_options *options,
                        const double *spreads, ik_gp_space *space) {
-    ik_gp_problem problem = {&model->device_set, .seed = options->seed,
-                             .solver = model->solver_asked, .tol = model->tol,
+    ik_gp_tracker tracker;
+    ik_gp_problem problem = {&model->device_set,
+                             .on_iteration = ik_gp_track_iteration,
+                             .iteration_context = &tracker,
+                             .seed = options->seed,
+                             .solver = model->solver_asked,
+                             .tol = model->tol,
                              .neighbours = model->neighbours};
     ik_gp_optimum optimum = {.converged = true};
     ik_gp_evaluation *found = &optimum.evaluation;
     IK_TRY(ik_gp_problem_load(scratch, &model->data, &problem));
     IK_TRY(ik_gp_check_ranks(&problem, &model->hyper));
     IK_TRY(ik_gp_check_solver(&problem, &model->hyper.kernel));
-    if (!options->fixed)
+    ik_gp_start_tracking(&tracker, options, &problem, &model->hyper.kernel);
+    if (options->fixed)
+        ik_gp_track_solve(&tracker, model->data.rows);
+    else
         IK_TRY(ik_gp_space_open(&problem, options, spreads, space));
     IK_TRY(IK_NEW(scratch, found->alpha, model->data.rows));
     IK_TRY(IK_NEW(&model->pool, model->alpha, model->data.rows));
     IK_TRY(options->fixed ? ik_gp_evaluate(&problem, &model->hyper, false, found)
-                          : ik_gp_optimize(&problem, options, space, &model->hyper, &optimum));
+                          : ik_gp_optimize(&problem, &tracker, space, &model->hyper, &optimum));
     for (int64_t i = 0; i < model->data.rows; i++)
         model->alpha[problem.original_row[i]] = found->alpha[i];
     model->fitted_count = options->fixed ? 0 : ik_gp_free_count(space);

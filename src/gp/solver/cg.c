@@ -36,47 +36,22 @@ static ik_status build_preconditioner(ik_gp_system *system, ik_gp_preconditioner
     return IK_OK;
 }
 
-/* Makes the float32 points, and returns the root mean square of their size. */
-static double narrow_points(const ik_gp_system *system, ik_gp_cg *cg) {
-    int64_t n = system->rows, dims = system->kernel.dims;
-    double squares = 0;
-    for (int64_t k = 0; k < dims; k++) {
-        double centre = 0;
-        for (int64_t i = 0; i < n; i++)
-            centre += system->x[i * dims + k] / (double)n;
-        for (int64_t i = 0; i < n; i++) {
-            double scaled = (system->x[i * dims + k] - centre) / system->kernel.lengthscale[k];
-            cg->points[i * dims + k] = (float)fmin(fmax(scaled, -IK_GP_FAR_AWAY), IK_GP_FAR_AWAY);
-            squares += scaled * scaled;
-        }
-        cg->ones[k] = 1;
-    }
-    return sqrt(squares / (double)n);
-}
-
 ik_status ik_gp_cg_open(ik_gp_system *system) {
     ik_pool *pool = &system->state;
     int64_t n = system->rows, dims = system->kernel.dims;
     IK_TRY(IK_NEW(pool, system->cg, 1));
     ik_gp_cg *cg = system->cg;
     *cg = (ik_gp_cg){0};
-    IK_TRY(IK_NEW(pool, cg->points, n * dims));
-    IK_TRY(IK_NEW(pool, cg->ones, dims));
-    IK_TRY(IK_NEW(pool, cg->narrow_in, n * IK_GP_BATCH));
-    IK_TRY(IK_NEW(pool, cg->narrow_out, n * IK_GP_BATCH));
+    IK_TRY(ik_gp_product_open(system, &cg->product));
     IK_TRY(IK_NEW(pool, cg->direction, n * IK_GP_BATCH));
     IK_TRY(IK_NEW(pool, cg->image, n * IK_GP_BATCH));
     IK_TRY(IK_NEW(pool, cg->steps, MOST_ITERATIONS));
 
-    /* A guess at the residual that float32's sums and coordinates would leave. It only saves a
-     * doomed attempt; the true residual has the last word. */
-    double contrast = system->mean_variance / system->mean_diagonal;
-    double drift =
-        2e-7 * sqrt((double)n) * contrast + 1e-6 * narrow_points(system, cg) * sqrt(contrast);
-    cg->precise = !ik_gp_tuned_factor(&system->kernel) || !(drift < 0.1);
+    /* This only saves a doomed attempt; the true residual has the last word. */
+    cg->precise = !(cg->product.drift < 0.1);
     if (!cg->precise)
-        IK_TRY(ik_gp_keep_resident(system->device_set, IK_GP_INPUTS_F32, cg->points,
-                                   (size_t)(n * dims) * sizeof(float)));
+        IK_TRY(ik_gp_keep_resident(system->device_set, IK_GP_INPUTS_F32, cg->product.points,
+                                   (size_t)(cg->product.passes * n * dims) * sizeof(float)));
     ik_gp_preconditioner alternative = {0};
     return ik_gp_release_preconditioner(
         &alternative, build_preconditioner(system, &cg->preconditioner, &alternative));
@@ -88,59 +63,6 @@ void ik_gp_cg_close(ik_gp_system *system) {
     ik_gp_keep_resident(system->device_set, IK_GP_INPUTS_F32, NULL, 0);
     ik_gp_release_preconditioner(&system->cg->preconditioner, IK_OK);
     system->cg = NULL;
-}
-
-/* ---- out = A v ---- */
-
-typedef struct product {
-    const ik_gp_system *system;
-    const double *v;
-    double *out;
-    bool precise;
-    double outputscale;        /* applied after the pass, as float32 may not hold it */
-    double norms[IK_GP_BATCH]; /* float32 sees unit vectors, whatever the data's units */
-} product;
-
-static void narrow_rows(const void *context, int64_t first, int64_t end, int columns) {
-    const product *work = context;
-    for (int64_t i = first * columns; i < end * columns; i += columns)
-        for (int c = 0; c < columns; c++)
-            work->system->cg->narrow_in[i + c] = (float)(work->v[i + c] / work->norms[c]);
-}
-
-static void add_diagonal_rows(const void *context, int64_t first, int64_t end, int columns) {
-    const product *work = context;
-    const ik_gp_system *system = work->system;
-    for (int64_t i = first; i < end; i++)
-        for (int64_t c = 0, at = i * columns; c < columns; c++, at++) {
-            double kernel_part =
-                work->precise ? work->out[at] : work->norms[c] * system->cg->narrow_out[at];
-            work->out[at] = work->outputscale * kernel_part + system->diagonal[i] * work->v[at];
-        }
-}
-
-static ik_status multiply(ik_gp_system *system, bool precise, const double *v, int columns,
-                          double *out) {
-    const ik_gp_cg *cg = system->cg;
-    ik_gp_batch batch = ik_gp_batch_of(system, columns);
-    ik_gp_job job = ik_gp_own_job(system);
-    product work = {system, v, out, precise, job.outputscale, {0}};
-    job.outputscale = 1;
-    job.v = ik_view_row_major(precise ? (const void *)v : cg->narrow_in, batch.rows, columns);
-    job.out = ik_view_row_major(precise ? (void *)out : cg->narrow_out, batch.rows, columns);
-    if (!precise) {
-        ik_gp_dots(batch, v, v, NULL, work.norms);
-        for (int c = 0; c < columns; c++)
-            work.norms[c] = work.norms[c] > 0 ? sqrt(work.norms[c]) : 1;
-        ik_gp_for_rows(batch, narrow_rows, &work);
-        job.dtype = IK_FLOAT32;
-        job.x1.data = job.x2.data = cg->points;
-        job.lengthscale.data = cg->ones;
-        job.assume_narrow = true;
-    }
-    IK_TRY(ik_gp_run(system->device_set, IK_GP_PRODUCT, &job));
-    ik_gp_for_rows(batch, add_diagonal_rows, &work);
-    return IK_OK;
 }
 
 /* ---- The iteration ---- */
@@ -195,7 +117,8 @@ static ik_status iterate(ik_gp_system *system, double goal, progress *state) {
         double *lengths = cg->steps[run][0], *ratios = cg->steps[run][1];
         double curvatures[IK_GP_BATCH], before[IK_GP_BATCH], backwards[IK_GP_BATCH],
             ones[IK_GP_BATCH];
-        IK_TRY(multiply(system, cg->precise, cg->direction, columns, cg->image));
+        IK_TRY(ik_gp_multiply(system, &system->cg->product, cg->precise, cg->direction, columns,
+                              cg->image));
         ik_gp_dots(state->batch, cg->direction, cg->image, NULL, curvatures);
         for (int c = 0; c < columns; c++) {
             before[c] = solve->errors[c];
@@ -215,7 +138,8 @@ static ik_status iterate(ik_gp_system *system, double goal, progress *state) {
         }
         ik_gp_combine(state->batch, ratios, cg->direction, ones, cg->image);
         if (system->on_iteration)
-            system->on_iteration(system->iteration_context);
+            system->on_iteration(system->iteration_context,
+                                 log(worst_residual(state)) / log(solve->tol));
     }
     return IK_OK;
 }
@@ -255,7 +179,8 @@ static ik_status start_from_zero(ik_gp_system *system, progress *state) {
 
 static ik_status measure_true_residual(ik_gp_system *system, progress *state) {
     ik_gp_cg_batch *solve = state->solve;
-    IK_TRY(multiply(system, true, solve->x, solve->columns, solve->residual));
+    IK_TRY(ik_gp_multiply(system, &system->cg->product, true, solve->x, solve->columns,
+                          solve->residual));
     for (int64_t i = 0; i < system->rows * solve->columns; i++)
         solve->residual[i] = solve->b[i] - solve->residual[i];
     return measure(system, state);

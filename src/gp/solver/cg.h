@@ -3,12 +3,12 @@
 #define IK_GP_SOLVER_CG_H
 
 #include "gp/solver/preconditioner.h"
+#include "gp/solver/product.h"
 
 typedef struct ik_gp_cg {
     ik_gp_preconditioner preconditioner;
-    bool precise;         /* products in float64: float32 is, or was found, too coarse */
-    float *points, *ones; /* the inputs centred and over their length scales, and those scales */
-    float *narrow_in, *narrow_out;
+    bool precise; /* products in float64: float32 is, or was found, too coarse */
+    ik_gp_product product;
     double *direction, *image;       /* batches */
     double (*steps)[2][IK_GP_BATCH]; /* each iteration's step lengths and their ratios */
 } ik_gp_cg;

@@ -8,6 +8,9 @@
 
 typedef struct ik_gp_system ik_gp_system;
 
+/* Called at each iteration of a solve. `done` goes from 0 to 1 with the log of the residual. */
+typedef void (*ik_gp_iteration_fn)(void *context, double done);
+
 /* How well the iterative solves went. All zeros describes a direct one. */
 typedef struct ik_gp_accuracy {
     double residual;
@@ -102,10 +105,10 @@ struct ik_gp_system {
     ik_gp_kernel kernel;
     int64_t rows;
     const double *x;
-    const double *diagonal;              /* D */
-    uint64_t seed;                       /* of the probes */
-    double tol;                          /* the relative residual of iterative solves */
-    void (*on_iteration)(void *context); /* optional: called at each iteration of a solve */
+    const double *diagonal;          /* D */
+    uint64_t seed;                   /* of the probes */
+    double tol;                      /* the relative residual of iterative solves */
+    ik_gp_iteration_fn on_iteration; /* optional */
     void *iteration_context;
     int neighbours;           /* of Vecchia's approximation */
     ik_gp_ordering *ordering; /* optional */

@@ -16,18 +16,34 @@ enum { MOST_PAIRED_INPUTS = 32, MOST_PAIRED_ROWS = 1 << 16, QUANTILES = 256 };
 /* In standard errors. A false alarm costs only a climb. */
 static const double least_significance = 4;
 
+static ik_status predict_by_product(ik_pool *pool, const ik_gp_problem *trained,
+                                    const ik_gp_hyper *hyper, const ik_gp_posterior *out) {
+    ik_gp_evaluation fit = {0};
+    IK_TRY(IK_NEW(pool, fit.alpha, trained->data.rows));
+    IK_TRY(ik_gp_evaluate(trained, hyper, false, &fit));
+    ik_gp_job job = ik_gp_job_between(&hyper->kernel, out->points, out->count, trained->data.x,
+                                      trained->data.rows);
+    job.v = ik_view_row_major(fit.alpha, trained->data.rows, 1);
+    job.out = ik_view_row_major(out->mean, out->count, 1);
+    return ik_gp_run(trained->device_set, IK_GP_PRODUCT, &job);
+}
+
+static ik_status predict_by_state_space(const ik_gp_problem *trained, const ik_gp_hyper *hyper,
+                                        const ik_gp_posterior *out) {
+    ik_gp_system system;
+    ik_status status = ik_gp_problem_system(trained, hyper, &ik_gp_state_space, &system);
+    return ik_gp_system_close(&system,
+                              status == IK_OK ? ik_gp_system_predict(&system, out) : status);
+}
+
 static ik_status find_residuals(ik_pool *pool, const ik_gp_problem *trained,
                                 const ik_gp_hyper *hyper, const ik_gp_data *tested,
                                 double **residuals) {
-    ik_gp_evaluation fit = {0};
-    IK_TRY(IK_NEW(pool, fit.alpha, trained->data.rows));
     IK_TRY(IK_NEW(pool, *residuals, tested->rows));
-    IK_TRY(ik_gp_evaluate(trained, hyper, false, &fit));
-    ik_gp_job job = ik_gp_job_between(&hyper->kernel, tested->x, tested->rows, trained->data.x,
-                                      trained->data.rows);
-    job.v = ik_view_row_major(fit.alpha, trained->data.rows, 1);
-    job.out = ik_view_row_major(*residuals, tested->rows, 1);
-    IK_TRY(ik_gp_run(trained->device_set, IK_GP_PRODUCT, &job));
+    ik_gp_posterior out = {trained->data.y, tested->x, tested->rows, .mean = *residuals};
+    IK_TRY(ik_gp_state_space_obstacle(&hyper->kernel)
+               ? predict_by_product(pool, trained, hyper, &out)
+               : predict_by_state_space(trained, hyper, &out));
     for (int64_t i = 0; i < tested->rows; i++)
         (*residuals)[i] = tested->y[i] - (*residuals)[i];
     return IK_OK;

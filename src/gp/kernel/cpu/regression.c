@@ -5,9 +5,9 @@
  * Sums over points run through fixed segments, which are added in order.
  */
 #define IK_REAL_BITS 64
-#define IK_SECOND_POINT vreal
-#include "gp/kernel/cpu/lane_cholesky.h"
-#include "gp/kernel/cpu/vector_expression.h"
+#include "primitives/transpose.h"
+
+#include "gp/kernel/cpu/lane_kernel.h"
 
 enum { MOST_SEGMENTS = 512, FEWEST_POINTS = 32, MOST_PARTIAL_SUMS = 1 << 22, BASIS_CHUNK = 16 };
 
@@ -17,15 +17,14 @@ static const double least_pivot = 1e-14;
 /* A thread's points. Each is the last member of its own set, after its neighbours and vacancies. */
 typedef struct group {
     const ik_gp_regression *job;
-    const ik_gp_factor *tuned;
-    int64_t first, dims, parameters;
+    int64_t first, parameters;
     int live;
+    lane_kernel kernel;
     lane_factor factor;
     int64_t (*members)[LANES];
-    vreal *x, *noise, *slopes, *basis;
+    vreal *noise, *basis;
     vreal *residual; /* (-b, 1) */
     vreal *changes;  /* a row for the sides, then dC residual for each parameter */
-    vreal *of_pair;
 } group;
 
 typedef struct pass {
@@ -38,20 +37,16 @@ typedef struct pass {
 } pass;
 
 static group lay_out(const ik_gp_regression *job, ik_arena *arena) {
-    const ik_gp_factor *tuned = ik_gp_tuned_factor(job->kernel);
-    group g = {job, tuned, .dims = tuned ? tuned->axes : job->kernel->dims,
-               .parameters = job->gradient ? job->kernel->expression->parameter_count + 1 : 0};
-    int64_t size = ik_round_up(job->width + 1, BLOCK), pairs = triangle(size) + BLOCK;
-    g.factor.matrix = IK_TAKE(arena, vreal, pairs);
+    group g = {job, .parameters = job->gradient ? job->kernel->expression->parameter_count + 1 : 0};
+    int64_t size = ik_round_up(job->width + 1, BLOCK);
+    g.kernel = lay_out_kernel(job->kernel, size, job->gradient, arena);
+    g.factor.matrix = IK_TAKE(arena, vreal, matrix_room(size));
     g.factor.inverse = IK_TAKE(arena, vreal, size);
     g.members = ik_arena_take(arena, size, sizeof *g.members);
-    g.x = IK_TAKE(arena, vreal, size * g.dims);
     g.noise = IK_TAKE(arena, vreal, size);
-    g.slopes = IK_TAKE(arena, vreal, tuned && job->gradient ? pairs : 0);
     g.basis = IK_TAKE(arena, vreal, job->rank ? size * (BASIS_CHUNK + 1) : 0);
     g.residual = IK_TAKE(arena, vreal, size);
     g.changes = IK_TAKE(arena, vreal, ik_round_up(g.parameters + 1, BLOCK) * (size + 1));
-    g.of_pair = IK_TAKE(arena, vreal, g.parameters);
     return g;
 }
 
@@ -71,7 +66,7 @@ static void list_members(group *g) {
             counts[place]--;
         most = (int)ik_max(most, counts[place]);
     }
-    int own = (g->factor.size = (int)ik_round_up(most + 1, BLOCK)) - 1;
+    int own = (g->kernel.size = g->factor.size = (int)ik_round_up(most + 1, BLOCK)) - 1;
     for (int place = 0; place < LANES; place++) {
         const int32_t *list = job->neighbours + point_of(g, place) * job->width;
         for (int i = 0; i < own; i++) {
@@ -95,98 +90,31 @@ IK_INLINE vreal gather(const double *values, const int64_t *rows, int64_t stride
     return found;
 }
 
-/* A tuned kernel's coordinates are scaled, after moving the origin to a member so that the digits
- * of near rows survive. They lie axis by axis, and an expression's member by member. */
+/* The first `count` columns of some rows. */
+IK_INLINE void gather_rows(const double *values, const int64_t *rows, int64_t stride, int64_t count,
+                           vreal *out) {
+    const double *from[LANES];
+    for (int place = 0; place < LANES; place++)
+        from[place] = values + rows[place] * stride;
+    vgather_columns(out, from, count);
+}
+
 static void gather_points(const group *g) {
-    const ik_gp_kernel *kernel = g->job->kernel;
-    int size = g->factor.size;
-    for (int i = 0; i < size; i++) {
-        const double *diagonal = source_of(g, i)->diagonal;
-        g->noise[i] = diagonal ? gather(diagonal, g->members[i], 1) : vsplat(0);
-    }
-    for (int64_t k = 0; k < g->dims; k++) {
-        const ik_gp_axis *axis = g->tuned ? &ik_gp_axes(kernel->expression, 0)[k] : NULL;
-        int64_t column = axis ? axis->column : k;
-        vreal origin = gather(g->job->rows.x + column, g->members[0], kernel->dims);
-        for (int i = 0; i < size; i++) {
-            vreal at = gather(source_of(g, i)->x + column, g->members[i], kernel->dims);
-            if (axis)
-                g->x[k * size + i] = scaled_difference(IK_GP_RBF, axis, at - origin);
-            else
-                g->x[i * g->dims + k] = at;
-        }
+    int64_t dims = g->kernel.dims;
+    for (int i = 0; i < g->factor.size; i++) {
+        const ik_gp_points *source = source_of(g, i);
+        gather_rows(source->x, g->members[i], dims, dims, g->kernel.points + i * dims);
+        g->noise[i] = source->diagonal ? gather(source->diagonal, g->members[i], 1) : vsplat(0);
     }
 }
 
-/* ---- The covariances ---- */
-
-static void measure_pairs(const group *g) {
-    int size = g->factor.size;
-    for (int first = 0; first < size; first += BLOCK)
-        for (int column = 0; column <= first; column += BLOCK) {
-            block sums = {0};
-            for (const vreal *x = g->x; x < g->x + g->dims * size; x += size)
-                FOR_BLOCK (i)
-                    FOR_BLOCK (j) {
-                        vreal difference = x[first + i] - x[column + j];
-                        sums.at[i][j] = vfma(difference, difference, sums.at[i][j]);
-                    }
-            if (column < first)
-                store_block(packed_rows(g->factor.matrix, first), column, false, &sums);
-            else
-                store_block(packed_rows(g->factor.matrix, first), column, true, &sums);
-        }
-}
-
-/* Roots come first, in a loop of their own, so that the powers' long chains overlap. */
-IK_INLINE void map_pairs(const group *g, ik_gp_kind kind) {
-    vreal *restrict values = g->factor.matrix, *restrict slopes = g->slopes;
-    double outputscale = g->job->kernel->expression->outputscales[0];
-    int64_t count = triangle(g->factor.size);
-    FOR_BLOCK (j)
-        values[count + j] = vsplat(0);
-    for (int64_t i = 0; kind != IK_GP_RBF && i < count; i++)
-        values[i] = vsqrt(values[i]);
-    for (int64_t i = 0; slopes && i < count; i += BLOCK)
-        FOR_BLOCK (j) {
-            vreal exponent = values[i + j];
-            values[i + j] = outputscale * kernel_of_exponent(kind, false, exponent);
-            slopes[i + j] = outputscale * kernel_of_exponent(kind, true, exponent);
-        }
-    for (int64_t i = 0; !slopes && i < count; i += BLOCK)
-        FOR_BLOCK (j)
-            values[i + j] = outputscale * kernel_of_exponent(kind, false, values[i + j]);
-}
-
-static point_pair pair_of(const group *g, int i, int j) {
-    return (point_pair){g->x + i * g->dims, 1, g->x + j * g->dims};
-}
-
-static void fill_kernel(const group *g) {
-    if (!g->tuned) {
-        for (int i = 0; i < g->factor.size; i++)
-            for (int j = 0; j <= i; j++)
-                g->factor.matrix[triangle(i) + j] =
-                    expression_at(g->job->kernel->expression, pair_of(g, i, j));
-        return;
-    }
-    measure_pairs(g);
-    if (g->tuned->kind == IK_GP_RBF)
-        map_pairs(g, IK_GP_RBF);
-    else if (g->tuned->kind == IK_GP_MATERN12)
-        map_pairs(g, IK_GP_MATERN12);
-    else if (g->tuned->kind == IK_GP_MATERN32)
-        map_pairs(g, IK_GP_MATERN32);
-    else
-        map_pairs(g, IK_GP_MATERN52);
-}
+/* ---- The regression ---- */
 
 static void subtract_basis(const group *g, int64_t first_column, int length) {
     int size = g->factor.size;
     for (int i = 0; i < size; i++)
-        for (int k = 0; k < length; k++)
-            g->basis[i * (BASIS_CHUNK + 1) + k] =
-                gather(source_of(g, i)->basis + first_column + k, g->members[i], g->job->rank);
+        gather_rows(source_of(g, i)->basis + first_column, g->members[i], g->job->rank, length,
+                    g->basis + i * (BASIS_CHUNK + 1));
     for (int first = 0; first < size; first += BLOCK) {
         block_rows rows = packed_rows(g->factor.matrix, first);
         block_rows own = spaced_rows(g->basis, first, BASIS_CHUNK + 1);
@@ -205,7 +133,7 @@ static void subtract_basis(const group *g, int64_t first_column, int length) {
 static void regress(group *g) {
     int own = g->factor.size - 1;
     gather_points(g);
-    fill_kernel(g);
+    fill_kernel(&g->kernel, g->factor.matrix);
     for (int i = 0; i <= own; i++) {
         vreal variance = g->factor.matrix[triangle(i) + i] += g->noise[i];
         g->factor.inverse[i] *= variance;
@@ -225,60 +153,14 @@ static vreal *changes_of(const group *g, int64_t row) {
     return g->changes + row * (g->factor.size + 1);
 }
 
-/* By one axis's length scale. */
-static void change_along(const group *g, const vreal *x, vreal *restrict change) {
-    const vreal *w = g->residual;
-    for (int first = 0; first < g->factor.size; first += BLOCK) {
-        block_rows slopes = packed_rows(g->slopes, first);
-        vreal sums[BLOCK] = {0};
-        for (int j = 0; j < first; j++) {
-            vreal mirrored = change[j];
-            FOR_BLOCK (i) {
-                vreal difference = x[first + i] - x[j];
-                vreal entry = difference * difference * slopes.row[i][j];
-                sums[i] = vfma(entry, w[j], sums[i]);
-                mirrored = vfma(entry, w[first + i], mirrored);
-            }
-            change[j] = mirrored;
-        }
-        FOR_BLOCK (i)
-            FOR_BLOCK (j)
-                if (j < i) {
-                    vreal difference = x[first + i] - x[first + j];
-                    vreal entry = difference * difference * slopes.row[i][first + j];
-                    sums[i] = vfma(entry, w[first + j], sums[i]);
-                    sums[j] = vfma(entry, w[first + i], sums[j]);
-                }
-        FOR_BLOCK (i)
-            change[first + i] = sums[i];
-    }
-}
-
-static void change_expression(const group *g) {
-    for (int i = 0; i < g->factor.size; i++)
-        for (int j = 0; j <= i; j++) {
-            memset(g->of_pair, 0, (size_t)g->parameters * sizeof *g->of_pair);
-            add_derivatives(g->job->kernel->expression, pair_of(g, i, j), vsplat(i == j ? 0.5 : 1),
-                            (derivative_sums){g->of_pair, 1, false});
-            for (int64_t k = 0; k < g->parameters - 1; k++) {
-                vreal *change = changes_of(g, k + 1);
-                change[i] = vfma(g->of_pair[k], g->residual[j], change[i]);
-                change[j] = vfma(g->of_pair[k], g->residual[i], change[j]);
-            }
-        }
-}
-
 static void find_changes(const group *g) {
     int size = g->factor.size;
     for (int i = 0; i < size; i++)
         changes_of(g, g->parameters)[i] = g->residual[i];
-    if (!g->tuned) {
-        change_expression(g);
+    find_kernel_changes(&g->kernel, g->residual, (change_rows){changes_of(g, 1), size + 1});
+    if (!g->kernel.tuned)
         return;
-    }
-    for (int64_t k = 0; k < g->dims; k++)
-        change_along(g, g->x + k * size, changes_of(g, k + 1));
-    vreal *by_outputscale = changes_of(g, g->dims + 1); /* C times the residual is (0, d) */
+    vreal *by_outputscale = changes_of(g, g->parameters - 1); /* C times the residual is (0, d) */
     for (int i = 0; i < size; i++)
         by_outputscale[i] = -g->noise[i] * g->residual[i];
     by_outputscale[size - 1] += g->factor.last_pivot;

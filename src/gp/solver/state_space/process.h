@@ -6,8 +6,9 @@
  * stationary covariance times incomplete gamma functions. That form has no cancellation, so very
  * long length scales keep their digits. An observation is the sum of each term's first state.
  *
- * Functions take `only`: the order of a kernel's only term, or 0 for any kernel. As a constant it
- * unrolls their loops. Matrices are row-major, with as many columns as there are states.
+ * Functions take `only`: the order of a kernel that is one Matern term, or 0 for any kernel. As a
+ * constant it unrolls their loops. Matrices are row-major, with as many columns as there are
+ * states.
  */
 #ifndef IK_GP_SOLVER_STATE_SPACE_PROCESS_H
 #define IK_GP_SOLVER_STATE_SPACE_PROCESS_H
@@ -52,11 +53,11 @@ IK_INLINE ik_gp_process_term term_of(const ik_gp_process *process, int t, int on
 }
 
 /* Calls a function whose last argument is `only`. */
-#define IK_FOR_PROCESS(process, function, ...)           \
-    ((process)->terms > 1     ? function(__VA_ARGS__, 0) \
-     : (process)->states == 1 ? function(__VA_ARGS__, 1) \
-     : (process)->states == 2 ? function(__VA_ARGS__, 2) \
-                              : function(__VA_ARGS__, 3))
+#define IK_FOR_PROCESS(process, function, ...)                                           \
+    ((process)->terms > 1 || (process)->term->lengthscale < 0 ? function(__VA_ARGS__, 0) \
+     : (process)->states == 1                                 ? function(__VA_ARGS__, 1) \
+     : (process)->states == 2                                 ? function(__VA_ARGS__, 2) \
+                                                              : function(__VA_ARGS__, 3))
 
 /* ---- A step in time ---- */
 

@@ -3,7 +3,7 @@
 #include "gp/solver/state_space/kalman.h"
 #include "runtime/threads.h"
 
-enum { MOST_PARAMETERS = IK_GP_MAX_FACTORS + MOST_STATES + 1, ROWS_BETWEEN_CHECKS = 1 << 14 };
+enum { MOST_PARAMETERS = IK_GP_MAX_FACTORS + MOST_STATES + 1, STEPS_AT_ONCE = 128 };
 
 /* The state's mean and covariance, or their derivatives by one parameter. */
 typedef struct moments {
@@ -66,67 +66,100 @@ IK_INLINE void condition_change(const ik_gp_process *process, observation seen, 
     }
 }
 
-IK_INLINE ik_status sweep(const ik_gp_system *system, const double *b, moments *changes,
-                          ik_gp_slopes *out, int only) {
-    const ik_gp_kalman *kalman = system->kalman;
+/* What the rows add up to. */
+typedef struct totals {
+    double squares, log_precision;
+    double product; /* of precisions, whose logarithm is yet to be added */
+    double gradient[MOST_PARAMETERS], information[MOST_PARAMETERS * (MOST_PARAMETERS + 1) / 2];
+} totals;
+
+IK_INLINE void add_precision(totals *sums, double precision) {
+    double product = sums->product * precision;
+    if (product > 1e-200 && product < 1e200) {
+        sums->product = product;
+        return;
+    }
+    sums->log_precision += log(sums->product);
+    sums->product = precision;
+}
+
+typedef struct filter {
+    moments state, *changes;
+    totals sums;
+} filter;
+
+/* Says whether the innovation has a variance. */
+IK_INLINE bool take_row(const ik_gp_kalman *kalman, const term_step *steps, double value,
+                        double noise, int count, filter *restrict f, int only) {
     const ik_gp_process *process = &kalman->process;
     int terms = terms_of(process, only), states = states_of(process, only);
-    int count = system->kernel.expression->parameter_count + 1,
-        first_outputscale = count - 1 - terms;
     double gain[MOST_STATES], of_innovation[MOST_PARAMETERS], of_variance[MOST_PARAMETERS];
-    term_step steps[MOST_STATES];
-    moments state = {0};
-    for (int64_t i = 0; i < system->rows; i++) {
-        if (i % ROWS_BETWEEN_CHECKS == 0)
-            IK_TRY(ik_check_cancel(system->device_set->host->queue.cancel));
-        find_steps(process, gap_before(system->ordering->x, i), steps, only);
-        move_moments(process, steps, &state, only);
-        for (int k = 0; k < count; k++)
-            move_moments(process, steps, &changes[k], only);
-        for (int t = 0; t < terms; t++) {
-            ik_gp_process_term term = term_of(process, t, only);
-            if (term.lengthscale >= 0)
-                add_lengthscale_change(term, &steps[t], &state, &changes[term.lengthscale], states);
-            add_noise(term, &steps[t], changes[first_outputscale + t].covariance, states);
-            add_noise(term, &steps[t], state.covariance, states);
-        }
-        observation seen = {gain, b[i] - observed(process, state.mean, only),
-                            condition(process, kalman->diagonal[i], state.covariance, gain, only)};
-        for (int j = 0; j < states; j++)
-            state.mean[j] += gain[j] * seen.innovation;
-        if (!(seen.precision > 0 && seen.precision < kalman->most_precise))
-            return ik_gp_singular(system);
-        double scaled = seen.innovation * seen.precision;
-        out->value += (log(seen.precision) - seen.innovation * scaled) / 2;
-        for (int k = 0; k < count; k++) {
-            condition_change(process, seen, k == count - 1, &changes[k], &of_innovation[k],
-                             &of_variance[k], only);
-            out->gradient[k] -=
-                of_variance[k] * (seen.precision - scaled * scaled) / 2 + of_innovation[k] * scaled;
-            of_variance[k] *= seen.precision;
-            for (int j = 0; out->information && j <= k; j++)
-                out->information[k * count + j] +=
-                    of_variance[k] * of_variance[j] / 2 +
-                    of_innovation[k] * of_innovation[j] * seen.precision;
-        }
+    move_moments(process, steps, &f->state, only);
+    for (int k = 0; k < count; k++)
+        move_moments(process, steps, &f->changes[k], only);
+    for (int t = 0; t < terms; t++) {
+        ik_gp_process_term term = term_of(process, t, only);
+        if (term.lengthscale >= 0)
+            add_lengthscale_change(term, &steps[t], &f->state,
+                                   &f->changes[only ? 0 : term.lengthscale], states);
+        add_noise(term, &steps[t], f->changes[count - 1 - terms + t].covariance, states);
+        add_noise(term, &steps[t], f->state.covariance, states);
+    }
+    observation seen = {gain, value - observed(process, f->state.mean, only),
+                        condition(process, noise, f->state.covariance, gain, only)};
+    for (int j = 0; j < states; j++)
+        f->state.mean[j] += gain[j] * seen.innovation;
+    double scaled = seen.innovation * seen.precision;
+    f->sums.squares += seen.innovation * scaled;
+    add_precision(&f->sums, seen.precision);
+    for (int k = 0; k < count; k++) {
+        condition_change(process, seen, k == count - 1, &f->changes[k], &of_innovation[k],
+                         &of_variance[k], only);
+        f->sums.gradient[k] -=
+            of_variance[k] * (seen.precision - scaled * scaled) / 2 + of_innovation[k] * scaled;
+        of_variance[k] *= seen.precision;
+        for (int j = 0; j <= k; j++)
+            f->sums.information[k * (k + 1) / 2 + j] +=
+                of_variance[k] * of_variance[j] / 2 +
+                of_innovation[k] * of_innovation[j] * seen.precision;
+    }
+    return seen.precision > 0 && seen.precision < kalman->most_precise;
+}
+
+/* The steps of several rows are found together, so that their long chains overlap. */
+IK_INLINE ik_status sweep(const ik_gp_system *system, const double *b, filter *f, int only) {
+    const ik_gp_kalman *kalman = system->kalman;
+    int terms = terms_of(&kalman->process, only), run = STEPS_AT_ONCE / terms;
+    int count = only ? 3 : system->kernel.expression->parameter_count + 1;
+    term_step steps[STEPS_AT_ONCE];
+    for (int64_t first = 0; first < system->rows; first += run) {
+        int64_t end = ik_min(first + run, system->rows);
+        IK_TRY(ik_check_cancel(system->device_set->host->queue.cancel));
+        for (int64_t i = first; i < end; i++)
+            find_steps(&kalman->process, gap_before(system->ordering->x, i),
+                       steps + (i - first) * terms, only);
+        for (int64_t i = first; i < end; i++)
+            if (!take_row(kalman, steps + (i - first) * terms, b[i], kalman->diagonal[i], count, f,
+                          only))
+                return ik_gp_singular(system);
     }
     return IK_OK;
 }
 
 ik_status ik_gp_kalman_slopes(ik_gp_system *system, ik_gp_slopes *slopes) {
-    size_t count = (size_t)system->kernel.expression->parameter_count + 1;
-    moments *changes;
+    int count = system->kernel.expression->parameter_count + 1;
+    filter f = {.sums.product = 1};
     double *b;
     IK_TRY(ik_gp_in_order(&system->scratch, system, slopes->b, &b));
-    IK_TRY(IK_NEW(&system->scratch, changes, (int64_t)count));
-    memset(changes, 0, count * sizeof *changes);
-    slopes->value = 0;
-    memset(slopes->gradient, 0, count * sizeof(double));
-    if (slopes->information)
-        memset(slopes->information, 0, count * count * sizeof(double));
-    IK_TRY(IK_FOR_PROCESS(&system->kalman->process, sweep, system, b, changes, slopes));
-    for (size_t k = 0; slopes->information && k < count; k++)
-        for (size_t j = 0; j < k; j++)
-            slopes->information[j * count + k] = slopes->information[k * count + j];
+    IK_TRY(IK_NEW(&system->scratch, f.changes, count));
+    memset(f.changes, 0, (size_t)count * sizeof *f.changes);
+    IK_TRY(IK_FOR_PROCESS(&system->kalman->process, sweep, system, b, &f));
+    slopes->value = (f.sums.log_precision + log(f.sums.product) - f.sums.squares) / 2;
+    for (int k = 0; k < count; k++) {
+        slopes->gradient[k] = f.sums.gradient[k];
+        for (int j = 0; slopes->information && j <= k; j++)
+            slopes->information[k * count + j] = slopes->information[j * count + k] =
+                f.sums.information[k * (k + 1) / 2 + j];
+    }
     return IK_OK;
 }

@@ -76,28 +76,33 @@ typedef struct estimate {
 } estimate;
 
 /* The time lies between the rows `next` - 1 and `next`. */
-static void estimate_at(const ik_gp_system *system, double time, int64_t next, estimate *at) {
+IK_INLINE void estimate_with(const ik_gp_system *system, double time, int64_t next, estimate *at,
+                             int only) {
     const ik_gp_kalman *kalman = system->kalman;
     const ik_gp_process *process = &kalman->process;
     const double *times = system->ordering->x;
-    int64_t size = record_size(process);
-    int states = process->states;
+    int states = states_of(process, only), size = states * (states + 1);
     term_step from[MOST_STATES], to[MOST_STATES];
     for (int64_t i = 0; i < size; i++) {
         at->past[i] = next > 0 ? kalman->forward[(next - 1) * size + i] : 0;
         at->future[i] = next < system->rows ? kalman->backward[next * size + i] : 0;
     }
-    find_steps(process, next > 0 ? time - times[next - 1] : INFINITY, from, 0);
-    find_steps(process, next < system->rows ? times[next] - time : 0, to, 0);
-    advance_covariance(process, from, at->past + states, 0);
-    for (int t = 0; t < process->terms; t++) {
-        move_term(process->term[t], from[t].transition, false, at->past, 1);
-        move_term(process->term[t], to[t].transition, true, at->future, 1);
-        move_term_both_sides(process->term[t], to[t].transition, true, at->future + states, states);
+    find_steps(process, next > 0 ? time - times[next - 1] : INFINITY, from, only);
+    find_steps(process, next < system->rows ? times[next] - time : 0, to, only);
+    advance_covariance(process, from, at->past + states, only);
+    for (int t = 0; t < terms_of(process, only); t++) {
+        ik_gp_process_term term = term_of(process, t, only);
+        move_term(term, from[t].transition, false, at->past, 1);
+        move_term(term, to[t].transition, true, at->future, 1);
+        move_term_both_sides(term, to[t].transition, true, at->future + states, states);
     }
-    observe_rows(process, at->past + states, at->shared, 0);
+    observe_rows(process, at->past + states, at->shared, only);
     for (int i = 0; i < states; i++)
         at->informed[i] = dot_states(at->future + (i + 1) * states, at->shared, states);
+}
+
+static void estimate_at(const ik_gp_system *system, double time, int64_t next, estimate *at) {
+    IK_FOR_PROCESS(&system->kalman->process, estimate_with, system, time, next, at);
 }
 
 /* Adds half the derivatives of the mean and the variance by time. */

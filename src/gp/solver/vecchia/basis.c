@@ -13,7 +13,7 @@
 enum { LEAST_RANK = 16, MOST_RANK = 256, PROBES = 128, MOST_ENTRIES = 1 << 27 };
 
 /* The gain for each row that pays for any basis, and for each of its columns. */
-static const double least_gain = 0.006, gain_per_column = 6e-5;
+static const double least_gain = 0.004, gain_per_column = 5e-5;
 
 ik_status ik_gp_factor_pivots(ik_pool *pool, const ik_gp_system *system, ik_dense *factor) {
     const ik_gp_graph *graph = system->ordering->graph;

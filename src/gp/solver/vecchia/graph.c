@@ -6,26 +6,22 @@
 /* A scaled coordinate is cut off here, where its square is still finite. */
 static const double farthest = 1e140;
 
-static double variance_with(const ik_gp_expression *expression, int factor) {
-    double sum = 0;
-    for (int t = 0; t < expression->term_count; t++)
-        sum += expression->terms[t] >> factor & 1 ? expression->outputscales[t] : 0;
-    return sum;
-}
-
-/* Distance is the deviation of the function's difference between near points: each factor adds its
- * own, weighted by the terms that it is in. Returns the count of coordinates. */
-static int64_t list_coordinates(const ik_gp_kernel *kernel, ik_gp_coordinate *list) {
+/* Each factor that stands out of the noise adds its own squared distance. A larger variance earns
+ * no more, since any neighbours can extrapolate a trend; so a linear factor only breaks ties.
+ * Returns the count of coordinates. */
+static int64_t list_coordinates(const ik_gp_system *system, ik_gp_coordinate *list) {
+    const double linear_scale = 1e-3;
+    const ik_gp_kernel *kernel = &system->kernel;
     const ik_gp_expression *expression = kernel->expression;
     int64_t end = kernel->dims, count = 0;
     for (int64_t k = 0; k < kernel->dims; k++)
         list[k] = (ik_gp_coordinate){.column = k};
     for (int f = 0; f < expression->factor_count; f++) {
         ik_gp_kind kind = expression->factors[f].kind;
-        double weight = sqrt(variance_with(expression, f) / variance_with(expression, 0));
+        double weight = 1 / sqrt(1 + system->mean_diagonal / ik_gp_outputscale_with(expression, f));
         for (int k = 0; k < expression->factors[f].axes; k++) {
             const ik_gp_axis *axis = &ik_gp_axes(expression, f)[k];
-            double scale = weight * (kind == IK_GP_LINEAR ? 1 : axis->scale);
+            double scale = weight * (kind == IK_GP_LINEAR ? linear_scale : axis->scale);
             for (int quarter = 0; kind == IK_GP_PERIODIC && quarter < 2; quarter++)
                 list[end++] =
                     (ik_gp_coordinate){axis->column, scale, axis->frequency, quarter / 4.0};
@@ -61,7 +57,7 @@ static ik_status build_graph(ik_gp_system *system, ik_gp_ordering *ordering) {
     ik_gp_graph *graph = ordering->graph;
     *graph = (ik_gp_graph){.width = (int)ik_max(ik_min(system->neighbours, n - 1), 1)};
     IK_TRY(IK_NEW(pool, graph->coordinates, dims + 2 * system->kernel.expression->axis_count));
-    int64_t width = list_coordinates(&system->kernel, graph->coordinates);
+    int64_t width = list_coordinates(system, graph->coordinates);
     IK_TRY(embed(pool, system, graph->coordinates, width, system->x, n, &graph->embedded));
     IK_TRY(ik_gp_build_tree(pool, &system->device_set->host->queue, graph->embedded, n, width,
                             &graph->tree));

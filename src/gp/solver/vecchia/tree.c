@@ -12,7 +12,7 @@ enum { PROBED_ROWS = 48, SUBTREES = 64 };
 typedef struct builder {
     ik_gp_tree *tree;
     const double *x;
-    ik_keyed_row *entries, *spare;
+    ik_keyed_row *entries;
     int64_t first_node;
 } builder;
 
@@ -47,7 +47,7 @@ static void split_node(const builder *work, int64_t node) {
     int64_t axis = widest_axis(work, entries, count);
     for (int64_t i = 0; i < count; i++)
         entries[i].key = work->x[entries[i].row * tree->dims + axis];
-    ik_select(entries, work->spare + first, count, edge_of(tree, 2 * node, true) - first);
+    ik_select(entries, count, edge_of(tree, 2 * node, true) - first);
 }
 
 static void fill_leaf(const builder *work, int64_t node) {
@@ -59,7 +59,7 @@ static void fill_leaf(const builder *work, int64_t node) {
     for (int64_t k = 0; k <= dims; k++, slots += IK_GP_LEAF) {
         double least = INFINITY, greatest = -INFINITY;
         for (int64_t i = 0; i < count; i++) {
-            int32_t row = tree->rows[first + i] = work->entries[first + i].row;
+            int32_t row = tree->rows[first + i] = (int32_t)work->entries[first + i].row;
             slots[i] = k < dims ? work->x[row * dims + k] : row;
             least = slots[i] < least ? slots[i] : least;
             greatest = slots[i] > greatest ? slots[i] : greatest;
@@ -101,9 +101,8 @@ static ik_status build(ik_pool *scratch, const ik_queue *host, builder *work) {
     const ik_gp_tree *tree = work->tree;
     int64_t subtrees = ik_min(SUBTREES, tree->leaves);
     IK_TRY(IK_NEW(scratch, work->entries, tree->count));
-    IK_TRY(IK_NEW(scratch, work->spare, tree->count));
     for (int64_t i = 0; i < tree->count; i++)
-        work->entries[i].row = (int32_t)i;
+        work->entries[i].row = i;
     for (work->first_node = 1; work->first_node <= subtrees; work->first_node *= 2)
         IK_TRY(ik_parallel_for(host->threads, host->cancel, work->first_node, run_node, work));
     for (int64_t node = subtrees - 1; node > 0; node--)

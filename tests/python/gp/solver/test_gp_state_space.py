@@ -67,7 +67,9 @@ def test_gradients_and_leaving_out_equal_choleskys(text):
         GPRegressor(text, noise=0.05, solver=solver, **FINAL).fit(x, y)
         for solver in ("state_space", "cholesky")
     )
-    for found, expected in zip(*(m.predict_gradient(around(x), True) for m in (ours, dense)), strict=True):
+    for found, expected in zip(
+        *(m.predict_gradient(around(x), True) for m in (ours, dense)), strict=True
+    ):
         assert found == pytest.approx(expected, abs=1e-8)
     assert relative_error(ours.leave_one_out().mean, dense.leave_one_out().mean) < 1e-9
     assert relative_error(ours.leave_one_out().std, dense.leave_one_out().std) < 1e-9
@@ -113,7 +115,8 @@ def test_the_fit_finds_choleskys_optimum_on_one_column_of_several():
     x, y = series(900)
     x = np.c_[y**2, x, y]
     ours, dense = (
-        GPRegressor("matern32(column=1)", solver=solver).fit(x, y) for solver in ("auto", "cholesky")
+        GPRegressor("matern32(column=1)", solver=solver).fit(x, y)
+        for solver in ("auto", "cholesky")
     )
     assert ours.solver_ == "state_space"
     assert ours.log_marginal_likelihood_value_ == pytest.approx(

@@ -164,7 +164,9 @@ def test_bits_ignore_threads_the_query_and_the_model_file(lengthscale, tmp_path)
 
 def test_exact_variances_can_still_be_asked_for():
     x, y = wavy(400, 2)
-    ours, exact = (GPRegressor(solver=s, neighbors=3, **FINAL).fit(x, y) for s in ("vecchia", "auto"))
+    ours, exact = (
+        GPRegressor(solver=s, neighbors=3, **FINAL).fit(x, y) for s in ("vecchia", "auto")
+    )
     right = exact.predict(x[:9], True)[1]
     assert (ours.predict(x[:9], True)[1] > right).all()
     assert relative_error(ours.predict(x[:9], True, variance="exact")[1], right) < 1e-10
