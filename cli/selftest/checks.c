@@ -1,6 +1,8 @@
 /* Sizes are odd, and span several tiles of every kernel. */
 #include "selftest/selftest.h"
 
+#include <string.h>
+
 static const ik_device host = {IK_DEVICE_CPU, 0};
 
 static void check_random(trial *run) {
@@ -129,10 +131,11 @@ static void check_product(trial *run) {
 
 static void check_model(trial *run, const char *kernel, const char *solver, int64_t rows) {
     ik_gp_options options = gp_options(run, kernel, solver);
+    bool linear = strcmp(solver, "vecchia") == 0 || strcmp(solver, "state_space") == 0;
     const ik_tensor *x = sample_on(run, host, IK_FLOAT64, (const int64_t[]){rows, 3, 0}, -2, 2);
     const ik_tensor *y = sample_on(run, host, IK_FLOAT64, (const int64_t[]){rows, 0}, -1, 1);
     const ik_tensor *points = SAMPLE(run, IK_FLOAT64, -2, 2, 9, 3);
-    ik_gp_prediction prediction = {sizeof prediction, .variance = "bound"};
+    ik_gp_prediction prediction = {sizeof prediction, .variance = linear ? "auto" : "bound"};
     prediction.mean = RESULT(run, IK_FLOAT64, 9);
     prediction.deviation = RESULT(run, IK_FLOAT64, 9);
     ik_gp_likelihood likelihood = {.size = sizeof likelihood};
@@ -164,6 +167,11 @@ static void check_cg(trial *run) {
     check_model(run, "matern12(lengthscale=0.3)", "cg", 1201);
 }
 
+static void check_linear(trial *run) {
+    check_model(run, "matern52(lengthscale=0.3)", "vecchia", 401);
+    check_model(run, "matern12(column=1) + matern52(column=1)", "state_space", 401);
+}
+
 const selftest_check selftest_checks[] = {
     {"random", check_random, 0, false},
     {"mvn", check_mvn, 1e-5, false},
@@ -174,5 +182,6 @@ const selftest_check selftest_checks[] = {
     {"gp cholesky", check_cholesky, 1e-10, true},
     {"gp expression", check_expression, 1e-10, true},
     {"gp cg", check_cg, 1e-3, true},
+    {"gp linear time", check_linear, 1e-10, true},
     {0},
 };

@@ -157,6 +157,12 @@ static void ranks_share_both_preconditioners_and_a_fit(void **state) {
     compare_with_one_rank(3, fit, 40, (ik_gp_options){.solver = "cg", .restarts = 1}, 1e-3);
 }
 
+static void every_rank_gets_a_linear_solvers_model(void **state) {
+    (void)state;
+    compare_with_one_rank(3, fit, 300, (ik_gp_options){.solver = "vecchia", .neighbors = 7}, 0);
+    compare_with_one_rank(2, fit, 300, (ik_gp_options){.kernel = "matern32(column=0)"}, 0);
+}
+
 static void one_ranks_trouble_stops_all_and_is_named(void **state) {
     (void)state;
     prepare(3, fit, 30, (ik_gp_options){0});
@@ -266,6 +272,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_product_has_the_same_bits_on_any_count_of_ranks),
         cmocka_unit_test(ranks_share_both_preconditioners_and_a_fit),
+        cmocka_unit_test(every_rank_gets_a_linear_solvers_model),
         cmocka_unit_test(one_ranks_trouble_stops_all_and_is_named),
         cmocka_unit_test(a_failed_allocation_on_either_rank_hangs_nothing_and_leaks_nothing),
         cmocka_unit_test(a_fit_resumes_on_another_count_of_ranks),

@@ -5,7 +5,7 @@
 
 #include <math.h>
 
-enum { ROWS = 340, DIMS = 2, COLUMNS = 19, PARAMETERS = 3 };
+enum { ROWS = 340, DIMS = 2, COLUMNS = 19, PARAMETERS = 2 };
 
 static double x[ROWS * DIMS], diagonal[ROWS], b[ROWS * COLUMNS];
 static const ik_device devices[] = {{IK_DEVICE_CUDA, 2}, {IK_DEVICE_CPU, 0}};
@@ -22,8 +22,8 @@ static int make_data(void **state) {
 }
 
 static double entry(int i, int j) {
-    double r = hypot(x[i * DIMS] - x[j * DIMS], x[i * DIMS + 1] - x[j * DIMS + 1]);
-    return 1.5 * exp(-r * r / 2) + (i == j) * diagonal[i];
+    double r = sqrt(3) * fabs(x[i * DIMS + 1] - x[j * DIMS + 1]);
+    return 1.5 * (1 + r) * exp(-r) + (i == j) * diagonal[i];
 }
 
 typedef struct answers {
@@ -37,15 +37,17 @@ static void ask(const ik_gp_solver_methods *solver, int first_rows, answers *fou
     ik_pool pool = {0};
     ik_gp_hyper hyper;
     ik_gp_device_set device_set = {0};
-    ik_gp_options options = {sizeof options, .kernel = "1.5 * rbf"};
+    ik_gp_options options = {sizeof options, .kernel = "1.5 * matern32(column=1)"};
     assert_ok(ik_gp_read_hyper(&pool, &options, &(ik_gp_inputs){.count = DIMS}, &hyper));
     assert_ok(ik_gp_device_set_open(&device_set, devices, 2, NULL));
-    ik_gp_system system = {&device_set, hyper.kernel, first_rows, x, diagonal, .tol = 1e-9};
+    ik_gp_system system = {&device_set, hyper.kernel, first_rows,        x,
+                           diagonal,    .tol = 1e-9,  .neighbours = ROWS};
     assert_ok(ik_gp_system_open(&system, solver));
     const int sizes[] = {first_rows + 1, first_rows + 34, ROWS};
     for (int i = 0; first_rows < ROWS && i < 3; i++)
         assert_ok(ik_gp_system_append(&system, sizes[i], x, diagonal));
-    *found = (answers){.determinant = {found->inverse_diagonal, .traces = found->traces}};
+    *found = (answers){
+        .determinant = {found->inverse_diagonal, .traces = solver->slopes ? NULL : found->traces}};
     assert_ok(ik_gp_system_solve(&system, &(ik_gp_solve){COLUMNS, b, .x = found->x,
                                                          .squares = found->squares,
                                                          .gram = found->gram, .gram_weight = 2}));
@@ -70,18 +72,20 @@ static void check_solutions(const answers *found) {
     }
 }
 
-static void both_solvers_solve_and_append(void **state) {
+static void all_solvers_solve_and_append(void **state) {
     (void)state;
     static answers exact, found;
     int before = checking_live_resources();
     ask(&ik_gp_cholesky, ROWS, &exact);
-    for (int i = 0; i < 4; i++) {
-        ask(i / 2 ? &ik_gp_iterative : &ik_gp_cholesky, i % 2 ? 20 : ROWS, &found);
+    const ik_gp_solver_methods *const solvers[] = {&ik_gp_cholesky, &ik_gp_iterative,
+                                                   &ik_gp_state_space, &ik_gp_vecchia};
+    for (int i = 0; i < 8; i++) {
+        ask(solvers[i / 2], i % 2 ? 20 : ROWS, &found);
         check_solutions(&found);
         assert_true(fabs(found.determinant.logarithm - exact.determinant.logarithm) <
                     1e-9 + 4 * found.determinant.error);
         double slack = found.determinant.probes ? 0.15 : 1e-9;
-        for (int k = 0; k < PARAMETERS; k++)
+        for (int k = 0; found.determinant.traces && k < PARAMETERS; k++)
             assert_true(fabs(found.traces[k] / exact.traces[k] - 1) < slack);
         for (int row = 0; row < ROWS; row++)
             assert_true(fabs(found.inverse_diagonal[row] / exact.inverse_diagonal[row] - 1) <
@@ -92,6 +96,6 @@ static void both_solvers_solve_and_append(void **state) {
 }
 
 int main(void) {
-    const struct CMUnitTest tests[] = {cmocka_unit_test(both_solvers_solve_and_append)};
+    const struct CMUnitTest tests[] = {cmocka_unit_test(all_solvers_solve_and_append)};
     return cmocka_run_group_tests(tests, make_data, NULL);
 }

@@ -3,6 +3,7 @@ import io
 import json
 import os
 import pty
+import re
 import signal
 import subprocess
 import time
@@ -135,7 +136,7 @@ def test_a_terminal_shows_progress_and_ctrl_c_leaves_nothing(tmp_path):
     command = [native_file("isokern"), "gp", "fit", "d", "-o", "m", "--devices", "cpu"]
     terminal, its_end = pty.openpty()
     with subprocess.Popen(command, cwd=tmp_path, stderr=its_end) as child:
-        assert b"rows, evaluation" in os.read(terminal, 200)
+        assert re.search(rb"about \d+ \w+ left .* rows, evaluation", os.read(terminal, 200))
         time.sleep(0.2)
         child.send_signal(signal.SIGINT)
         assert child.wait(timeout=15) == -signal.SIGINT

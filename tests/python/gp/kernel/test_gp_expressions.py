@@ -45,6 +45,21 @@ def test_predictions_survive_the_model_file(backend, text, tmp_path):
     )
 
 
+@pytest.mark.parametrize(
+    "text", ["matern52 + linear", "rbf(column=1) + 3 + matern12 + linear(column=0)"]
+)
+def test_cg_takes_a_sum_term_by_term(backend, text):
+    x, y = wavy(700, 3)
+    exact, found = (
+        GPRegressor(text, solver=solver, tol=1e-7, devices=[backend] * 2, **FINAL).fit(x, y)
+        for solver in ("cholesky", "cg")
+    )
+    assert found.converged_ and relative_error(found.predict(x), exact.predict(x)) < 1e-6
+    assert found.log_marginal_likelihood_value_ == pytest.approx(
+        exact.log_marginal_likelihood_value_, abs=1e-6 + 4 * found.log_marginal_likelihood_stderr_
+    )
+
+
 def test_the_bound_finds_rows_a_period_away(device):
     x = np.random.default_rng(0).uniform(0, 200, 1500)
     text = "periodic(period=1, lengthscale=0.1) * rbf(lengthscale=500)"

@@ -152,7 +152,7 @@ def test_bits_ignore_threads_the_query_and_the_model_file(lengthscale, tmp_path)
     for threads in (1, 3):
         ik.set_num_threads(threads)
         gradient = gradient_vector(likelihood(x, y, "matern32", lengthscale))
-        results.append(np.r_[gradient, *model.fit(x, y).predict(points, True)])
+        results.append(np.hstack([gradient, *model.fit(x, y).predict(points, True)]))
     assert np.array_equal(*results)
     model.save(tmp_path / "model")
     loaded = ik.gp.load(tmp_path / "model")
