@@ -74,7 +74,7 @@ def hold_out(x: np.ndarray, y: np.ndarray, rows: int) -> list[np.ndarray]:
 def california() -> list[np.ndarray] | None:
     if not (harness.SHARED / "data/california.csv").exists():
         return None
-    table = public("california.csv").select_dtypes("number").dropna()
+    table = public("california").select_dtypes("number").dropna()
     table = table.sample(12_000, random_state=0).to_numpy()
     return hold_out(table[:, :-1], table[:, -1], 10_000)
 

@@ -1,4 +1,4 @@
-/* Exact Gaussian-process regression. docs/gp.md explains the kernels, solvers and limits.
+/* Exact Gaussian-process regression. docs/gp.md has the limits, and docs/solvers.md the solvers.
  *
  * A kernel is named by a string: "rbf", "matern12", "matern32" or "matern52" (NULL). In options
  * it may also be an expression, such as "linear + periodic(period=12) * rbf"; see docs/kernels.md.
