@@ -179,7 +179,30 @@ static bool trial_is_at_best(const ik_gp_climber *c) {
     return same;
 }
 
-/* A subset's optimum may be singular on more rows; more noise is then the nearest way out. */
+/* Moves the trial away from a singular matrix: by more noise, or where that is held, by shorter
+ * length scales and less signal. Says whether it could. */
+static bool improve_conditioning(ik_gp_climber *c) {
+    double *variables = c->trial.variables;
+    int64_t noise = c->variables.of[size_of(c) - 1], previous = -1;
+    if (noise >= 0 && variables[noise] < c->upper[noise]) {
+        variables[noise] += log(100);
+        return true;
+    }
+    bool moved = false;
+    for (int64_t i = 0; i < size_of(c); previous = c->variables.of[i++]) {
+        ik_gp_role role = c->hyper->parameters[i].role;
+        int64_t v = c->variables.of[i];
+        if (v < 0 || v == previous || (role != IK_GP_LENGTHSCALE && role != IK_GP_OUTPUTSCALE))
+            continue;
+        /* A rough fit would hide the cause, such as rows that repeat, so these go no lower. */
+        double least = fmax(c->lower[v], role == IK_GP_LENGTHSCALE ? log(0.01) : 0);
+        moved |= variables[v] > least;
+        variables[v] -= variables[v] > least ? log(role == IK_GP_LENGTHSCALE ? 2 : 8) : 0;
+    }
+    return moved;
+}
+
+/* A subset's optimum may be singular on more rows. */
 static ik_status begin(ik_gp_climber *c, const ik_gp_candidate *candidate) {
     set_variables(c, candidate, c->trial.variables);
     place(c, candidate, &c->trial);
@@ -187,10 +210,8 @@ static ik_status begin(ik_gp_climber *c, const ik_gp_candidate *candidate) {
         memcpy(c->best.variables, c->trial.variables, vector_bytes(c));
         return IK_OK;
     }
-    int64_t noise = c->variables.of[size_of(c) - 1];
     ik_status status = evaluate_trial(c, true);
-    while (status == IK_ERR_NUMERIC && noise >= 0 && c->trial.variables[noise] < c->upper[noise]) {
-        c->trial.variables[noise] += log(100);
+    while (status == IK_ERR_NUMERIC && improve_conditioning(c)) {
         place(c, candidate, &c->trial);
         status = evaluate_trial(c, true);
     }

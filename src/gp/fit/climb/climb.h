@@ -70,7 +70,7 @@ ik_status ik_gp_climber_set(const ik_gp_climber *climber, double *at);
 
 /* Moves the candidate up until a step promises less than `coarseness`, or less than is worth having
  * at all; infinity only evaluates it. Leaves its evaluation in climber->best. IK_ERR_NUMERIC means
- * that the start is singular at any noise. */
+ * that the start is singular at any noise and any usual length scale. */
 ik_status ik_gp_climb(ik_gp_climber *climber, double coarseness, ik_gp_candidate *candidate);
 
 #endif

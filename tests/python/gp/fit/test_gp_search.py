@@ -103,3 +103,17 @@ def test_priors_keep_intervals_honest_on_20_rows():
 def test_bad_settings_are_named(options, message):
     with pytest.raises(ik.InputError, match=message):
         fit(*wavy(9, 2), **options)
+
+
+@pytest.mark.parametrize(
+    ("rows", "kernel", "noise"),
+    [(900, "rbf", 1e-10), (900, "matern32", 0), (2100, "matern52", 1e-10)],
+)
+def test_a_held_tiny_noise_survives_more_rows_than_the_search_saw(rows, kernel, noise):
+    x = np.random.default_rng(0).normal(size=(rows, 2))
+    model = ik.gp.GPRegressor(kernel, fixed={"noise": noise}, devices="cpu")
+    mean, std = model.fit(x, np.sin(2 * x[:, 0]) + x[:, 1]).predict(x / 2, return_std=True)
+    assert mean == pytest.approx(np.sin(x[:, 0]) + x[:, 1] / 2, abs=1e-3)
+    assert model.noise_ == noise and std.max() < 1e-2
+    with pytest.raises(ik.InputError, match="singular"):
+        model.set_params(fixed={"noise": 0}).fit(np.round(x[:500]), x[:500, 0])
