@@ -193,5 +193,5 @@ def cpu_optimum() -> None:
 
 
 if __name__ == "__main__":
-    table = [cpu_protein, cpu_california, cpu_map, cpu_series]
-    harness.main("Gaussian process", harness.by_name(table), harness.by_name([cpu_optimum]))
+    rows = [cpu_protein, cpu_california, cpu_map, cpu_series, cpu_optimum]
+    harness.main("Gaussian process", harness.by_name(rows))
