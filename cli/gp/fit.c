@@ -125,6 +125,8 @@ static int prepare(fit_job *job) {
                                .solver = flags->solver, .ranks = ranks_of(&job->world)};
     TRY(parse_seed(flags->seed, &options->seed));
     TRY(parse_search(&flags->search, options));
+    if (flags->search.neighbors && !(flags->solver && strcmp(flags->solver, "vecchia") == 0))
+        return BAD_INPUT("--neighbors is a setting of --solver vecchia: give that too");
     if (flags->cv)
         TRY(parse_count("--cv", flags->cv, 2, IK_GP_MAX_ROWS, &job->folds));
     if (flags->rows.ordered_by && !flags->cv && !flags->rows.holdout)

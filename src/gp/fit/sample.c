@@ -47,7 +47,8 @@ typedef struct tree {
 /* By the mean absolute deviation, in which a rare category's column is narrow. */
 static int64_t widest_axis(const tree *cut, const ik_keyed_row *rows, int64_t count) {
     const ik_gp_data *data = &cut->problem->data;
-    int64_t widest = 0, step = ik_ceil_div(count, PROBED_ROWS), probed = ik_ceil_div(count, step);
+    int64_t widest = 0, step = ik_max(ik_ceil_div(count, PROBED_ROWS), 1),
+            probed = ik_ceil_div(count, step);
     double most = 0;
     for (int64_t k = 0; k < data->dims; k++) {
         double mean = 0, width = 0;

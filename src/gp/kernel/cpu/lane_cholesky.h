@@ -10,6 +10,7 @@
 /* A block of sums and its operands fill the registers. */
 enum { BLOCK = IK_VECTOR_REGISTERS == 32 ? 4 : 3 };
 
+/* NOLINTNEXTLINE(bugprone-macro-parentheses): the argument is a name to declare. */
 #define FOR_BLOCK(i) IK_UNROLL for (int i = 0; i < BLOCK; i++)
 
 IK_INLINE int64_t triangle(int64_t row) {

@@ -16,11 +16,11 @@ static const double least_pivot = 1e-14;
 
 /* A thread's points. Each is the last member of its own set, after its neighbours and vacancies. */
 typedef struct group {
+    lane_factor factor;
     const ik_gp_regression *job;
     int64_t first, parameters;
     int live;
     lane_kernel kernel;
-    lane_factor factor;
     int64_t (*members)[LANES];
     vreal *noise, *basis;
     vreal *residual; /* (-b, 1) */
@@ -37,7 +37,8 @@ typedef struct pass {
 } pass;
 
 static group lay_out(const ik_gp_regression *job, ik_arena *arena) {
-    group g = {job, .parameters = job->gradient ? job->kernel->expression->parameter_count + 1 : 0};
+    group g = {.job = job,
+               .parameters = job->gradient ? job->kernel->expression->parameter_count + 1 : 0};
     int64_t size = ik_round_up(job->width + 1, BLOCK);
     g.kernel = lay_out_kernel(job->kernel, size, job->gradient, arena);
     g.factor.matrix = IK_TAKE(arena, vreal, matrix_room(size));

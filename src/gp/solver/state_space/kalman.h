@@ -29,8 +29,8 @@ ik_status ik_gp_kalman_slopes(ik_gp_system *system, ik_gp_slopes *slopes);
 ik_status ik_gp_kalman_predict(ik_gp_system *system, const ik_gp_posterior *posterior);
 
 IK_INLINE double dot_states(const double *a, const double *b, int states) {
-    double sum = a[0] * b[0];
-    for (int i = 1; i < states; i++)
+    double sum = 0;
+    for (int i = 0; i < states; i++)
         sum += a[i] * b[i];
     return sum;
 }

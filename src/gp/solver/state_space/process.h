@@ -42,6 +42,8 @@ IK_INLINE int terms_of(const ik_gp_process *process, int only) {
 }
 
 IK_INLINE int states_of(const ik_gp_process *process, int only) {
+    if (process->states < 1 || process->states > MOST_STATES) /* a kernel has a term */
+        __builtin_unreachable();
     return only ? only : process->states;
 }
 
@@ -176,10 +178,8 @@ IK_INLINE double observed(const ik_gp_process *process, const double *v, int onl
 
 /* The function's covariance with each state. */
 IK_INLINE void observe_rows(const ik_gp_process *process, const double *covariance, double *out,
-                            int only) {
-    int states = states_of(process, only);
-    out[0] = observed(process, covariance, only);
-    for (int i = 1; i < states; i++)
+                            int states, int only) {
+    for (int i = 0; i < states; i++)
         out[i] = observed(process, covariance + i * states, only);
 }
 
@@ -189,7 +189,7 @@ IK_INLINE double condition(const ik_gp_process *process, double noise, double *c
                            double *gain, int only) {
     int states = states_of(process, only);
     double shared[MOST_STATES];
-    observe_rows(process, covariance, shared, only);
+    observe_rows(process, covariance, shared, states, only);
     double precision = 1 / (observed(process, shared, only) + noise);
     for (int i = 0; i < states; i++)
         gain[i] = shared[i] * precision;

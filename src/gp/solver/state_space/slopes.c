@@ -53,7 +53,7 @@ IK_INLINE void condition_change(const ik_gp_process *process, observation seen, 
                                 int only) {
     int states = states_of(process, only);
     double shared[MOST_STATES], rest[MOST_STATES];
-    observe_rows(process, change->covariance, shared, only);
+    observe_rows(process, change->covariance, shared, states, only);
     *of_variance = observed(process, shared, only) + of_noise;
     *of_innovation = -observed(process, change->mean, only);
     for (int i = 0; i < states; i++) {

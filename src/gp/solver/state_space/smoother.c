@@ -96,7 +96,7 @@ IK_INLINE void estimate_with(const ik_gp_system *system, double time, int64_t ne
         move_term(term, to[t].transition, true, at->future, 1);
         move_term_both_sides(term, to[t].transition, true, at->future + states, states);
     }
-    observe_rows(process, at->past + states, at->shared, only);
+    observe_rows(process, at->past + states, at->shared, states, only);
     for (int i = 0; i < states; i++)
         at->informed[i] = dot_states(at->future + (i + 1) * states, at->shared, states);
 }

@@ -50,6 +50,7 @@ def test_the_command_says_that_vecchia_is_approximate(tmp_path):
     assert len(succeed("gp", "predict", model, table).splitlines()) == 801
     assert fit_json(table)["approximate"] is False
     assert_refused(run_cli("gp", "fit", table, "--neighbors", 0), "--neighbors")
+    assert_refused(run_cli("gp", "fit", table, "--neighbors", 9), "--solver vecchia")
     assert_refused(run_cli("gp", "fit", table, "--solver", "state_space"), "more than one input")
 
 
