@@ -1,8 +1,6 @@
 /* Sizes are odd, and span several tiles of every kernel. */
 #include "selftest/selftest.h"
 
-#include <string.h>
-
 static const ik_device host = {IK_DEVICE_CPU, 0};
 
 static void check_random(trial *run) {
@@ -131,11 +129,10 @@ static void check_product(trial *run) {
 
 static void check_model(trial *run, const char *kernel, const char *solver, int64_t rows) {
     ik_gp_options options = gp_options(run, kernel, solver);
-    bool linear = strcmp(solver, "vecchia") == 0 || strcmp(solver, "state_space") == 0;
     const ik_tensor *x = sample_on(run, host, IK_FLOAT64, (const int64_t[]){rows, 3, 0}, -2, 2);
     const ik_tensor *y = sample_on(run, host, IK_FLOAT64, (const int64_t[]){rows, 0}, -1, 1);
     const ik_tensor *points = SAMPLE(run, IK_FLOAT64, -2, 2, 9, 3);
-    ik_gp_prediction prediction = {sizeof prediction, .variance = linear ? "auto" : "bound"};
+    ik_gp_prediction prediction = {sizeof prediction, .variance = "bound"};
     prediction.mean = RESULT(run, IK_FLOAT64, 9);
     prediction.deviation = RESULT(run, IK_FLOAT64, 9);
     ik_gp_likelihood likelihood = {.size = sizeof likelihood};

@@ -55,12 +55,11 @@ FUNCTION(gp_likelihood, "ttm") {
     return ok ? fields_to_dict(likelihood_fields, &found) : NULL;
 }
 
-/* Gives the device, and a warning or None. */
-FUNCTION(gp_default_device, "l") {
-    ik_device device;
+/* Gives a warning or None. */
+FUNCTION(gp_default_device_problem, "l") {
     const char *problem;
-    WITHOUT_GIL(c, (problem = ik_gp_default_device_for(c->at[0].l, &device), IK_OK));
-    return Py_BuildValue("ss", ik_device_name(device).text, problem);
+    WITHOUT_GIL(c, (problem = ik_gp_default_device_for(c->at[0].l, NULL), IK_OK));
+    return Py_BuildValue("s", problem);
 }
 
 /* The fit cannot take an exception, so one from a filter of warnings is only printed. */

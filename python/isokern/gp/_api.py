@@ -19,12 +19,10 @@ from ..errors import InputError
 Options = dict[str, Any]  # fields of ik_gp_options, by name
 
 
-def default_device(rows: int) -> str:
-    """For data on the host. Warns if it would have been a GPU that cannot be used."""
-    device, problem = _native.gp_default_device(rows)
-    if problem:
+def warn_of_unusable_gpu(rows: int) -> None:
+    """If that is where this many rows on the host would have gone."""
+    if problem := _native.gp_default_device_problem(rows):
         warnings.warn(problem, RuntimeWarning, stacklevel=4)
-    return str(device)
 
 
 def as_real(name: str, value: Any) -> Any:
@@ -75,10 +73,10 @@ def empty_like(model: Any, shape: tuple[int, ...], dtype: str) -> Any:
 
 
 def device_options(devices: Any, data: Any = None) -> Options:
-    """Options for the devices named, or else the default ones for `data`."""
+    """Options for the devices named, or else for the library to choose by `data`."""
     chosen = parse_devices(devices)
     if not chosen and np.ndim(data) and not getattr(data, "is_cuda", False):
-        chosen = [default_device(len(data))]
+        warn_of_unusable_gpu(len(data))
     return {"devices": chosen, "stream": _native.current_stream(data)}
 
 

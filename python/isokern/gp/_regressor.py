@@ -48,7 +48,7 @@ def _load_model(path: bytes | None, file: np.ndarray | None, devices: Any) -> _M
     options = _api.device_options(devices)
     model = _Model(call_allocating(_native.gp_load, path, file, **options), devices)
     if devices is None:  # the library chose once it knew the rows, and this gives its warning
-        _api.default_device(model.summary().rows)
+        _api.warn_of_unusable_gpu(model.summary().rows)
     return model
 
 
