@@ -1,7 +1,7 @@
 /* The Gaussian process's host code on fake GPUs: devices, failing allocations and damaged files. */
 #include "checking/checking.h"
 #include "gp/model/model.h"
-#include "gp/solver/cg.h"
+#include "gp/solver/cg/cg.h"
 
 #include <math.h>
 #include <pthread.h>

@@ -1,4 +1,4 @@
-#include "gp/solver/cg.h"
+#include "gp/solver/cg/cg.h"
 
 #include <math.h>
 #include <string.h>

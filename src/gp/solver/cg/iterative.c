@@ -1,5 +1,5 @@
 /* The iterative solver: everything the Cholesky factor gives, from conjugate gradients alone. */
-#include "gp/solver/cg.h"
+#include "gp/solver/cg/cg.h"
 #include "gp/solver/traces.h"
 
 #include <float.h>

@@ -1,8 +1,8 @@
 /* Products with A, for conjugate gradients. Where the kernel is a sum of tuned factors, linear ones
  * and constants, each tuned factor takes a pass of its own, which may be in float32, and the others
  * take linear time. Any other kernel takes one general pass. */
-#ifndef IK_GP_SOLVER_PRODUCT_H
-#define IK_GP_SOLVER_PRODUCT_H
+#ifndef IK_GP_SOLVER_CG_PRODUCT_H
+#define IK_GP_SOLVER_CG_PRODUCT_H
 
 #include "gp/solver/system.h"
 

@@ -1,4 +1,4 @@
-#include "gp/solver/product.h"
+#include "gp/solver/cg/product.h"
 
 #include <math.h>
 

@@ -1,7 +1,7 @@
 /* Preconditioners: matrices P near A that are cheap to invert, to sample from and to take the
  * determinant of. Which one is built, and of what rank, never depends on the devices. */
-#ifndef IK_GP_SOLVER_PRECONDITIONER_H
-#define IK_GP_SOLVER_PRECONDITIONER_H
+#ifndef IK_GP_SOLVER_CG_PRECONDITIONER_H
+#define IK_GP_SOLVER_CG_PRECONDITIONER_H
 
 #include "gp/solver/pivots.h"
 

@@ -1,9 +1,9 @@
 /* Preconditioned conjugate gradients on a batch of right-hand sides. */
-#ifndef IK_GP_SOLVER_CG_H
-#define IK_GP_SOLVER_CG_H
+#ifndef IK_GP_SOLVER_CG_CG_H
+#define IK_GP_SOLVER_CG_CG_H
 
-#include "gp/solver/preconditioner.h"
-#include "gp/solver/product.h"
+#include "gp/solver/cg/preconditioner.h"
+#include "gp/solver/cg/product.h"
 
 typedef struct ik_gp_cg {
     ik_gp_preconditioner preconditioner;

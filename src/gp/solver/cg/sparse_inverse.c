@@ -1,7 +1,7 @@
 /* Vecchia's approximation as a preconditioner. It is built and applied on the host, in linear time,
  * which is small beside a pass over all pairs. Unlike CPUs would round it differently, so the first
  * rank does that for all. */
-#include "gp/solver/preconditioner.h"
+#include "gp/solver/cg/preconditioner.h"
 #include "gp/solver/traces.h"
 #include "gp/solver/vecchia/factor.h"
 

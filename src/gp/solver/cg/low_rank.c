@@ -1,6 +1,6 @@
 /* The low-rank preconditioner. Each device builds and keeps the factor's entries for its own rows;
  * only rank-sized sums meet on the host. */
-#include "gp/solver/preconditioner.h"
+#include "gp/solver/cg/preconditioner.h"
 #include "gp/solver/traces.h"
 
 #include <math.h>
