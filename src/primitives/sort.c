@@ -2,6 +2,7 @@
 
 #include "runtime/integer.h"
 
+#include <math.h>
 #include <string.h>
 
 enum { DIGIT_BITS = 11, DIGITS = 1 << DIGIT_BITS };
@@ -67,7 +68,7 @@ static ik_keyed_row choose_pivot(const ik_keyed_row *entries, int64_t count, int
 }
 
 /* Quickselect, whose partition has no branches to mispredict. */
-void ik_select(ik_keyed_row *entries, int64_t count, int64_t least) {
+static void select_least(ik_keyed_row *entries, int64_t count, int64_t least) {
     uint64_t draw = 1;
     for (int64_t first = 0, end = count; first < least && least < end;) {
         ik_keyed_row pivot = choose_pivot(entries + first, end - first, least - first, &draw);
@@ -80,4 +81,28 @@ void ik_select(ik_keyed_row *entries, int64_t count, int64_t least) {
         }
         *(lower < least ? &first : &end) = lower;
     }
+}
+
+/* By the mean absolute deviation, in which outliers and a rare category count for little. */
+static int64_t widest_axis(ik_split_points points, const ik_keyed_row *entries, int64_t count) {
+    int64_t step = ik_max(ik_ceil_div(count, points.probed), 1), probed = ik_ceil_div(count, step);
+    int64_t widest = 0;
+    double most = 0;
+    for (int64_t k = 0; points.dims > 1 && k < points.dims; k++) {
+        double mean = 0, width = 0, unit = points.units ? points.units[k] : 1;
+        for (int64_t i = 0; i < count; i += step)
+            mean += points.x[entries[i].row * points.dims + k] / (double)probed;
+        for (int64_t i = 0; i < count; i += step)
+            width += fabs(points.x[entries[i].row * points.dims + k] - mean) / unit;
+        widest = width > most ? k : widest;
+        most = fmax(most, width);
+    }
+    return widest;
+}
+
+void ik_split_rows(ik_split_points points, ik_keyed_row *entries, int64_t count, int64_t least) {
+    int64_t axis = widest_axis(points, entries, count);
+    for (int64_t i = 0; i < count; i++)
+        entries[i].key = points.x[entries[i].row * points.dims + axis];
+    select_least(entries, count, least);
 }

@@ -13,7 +13,16 @@ typedef struct ik_keyed_row {
     int64_t row;
 } ik_keyed_row;
 
-/* Moves the `least` lowest entries to the front. */
-void ik_select(ik_keyed_row *entries, int64_t count, int64_t least);
+/* The row-major x[, dims] that entries name. `units` is NULL, or holds each axis's. */
+typedef struct ik_split_points {
+    const double *x;
+    int64_t dims;
+    const double *units;
+    int probed; /* about how many rows choose the axis */
+} ik_split_points;
+
+/* A k-d tree's split: moves the `least` entries that are lowest on their widest axis to the front.
+ */
+void ik_split_rows(ik_split_points points, ik_keyed_row *entries, int64_t count, int64_t least);
 
 #endif

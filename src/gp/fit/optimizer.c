@@ -33,7 +33,6 @@ static const double series_coarseness = 2e-6;
 
 typedef struct optimizer {
     ik_gp_problem problem;
-    const ik_gp_options *options;
     ik_gp_climber climber;
     ik_gp_candidate best;
     ik_gp_sample sample;
@@ -278,7 +277,7 @@ static ik_status optimize(optimizer *o, ik_gp_optimum *optimum) {
     IK_TRY(IK_NEW(&climber->pool, o->best.at, count));
     for (int64_t i = 0; i < count; i++)
         o->best.at[i] = ranges[i].start;
-    IK_TRY(ik_gp_checkpoint_read(&o->checkpoint, o->options->resume));
+    IK_TRY(ik_gp_checkpoint_read(&o->checkpoint, o->tracker->options->resume));
     o->solver = ik_gp_choose_solver(&o->problem, &climber->hyper->kernel);
     IK_TRY(ik_group_broadcast(ik_gp_group(o->problem.device_set), &o->solver, sizeof o->solver));
     IK_TRY(run_stages(o));
@@ -293,7 +292,6 @@ ik_status ik_gp_optimize(const ik_gp_problem *problem, ik_gp_tracker *tracker,
                          const ik_gp_space *space, ik_gp_hyper *hyper, ik_gp_optimum *optimum) {
     const ik_gp_options *options = tracker->options;
     optimizer o = {*problem,
-                   options,
                    {.space = space, .hyper = hyper, .evaluated = count_evaluation, .context = &o},
                    {.pooling.spread = IK_GP_NARROWEST_SPREAD},
                    .checkpoint = {options->checkpoint, ik_gp_group(problem->device_set),

@@ -3,7 +3,6 @@
 #include "primitives/sort.h"
 #include "runtime/threads.h"
 
-#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -44,24 +43,6 @@ typedef struct tree {
     int64_t *picked;
 } tree;
 
-/* By the mean absolute deviation, in which a rare category's column is narrow. */
-static int64_t widest_axis(const tree *cut, const ik_keyed_row *rows, int64_t count) {
-    const ik_gp_data *data = &cut->problem->data;
-    int64_t widest = 0, step = ik_max(ik_ceil_div(count, PROBED_ROWS), 1),
-            probed = ik_ceil_div(count, step);
-    double most = 0;
-    for (int64_t k = 0; k < data->dims; k++) {
-        double mean = 0, width = 0;
-        for (int64_t i = 0; i < count; i += step)
-            mean += data->x[rows[i].row * data->dims + k] / (double)probed;
-        for (int64_t i = 0; i < count; i += step)
-            width += fabs(data->x[rows[i].row * data->dims + k] - mean) / cut->lengthscale[k];
-        widest = width > most ? k : widest;
-        most = fmax(most, width);
-    }
-    return widest;
-}
-
 /* NOLINTNEXTLINE(misc-no-recursion): each level halves the rows. */
 static ik_status split(const tree *cut, ik_keyed_row *rows, int64_t count, int cells) {
     if (cells == 0)
@@ -75,12 +56,11 @@ static ik_status split(const tree *cut, ik_keyed_row *rows, int64_t count, int c
     }
     IK_TRY(ik_check_cancel(cut->problem->device_set->host->queue.cancel));
     const ik_gp_data *data = &cut->problem->data;
-    int64_t half = count / 2, axis = widest_axis(cut, rows, count);
-    for (int64_t i = 0; i < count; i++)
-        rows[i].key = data->x[rows[i].row * data->dims + axis];
-    ik_select(rows, count, half);
-    int lower =
-        (cells + (int)(rows[half].row % 2)) / 2; /* rows are shuffled, so that is a coin toss */
+    int64_t half = count / 2;
+    ik_split_rows((ik_split_points){data->x, data->dims, cut->lengthscale, PROBED_ROWS}, rows,
+                  count, half);
+    /* Rows are shuffled, so this is a coin toss. */
+    int lower = (cells + (int)(rows[half].row % 2)) / 2;
     IK_TRY(split(cut, rows, half, lower));
     return split(cut, rows + half, count - half, cells - lower);
 }

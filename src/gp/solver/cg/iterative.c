@@ -138,7 +138,7 @@ static void estimate_logarithm(const ik_gp_system *system, const double *forms, 
 }
 
 static ik_status log_det(ik_gp_system *system, ik_gp_determinant *determinant) {
-    ik_gp_preconditioner *preconditioner = &system->cg->preconditioner;
+    const ik_gp_preconditioner *preconditioner = &system->cg->preconditioner;
     const ik_gp_solve *solve = determinant->solve;
     int64_t n = system->rows, sign_count = n + preconditioner->rank;
     int batches = (int)ik_min(ik_ceil_div(ROWS_TIMES_PROBES, n * IK_GP_BATCH), MOST_BATCHES);

@@ -109,8 +109,8 @@ static ik_status start_expansion(const ik_gp_share *share, void *context) {
 }
 
 /* By Woodbury's identity. */
-static ik_status apply(ik_gp_system *system, ik_gp_preconditioner *preconditioner, const double *r,
-                       int columns, double *z) {
+static ik_status apply(ik_gp_system *system, const ik_gp_preconditioner *preconditioner,
+                       const double *r, int columns, double *z) {
     const ik_gp_low_rank *self = &preconditioner->low_rank;
     ik_gp_batch batch = ik_gp_batch_of(system, columns);
     step work = {system, self, .vectors = z, .columns = columns, .sign = -1};
@@ -125,7 +125,7 @@ static ik_status apply(ik_gp_system *system, ik_gp_preconditioner *preconditione
     return IK_OK;
 }
 
-static ik_status sample(ik_gp_system *system, ik_gp_preconditioner *preconditioner,
+static ik_status sample(ik_gp_system *system, const ik_gp_preconditioner *preconditioner,
                         const uint32_t *signs, double *z) {
     const ik_gp_low_rank *self = &preconditioner->low_rank;
     int64_t n = system->rows;

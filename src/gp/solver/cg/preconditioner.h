@@ -29,11 +29,11 @@ struct ik_gp_preconditioner {
     double log_determinant;
     int64_t rank;
     /* z = P^-1 r. */
-    ik_status (*apply)(ik_gp_system *system, ik_gp_preconditioner *self, const double *r,
+    ik_status (*apply)(ik_gp_system *system, const ik_gp_preconditioner *self, const double *r,
                        int columns, double *z);
     /* IK_GP_BATCH columns with covariance P, from one word of signs per row and per rank. */
-    ik_status (*sample)(ik_gp_system *system, ik_gp_preconditioner *self, const uint32_t *signs,
-                        double *z);
+    ik_status (*sample)(ik_gp_system *system, const ik_gp_preconditioner *self,
+                        const uint32_t *signs, double *z);
     ik_gp_low_rank low_rank;
     ik_gp_sparse_inverse sparse;
 };

@@ -29,9 +29,9 @@ static ik_status share(const ik_gp_system *system, int columns, double *z) {
                               (size_t)(system->rows * columns) * sizeof *z);
 }
 
-static ik_status apply(ik_gp_system *system, ik_gp_preconditioner *preconditioner, const double *r,
-                       int columns, double *z) {
-    ik_gp_sparse_inverse *self = &preconditioner->sparse;
+static ik_status apply(ik_gp_system *system, const ik_gp_preconditioner *preconditioner,
+                       const double *r, int columns, double *z) {
+    const ik_gp_sparse_inverse *self = &preconditioner->sparse;
     if (!self->system)
         return share(system, columns, z);
     const ik_gp_ordering *ordering = self->system->ordering;
@@ -43,9 +43,9 @@ static ik_status apply(ik_gp_system *system, ik_gp_preconditioner *preconditione
 }
 
 /* Each row is its innovation plus the weighted rows before it, so this runs in order. */
-static ik_status sample(ik_gp_system *system, ik_gp_preconditioner *preconditioner,
+static ik_status sample(ik_gp_system *system, const ik_gp_preconditioner *preconditioner,
                         const uint32_t *signs, double *z) {
-    ik_gp_sparse_inverse *self = &preconditioner->sparse;
+    const ik_gp_sparse_inverse *self = &preconditioner->sparse;
     if (!self->system)
         return share(system, IK_GP_BATCH, z);
     const ik_gp_graph *graph = self->system->ordering->graph;

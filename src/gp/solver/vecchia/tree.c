@@ -16,24 +16,6 @@ typedef struct builder {
     int64_t first_node;
 } builder;
 
-/* By the mean absolute deviation, in which outliers and a rare category count for little. */
-static int64_t widest_axis(const builder *work, const ik_keyed_row *entries, int64_t count) {
-    int64_t dims = work->tree->dims, widest = 0;
-    int64_t step = ik_ceil_div(count, PROBED_ROWS), probed = ik_ceil_div(count, step);
-    double most = 0;
-    for (int64_t k = 0; dims > 1 && k < dims; k++) {
-        double mean = 0, width = 0;
-        for (int64_t i = 0; i < count; i += step)
-            mean += work->x[entries[i].row * dims + k];
-        mean /= (double)probed;
-        for (int64_t i = 0; i < count; i += step)
-            width += fabs(work->x[entries[i].row * dims + k] - mean);
-        widest = width > most ? k : widest;
-        most = width > most ? width : most;
-    }
-    return widest;
-}
-
 /* Where a node's rows start, or with `end` where they stop. */
 static int64_t edge_of(const ik_gp_tree *tree, int64_t node, bool end) {
     int depth = 63 - __builtin_clzll((uint64_t)node);
@@ -43,11 +25,8 @@ static int64_t edge_of(const ik_gp_tree *tree, int64_t node, bool end) {
 static void split_node(const builder *work, int64_t node) {
     const ik_gp_tree *tree = work->tree;
     int64_t first = edge_of(tree, node, false), count = edge_of(tree, node, true) - first;
-    ik_keyed_row *entries = work->entries + first;
-    int64_t axis = widest_axis(work, entries, count);
-    for (int64_t i = 0; i < count; i++)
-        entries[i].key = work->x[entries[i].row * tree->dims + axis];
-    ik_select(entries, count, edge_of(tree, 2 * node, true) - first);
+    ik_split_rows((ik_split_points){work->x, tree->dims, NULL, PROBED_ROWS}, work->entries + first,
+                  count, edge_of(tree, 2 * node, true) - first);
 }
 
 static void fill_leaf(const builder *work, int64_t node) {
