@@ -9,8 +9,8 @@ static ik_status begin(const ik_queue *queue, const ik_gp_job *job, bool query, 
         return IK_OK;
     return CHECKING_LAUNCH(queue, host, queue->workspace, job->x1.data, job->x2.data,
                            job->lengthscale.data, job->out.data, job->v.data, job->u.data,
-                           job->w.data, job->noise, job->neighbours, job->weights, job->expression,
-                           job->summaries1.data, job->summaries2.data);
+                           job->w.data, job->noise, job->expression, job->summaries1.data,
+                           job->summaries2.data);
 }
 
 #define CHECKED(operation)                                                                  \

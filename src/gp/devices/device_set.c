@@ -192,12 +192,9 @@ static ik_status mirror_job(ik_gp_worker *worker, ik_gp_step step, ik_gp_job *jo
     for (size_t i = 0; i < sizeof views / sizeof(ik_view *) - (step == IK_GP_FILL); i++)
         IK_TRY(mirror(worker, views[i] == &job->out ? IK_GP_OUT : IK_GP_IN, &views[i]->data,
                       (size_t)(views[i]->rows * views[i]->columns) * size));
-    size_t links = (size_t)(job->x1.rows * job->neighbour_count);
     if (job->expression)
         IK_TRY(mirror(worker, IK_GP_IN, &job->expression, ik_gp_expression_bytes(job->expression)));
-    IK_TRY(mirror(worker, IK_GP_IN, &job->noise, (size_t)job->x2.rows * sizeof(double)));
-    IK_TRY(mirror(worker, IK_GP_OUT, &job->neighbours, links * sizeof(int32_t)));
-    return mirror(worker, IK_GP_OUT, &job->weights, links * sizeof(double));
+    return mirror(worker, IK_GP_IN, &job->noise, (size_t)job->x2.rows * sizeof(double));
 }
 
 ik_status ik_gp_start(ik_gp_worker *worker, ik_gp_step step, ik_gp_job job) {
@@ -241,11 +238,6 @@ static ik_gp_job rows_of(ik_gp_job job, int64_t first, int64_t count) {
                           (size_t)(first * by_row[i]->columns) * ik_dtype_size(job.dtype);
         by_row[i]->rows = count;
     }
-    job.first_row += first;
-    if (job.neighbours) {
-        job.neighbours += first * job.neighbour_count;
-        job.weights += first * job.neighbour_count;
-    }
     return job;
 }
 
@@ -262,24 +254,13 @@ static ik_status start_rows(const ik_gp_share *share, void *context) {
 static ik_status run_rows(ik_gp_device_set *device_set, ik_gp_step step, ik_gp_job job) {
     ik_gp_load_kind load = ik_gp_load_of(&job);
     int64_t rows = job.x1.rows;
-    size_t links = job.neighbours ? (size_t)job.neighbour_count : 0;
     IK_TRY(ik_gp_run_shares(device_set, load, rows, start_rows, &(shared_job){step, job}));
-    if (links) {
-        IK_TRY(ik_gp_gather_rows(device_set->partition, load, rows, job.neighbours,
-                                 links * sizeof(int32_t)));
-        IK_TRY(ik_gp_gather_rows(device_set->partition, load, rows, job.weights,
-                                 links * sizeof(double)));
-    }
     return ik_gp_gather_rows(device_set->partition, load, rows, job.out.data,
                              (size_t)job.out.columns * ik_dtype_size(job.dtype));
 }
 
 ik_status ik_gp_run(ik_gp_device_set *device_set, ik_gp_step step, const ik_gp_job *job) {
-    int64_t shards = ik_gp_shard_count(device_set->partition);
     int64_t rows_at_once = ik_gp_rows_at_once(device_set->partition, step, job);
-    /* Later rows see more, so the shares are only even within a narrow band. */
-    if (job->earlier_only && shards > 1)
-        rows_at_once = ik_min(rows_at_once, ik_max(job->x1.rows / 8, 1024 * shards));
     for (int64_t first = 0; first < job->x1.rows; first += rows_at_once)
         IK_TRY(run_rows(device_set, step,
                         rows_of(*job, first, ik_min(rows_at_once, job->x1.rows - first))));

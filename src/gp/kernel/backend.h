@@ -37,10 +37,6 @@ typedef struct ik_gp_job {
     /* condition */
     const double *noise; /* per row of x2 */
     int neighbour_count;
-    bool earlier_only; /* row i of x1 sees only rows of x2 below first_row + i */
-    int64_t first_row;
-    int32_t *neighbours; /* optional [m, neighbour_count], padded with -1 */
-    double *weights;     /* with neighbours: their weights in the conditional mean */
     /* Optional, row-major: the covariances of x1's values, and of x2's noisy ones, with independent
      * sums of unit variance that are observed too. */
     ik_view summaries1, summaries2;

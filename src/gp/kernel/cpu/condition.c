@@ -46,10 +46,6 @@ static void replace_top(candidate *heap, int size, candidate item) {
     heap[at] = item;
 }
 
-static int64_t visible_rows(const ik_gp_job *job, int64_t row) {
-    return job->earlier_only ? job->first_row + row : job->x2.rows;
-}
-
 static void measure_distances(const row_tile *rows, int64_t first, int count, lane_rows *tile) {
     const ik_gp_job *job = rows->job;
     if (!job->expression) {
@@ -72,7 +68,7 @@ static void find_nearest(const row_tile *rows, candidate *heaps) {
         heaps[i] = (candidate){INFINITY, -1};
     for (int lane = 0; lane < TILE_ROWS; lane++)
         lanes_of(&limits)[lane] = lane < rows->live ? INFINITY : -INFINITY;
-    int64_t end = visible_rows(job, rows->first + rows->live - 1);
+    int64_t end = job->x2.rows;
     for (int64_t first = 0; first < end; first += TILE_POINTS) {
         int count = (int)ik_min(TILE_POINTS, end - first);
         measure_distances(rows, first, count, tile);
@@ -82,8 +78,6 @@ static void find_nearest(const row_tile *rows, candidate *heaps) {
                 closer |= vless_bits(tile[j].part[r], limits.part[r]) << (r * LANES);
             for (; closer; closer &= closer - 1) {
                 int lane = __builtin_ctz(closer);
-                if (first + j >= visible_rows(job, rows->first + lane))
-                    continue;
                 candidate *heap = heaps + lane * size;
                 replace_top(heap, size, (candidate){lanes_of(&tile[j])[lane], first + j});
                 lanes_of(&limits)[lane] = heap->distance;
@@ -147,7 +141,7 @@ static ik_status subtract_summaries(const ik_gp_job *job, int64_t row, const can
 static void condition_row(const row_tile *rows, int64_t row, candidate *nearest,
                           const local_memory *memory) {
     const ik_gp_job *job = rows->job;
-    int size = job->neighbour_count, count = drop_vacancies(nearest, size), order = count + 1;
+    int count = drop_vacancies(nearest, job->neighbour_count), order = count + 1;
     fill_local_matrix(rows, row, nearest, count, memory);
 
     bool positive = false;
@@ -164,21 +158,6 @@ static void condition_row(const row_tile *rows, int64_t row, candidate *nearest,
     for (int i = 0; i < count; i++)
         variance -= last_row[i * order] * last_row[i * order];
     *element(job->out, row, 0) = fmax(variance, 0);
-    if (!job->neighbours)
-        return;
-
-    double *weights = job->weights + row * size;
-    for (int i = size - 1; i >= 0; i--) {
-        job->neighbours[row * size + i] = i < count ? (int32_t)nearest[i].row : -1;
-        weights[i] = 0;
-        if (i >= count)
-            continue;
-        const double *column = memory->matrix + i * order;
-        double rest = column[count];
-        for (int below = count - 1; below > i; below--)
-            rest -= column[below] * weights[below];
-        weights[i] = rest / column[i];
-    }
 }
 
 static void condition_tile(const row_tile *rows) {

@@ -59,7 +59,7 @@ __global__ void __launch_bounds__(SEARCH_WARPS *WARP)
     Shortlist list = {lists + warp * capacity,
                       (int32_t *)(lists + SEARCH_WARPS * capacity) + warp * capacity, capacity, 0};
     const double *query = packed_at(pairs.rows, pairs.dims, row);
-    int64_t visible = job.earlier_only ? job.first_row + row : job.x2.rows;
+    int64_t visible = job.x2.rows;
     double limit = INFINITY;
     for (int64_t first = 0; first < visible; first += BLOCK) {
         const double *points = pairs.points + first * pairs.dims + lane;
@@ -212,20 +212,6 @@ template <bool PLAIN> struct LocalFactor {
         }
         return squares;
     }
-
-    /* This thread's entry of L^-T times the last row. */
-    __device__ double weight(double *solved) const {
-        int i = threadIdx.x;
-        double rest = i < count ? at(count, i) : 0;
-        for (int p = count - 1; p >= 0; p--) {
-            if (i == p)
-                solved[p] = rest /= at(p, p);
-            __syncthreads();
-            if (i < p)
-                rest = fma(-at(p, i), solved[p], rest);
-        }
-        return rest;
-    }
 };
 
 template <bool PLAIN>
@@ -248,11 +234,6 @@ __global__ void __launch_bounds__(MAX_ORDER)
                 fmax((PLAIN ? job.outputscale : ik_gp_job_prior(&job, own)) - explained -
                          (broken ? 0 : squares),
                      0.0);
-        if (job.weights) {
-            double weight = local.weight(shared);
-            if (i < size)
-                job.weights[row * size + i] = broken ? 0 : weight;
-        }
     }
 }
 
@@ -264,8 +245,7 @@ ik_status ik_gp_condition_cuda(const ik_queue *queue, const ik_gp_job *job, size
     ik_arena arena = ik_arena_at(queue->workspace);
     Pairs<double> pairs = lay_out_pairs<double>(arena, job);
     double *scratch = IK_TAKE(&arena, double, factors *order *order);
-    int32_t *neighbours =
-        job->neighbours ? job->neighbours : IK_TAKE(&arena, int32_t, m * job->neighbour_count);
+    int32_t *neighbours = IK_TAKE(&arena, int32_t, m * job->neighbour_count);
     if (ik_gp_answer_query(&arena, used))
         return IK_OK;
 
