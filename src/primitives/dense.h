@@ -63,6 +63,7 @@ typedef struct ik_dense_backend {
 } ik_dense_backend;
 
 extern const ik_dense_backend ik_dense_cpu, ik_dense_gpu;
+ik_status ik_dense_map_cuda(const ik_queue *queue, ik_dense_map map, ik_dense to, ik_dense from);
 
 /* Loads the libraries that the device needs, or says how to get them. */
 ik_status ik_dense_load(ik_device device);
@@ -74,6 +75,11 @@ ik_status ik_dense_solve(ik_dense_engine *engine, ik_dense factor, bool transpos
 
 /* b = (L L^T)^-1 b. */
 ik_status ik_dense_solve_both(ik_dense_engine *engine, ik_dense factor, ik_dense b);
+
+/* On the CPU: (L L^T)^-1 in panels of `width` columns, each from its diagonal block down. The
+ * width is a multiple of 32, or all columns. A thread takes a strip through both solves. */
+ik_status ik_dense_invert_panels(const ik_queue *host, ik_dense factor, int64_t width,
+                                 ik_dense inverse);
 
 /* Replaces the lower triangle by its Cholesky factor, if *positive. Waits for the device. */
 ik_status ik_dense_factor(ik_dense_engine *engine, ik_dense a, bool *positive);

@@ -1,14 +1,15 @@
 /* The element-by-element dense operations. They are bound by memory, and small beside the
  * products around them. */
-#include "primitives/cuda/dense_map.h"
+#include "primitives/cuda/warp.cuh"
+#include "primitives/dense.h"
 #include "runtime/cuda/launch.cuh"
 
 namespace {
 
-constexpr int THREADS = 256, WARP = 32;
+constexpr int THREADS = 256;
 
 __global__ void map_elements(ik_dense_map map, ik_dense to, ik_dense from) {
-    int64_t index = (int64_t)blockIdx.x * THREADS + threadIdx.x;
+    int64_t index = thread_in_grid();
     int64_t i = index % to.rows, j = index / to.rows;
     if (j >= to.columns)
         return;
@@ -26,15 +27,14 @@ __global__ void map_elements(ik_dense_map map, ik_dense to, ik_dense from) {
 
 /* A warp per column. */
 __global__ void sum_column_squares(ik_dense to, ik_dense from) {
-    int64_t j = ((int64_t)blockIdx.x * THREADS + threadIdx.x) / WARP;
+    int64_t j = thread_in_grid() / WARP;
     if (j >= to.columns)
         return;
     const double *column = from.data + j * from.stride;
     double sum = 0;
     for (int64_t i = threadIdx.x % WARP; i < from.rows; i += WARP)
         sum = fma(column[i], column[i], sum);
-    for (int distance = WARP / 2; distance > 0; distance /= 2)
-        sum += __shfl_xor_sync(~0U, sum, distance);
+    sum = sum_of_lanes(sum);
     if (threadIdx.x % WARP == 0)
         to.data[j * to.stride] = sum;
 }

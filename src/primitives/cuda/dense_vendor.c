@@ -1,5 +1,5 @@
 /* Dense algebra on a GPU, by cuBLAS and cuSOLVER, which are loaded on first use. */
-#include "primitives/cuda/dense_map.h"
+#include "primitives/dense.h"
 #include "runtime/loader.h"
 #include "runtime/pool.h"
 
