@@ -9,6 +9,10 @@
 /* Wider right-hand sides evaluate the kernel once per PASS_COLUMNS. */
 enum { PASS_COLUMNS = 128, COLUMN_STEP = IK_VECTOR_REGISTERS / 4 };
 
+/* Of 16 registers, half are only just enough sums to cover the FMA latency, so the steps that need
+ * no room for roots and powers take more. */
+enum { WIDE_STEP = IK_VECTOR_REGISTERS == 16 ? 6 : COLUMN_STEP };
+
 typedef struct product_plan {
     const ik_queue *queue;
     const ik_gp_job *job;
@@ -90,7 +94,7 @@ IK_INLINE void take_values(ik_gp_kind kind, lane_rows *point) {
 
 /* With `maps`, the tile holds squared distances, and is left holding kernel values. */
 IK_INLINE void add_columns(int width, bool maps, ik_gp_kind kind, tile_sides work) {
-    lane_rows sums[COLUMN_STEP] = {0}, *tile = work.tile;
+    lane_rows sums[WIDE_STEP] = {0}, *tile = work.tile;
     int count = work.count;
     for (int j = 0; maps && j < 2 * LEAD && j < count; j++)
         take_roots(kind, &tile[j]);
@@ -122,7 +126,9 @@ IK_INLINE void add_columns(int width, bool maps, ik_gp_kind kind, tile_sides wor
 /* Returns how many of the columns it took. */
 IK_INLINE int add_some(int columns, bool maps, ik_gp_kind kind, tile_sides work) {
     int width = columns >= COLUMN_STEP ? COLUMN_STEP : (int)ik_min(columns, 3);
-    if (width == COLUMN_STEP)
+    if (!maps && columns >= WIDE_STEP)
+        add_columns(width = WIDE_STEP, maps, kind, work);
+    else if (width == COLUMN_STEP)
         add_columns(COLUMN_STEP, maps, kind, work);
     else if (width == 3)
         add_columns(3, maps, kind, work);
