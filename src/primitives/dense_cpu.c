@@ -205,6 +205,25 @@ static ik_status solve(ik_dense_engine *engine, ik_dense factor, bool transpose,
     return solve_form_of((runner){.engine = engine}, factor, transpose ? LEFT_TRANSPOSED : LEFT, b);
 }
 
+static void invert_strip(const ik_blas *blas, const void *job, int64_t task) {
+    const strip_solve *whole = job;
+    int64_t n = whole->factor.rows, first = task * LEAF, top = first - first % whole->width;
+    ik_dense factor = ik_dense_part(whole->factor, top, top, n - top, n - top);
+    ik_dense strip = ik_dense_part(whole->b, top, first, n - top, ik_min(LEAF, n - first));
+    for (int64_t j = 0; j < strip.columns; j++)
+        for (int64_t i = 0; i < strip.rows; i++)
+            strip.data[j * strip.stride + i] = top + i == first + j;
+    solve_form_of((runner){.blas = blas}, factor, LEFT, strip);
+    solve_form_of((runner){.blas = blas}, factor, LEFT_TRANSPOSED, strip);
+}
+
+ik_status ik_dense_invert_panels(const ik_queue *host, ik_dense factor, int64_t width,
+                                 ik_dense inverse) {
+    strip_solve job = {factor, inverse, .width = width};
+    return run_tasks(host, ik_ceil_div(factor.rows, LEAF),
+                     (blas_tasks){.run = invert_strip, .job = &job});
+}
+
 /* ---- The Cholesky factor ---- */
 
 static ik_status factor(ik_dense_engine *engine, ik_dense a, bool *positive) {

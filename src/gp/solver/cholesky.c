@@ -5,6 +5,7 @@
 
 enum {
     EXACT_TRACE_ROWS = 6000, /* beyond, sampled traces save the optimiser two thirds of the work */
+    WHOLE_INVERSE_ROWS = 1024,
     PROBE_BATCHES = 4,
     PANEL_ELEMENTS = 1 << 25, /* of the right-hand sides at a time */
     SPARE_ROWS = 256          /* so that most appends need not move the factor */
@@ -156,29 +157,40 @@ static ik_status solve_columns(ik_gp_system *system, const ik_gp_solve *solve) {
 
 /* ---- The determinant and its derivatives ---- */
 
+static ik_status invert_panel(ik_gp_system *system, const double *ones, ik_dense panel) {
+    ik_gp_worker *worker = first_worker(system);
+    int64_t rows = panel.rows, first = system->rows - rows;
+    IK_TRY(ik_dense_apply(&worker->dense, IK_DENSE_CLEAR, panel, panel));
+    IK_TRY(add_to_diagonal(worker, panel, ones));
+    return ik_dense_solve_both(&worker->dense,
+                               ik_dense_part(system->factor, first, first, rows, rows), panel);
+}
+
 /* Forms A^-1 a panel of columns at a time, from the diagonal down, since a trailing block of the
  * inverse needs only the trailing block of L. That costs what a whole inverse does, with no second
- * n by n matrix. */
+ * n by n matrix. A small one's panels are too narrow for a CPU's threads, which take all at once.
+ */
 static ik_status exact_traces(ik_gp_system *system, ik_gp_trace_sums *sums) {
     ik_gp_worker *worker = first_worker(system);
     int64_t n = system->rows;
     int64_t derived = sums->derivatives ? ik_gp_derivative_columns(&system->kernel) : 0;
     int64_t width = ik_min(n, worker->queue.gpu ? 2048 : ik_min(ik_round_up(n / 12 + 1, 32), 768));
+    bool whole = !worker->queue.gpu && n <= WHOLE_INVERSE_ROWS;
     ik_dense storage;
     double *ones, *by_row;
-    IK_TRY(new_matrix(&system->scratch, system, n, width, &storage));
+    IK_TRY(new_matrix(&system->scratch, system, n, whole ? n : width, &storage));
     IK_TRY(IK_NEW(&system->scratch, ones, width));
     IK_TRY(IK_NEW(&system->scratch, by_row, n * derived));
     for (int64_t j = 0; j < width; j++)
         ones[j] = 1;
+    if (whole)
+        IK_TRY(ik_dense_invert_panels(&worker->queue, system->factor, width, storage));
 
     for (int64_t first = 0; first < n; first += width) {
         int64_t rows = n - first, columns = ik_min(width, rows);
-        ik_dense panel = ik_dense_part(storage, 0, 0, rows, columns);
-        IK_TRY(ik_dense_apply(&worker->dense, IK_DENSE_CLEAR, panel, panel));
-        IK_TRY(add_to_diagonal(worker, panel, ones));
-        IK_TRY(ik_dense_solve_both(&worker->dense,
-                                   ik_dense_part(system->factor, first, first, rows, rows), panel));
+        ik_dense panel = ik_dense_part(storage, whole * first, whole * first, rows, columns);
+        if (!whole)
+            IK_TRY(invert_panel(system, ones, panel));
         const double *x = system->x + first * system->kernel.dims;
         ik_gp_job job = ik_gp_job_between(&system->kernel, x, rows, x, columns);
         job.w = ik_gp_dense_view(panel);
