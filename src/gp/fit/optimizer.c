@@ -171,9 +171,10 @@ static ik_status run_stage(ik_pool *pool, optimizer *o, bool searched_all) {
 
 /* On all rows a linear solver costs less than wide cells do, and on few than any. */
 static bool skips_stage(const optimizer *o, int64_t divisor) {
+    enum { FEW_LINEAR_ROWS = 100000 };
     int64_t n = o->problem.data.rows;
     return o->best.from_cells && divisor > 1 && ik_gp_is_linear(climbing_solver(o, n)) &&
-           (divisor == GROWTH || n < ENOUGH_ROWS);
+           (divisor == GROWTH || n < FEW_LINEAR_ROWS);
 }
 
 static ik_status run_stages(optimizer *o) {

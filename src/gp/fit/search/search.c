@@ -192,8 +192,14 @@ ik_status ik_gp_sample_cells(ik_pool *pool, const ik_gp_climber *climber,
                              const ik_gp_problem *problem, int cells, int64_t cell_rows,
                              ik_gp_sample *sample) {
     const ik_gp_expression *expression = climber->hyper->expression;
-    /* Cells alone would lose what a sum's long terms, or a period, need from far-apart rows. */
-    bool far_rows = expression->term_count > 1 || ik_gp_modulators(expression);
+    int linear = 0;
+    for (int f = 0; f < expression->factor_count; f++)
+        linear += expression->factors[f].kind == IK_GP_LINEAR;
+    /* Cells alone would lose what a sum's long terms, or a period, need from far-apart rows. A
+     * straight trend shows in the cells' levels. */
+    bool only_trend = linear && expression->factor_count == linear + 1 &&
+                      ik_gp_is_sum_of_tuned(&climber->hyper->kernel);
+    bool far_rows = !only_trend && (expression->term_count > 1 || ik_gp_modulators(expression));
     *sample = far_rows ? ik_gp_random_sample(problem, IK_GP_SEARCH_ROWS) : (ik_gp_sample){0};
     sample->blocks->solver = IK_GP_AUTO;
     return ik_gp_add_cells(pool, problem, climber->hyper->lengthscale, cells, cell_rows, sample);
