@@ -68,7 +68,8 @@ typedef struct ik_gp_options {
     size_t size;
 
     /* Where to run. Each entry owns a share of the rows, and a device may repeat. With none: the
-     * tensors' GPU, or for host tensors ik_gp_default_device_for their rows. */
+     * tensors' GPU, or for host tensors ik_gp_default_device_for their rows. The vecchia solver
+     * counts a fiftieth of them, and state_space none. */
     const ik_device *devices;
     int64_t device_count;
     void *stream;               /* the stream that GPU tensors are read and written on */

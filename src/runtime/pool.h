@@ -5,6 +5,8 @@
 
 #include "runtime/queue.h"
 
+IK_BEGIN_C
+
 /* All zeros is an empty pool. */
 typedef struct ik_pool {
     struct ik_block *newest;
@@ -23,4 +25,5 @@ ik_status ik_pool_allocate(ik_pool *pool, ik_device device, int64_t count, size_
 /* Frees everything, leaves the pool empty and returns `status`. */
 ik_status ik_pool_release(ik_pool *pool, ik_status status);
 
+IK_END_C
 #endif

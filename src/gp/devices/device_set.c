@@ -8,17 +8,6 @@
 #include <math.h>
 #include <string.h>
 
-static ik_status open_worker(ik_gp_worker *worker, ik_device device) {
-    IK_TRY(ik_queue_open(device, NULL, &worker->queue));
-    ik_queue *queue = &worker->queue;
-    worker->dense.queue = queue;
-    if (!queue->gpu)
-        return IK_OK;
-    ik_device_guard guard;
-    IK_TRY(ik_queue_enter(queue, &guard));
-    return ik_queue_leave(queue, &guard, ik_gpu.create_stream(&queue->stream));
-}
-
 /* Ranks divide the memory and the processors of whatever machine, cgroup or mask they share. */
 static ik_status divide_host(ik_gp_device_set *device_set, ik_group *group) {
     int ranks = ik_group_count(group);
@@ -69,41 +58,20 @@ ik_status ik_gp_device_set_open(ik_gp_device_set *device_set, const ik_device *d
     for (int gpus = 1; gpus >= 0; gpus--)
         for (int64_t i = 0; i < count; i++)
             if (ik_is_gpu(devices[i]) == gpus)
-                IK_TRY(open_worker(next++, devices[i]));
-    IK_TRY(open_worker(device_set->host, IK_HOST));
+                IK_TRY(ik_gp_worker_open(next++, devices[i]));
+    IK_TRY(ik_gp_worker_open(device_set->host, IK_HOST));
     IK_TRY(divide_host(device_set, group));
     return shard_workers(device_set, group);
 }
 
-static void release_buffer(ik_gp_buffer *buffer) {
-    ik_pool_release(&buffer->pool, IK_OK);
-    *buffer = (ik_gp_buffer){0};
-}
-
 void ik_gp_device_set_trim(ik_gp_device_set *device_set) {
-    for (int i = 0; device_set->workers && i <= device_set->count; i++) {
-        ik_gp_worker *worker = &device_set->workers[i];
-        release_buffer(&worker->workspace);
-        release_buffer(&worker->residents[IK_GP_INPUTS_F32]);
-        for (int slot = 0; slot < IK_GP_SLOTS; slot++)
-            release_buffer(&worker->slots[slot]);
-        worker->slots_used = 0;
-    }
+    for (int i = 0; device_set->workers && i <= device_set->count; i++)
+        ik_gp_worker_trim(&device_set->workers[i]);
 }
 
 ik_status ik_gp_device_set_close(ik_gp_device_set *device_set, ik_status status) {
-    ik_gp_device_set_trim(device_set);
-    for (int i = 0; device_set->workers && i < device_set->count; i++) {
-        ik_gp_worker *worker = &device_set->workers[i];
-        ik_device_guard guard;
-        for (int which = 0; which < IK_GP_RESIDENTS; which++)
-            release_buffer(&worker->residents[which]);
-        ik_dense_close(&worker->dense);
-        if (worker->queue.stream && ik_queue_enter(&worker->queue, &guard) == IK_OK) {
-            ik_gpu.destroy_stream(worker->queue.stream);
-            ik_queue_leave(&worker->queue, &guard, IK_OK);
-        }
-    }
+    for (int i = 0; device_set->workers && i <= device_set->count; i++)
+        ik_gp_worker_close(&device_set->workers[i]);
     ik_pool_release(&device_set->pool, status);
     *device_set = (ik_gp_device_set){0};
     return status;
@@ -120,97 +88,11 @@ void ik_gp_device_set_begin(ik_gp_device_set *device_set, const volatile int *ca
     }
 }
 
-static ik_status reserve(ik_gp_worker *worker, ik_gp_buffer *buffer, size_t bytes) {
-    if (bytes <= buffer->capacity)
-        return IK_OK;
-    release_buffer(buffer);
-    IK_TRY(IK_NEW_ON(&buffer->pool, worker->queue.device, buffer->data, (int64_t)bytes));
-    buffer->capacity = bytes;
-    return IK_OK;
-}
-
-static ik_status fill_buffer(ik_gp_worker *worker, ik_gp_buffer *buffer, ik_gp_flow flow,
-                             const void *host, size_t bytes) {
-    buffer->used = 0;
-    IK_TRY(reserve(worker, buffer, bytes));
-    if (flow & IK_GP_IN)
-        IK_TRY(ik_queue_copy(&worker->queue, buffer->data, host, bytes, IK_TO_DEVICE));
-    buffer->host = (char *)host;
-    buffer->used = bytes;
-    buffer->fetch = flow & IK_GP_OUT;
-    return IK_OK;
-}
-
 ik_status ik_gp_keep_resident(ik_gp_device_set *device_set, ik_gp_resident which, const void *host,
                               size_t bytes) {
-    for (ik_gp_worker *worker = device_set->workers; worker < device_set->host && worker->queue.gpu;
-         worker++)
-        IK_TRY(fill_buffer(worker, &worker->residents[which], IK_GP_IN, host, bytes));
+    for (int i = 0; i < device_set->count; i++)
+        IK_TRY(ik_gp_worker_keep(&device_set->workers[i], which, host, bytes));
     return IK_OK;
-}
-
-/* `pointer` is the address of a pointer to `bytes` on the host, or to NULL. */
-static ik_status mirror(ik_gp_worker *worker, ik_gp_flow flow, void *pointer, size_t bytes) {
-    char *host;
-    memcpy(&host, pointer, sizeof host);
-    if (!worker->queue.gpu || !host)
-        return IK_OK;
-    for (int which = 0; flow == IK_GP_IN && which < IK_GP_RESIDENTS; which++) {
-        const ik_gp_buffer *kept = &worker->residents[which];
-        size_t offset = (uintptr_t)host - (uintptr_t)kept->host;
-        if (offset < kept->used && bytes <= kept->used - offset) {
-            memcpy(pointer, &(char *){kept->data + offset}, sizeof host);
-            return IK_OK;
-        }
-    }
-    if (worker->slots_used == IK_GP_SLOTS)
-        return IK_FAIL(IK_ERR_MEMORY, "too many arrays are in flight on one device");
-    ik_gp_buffer *slot = &worker->slots[worker->slots_used++];
-    IK_TRY(fill_buffer(worker, slot, flow, host, bytes));
-    memcpy(pointer, &slot->data, sizeof host);
-    return IK_OK;
-}
-
-ik_status ik_gp_mirror(ik_gp_worker *worker, ik_gp_flow flow, ik_dense *matrix) {
-    return mirror(worker, flow, &matrix->data,
-                  (size_t)(matrix->rows * matrix->columns) * sizeof(double));
-}
-
-ik_status ik_gp_collect(ik_gp_worker *worker) {
-    int used = worker->slots_used;
-    worker->slots_used = 0;
-    for (const ik_gp_buffer *slot = worker->slots; slot < worker->slots + used; slot++)
-        if (slot->fetch)
-            IK_TRY(ik_queue_copy(&worker->queue, slot->host, slot->data, slot->used, IK_TO_HOST));
-    return ik_check_cancel(worker->queue.cancel);
-}
-
-static ik_status mirror_job(ik_gp_worker *worker, ik_gp_step step, ik_gp_job *job) {
-    size_t size = ik_dtype_size(job->dtype);
-    ik_view *views[] = {&job->x1, &job->x2,         &job->lengthscale, &job->v,
-                        &job->u,  &job->summaries1, &job->summaries2,  &job->out};
-    for (size_t i = 0; i < sizeof views / sizeof(ik_view *) - (step == IK_GP_FILL); i++)
-        IK_TRY(mirror(worker, views[i] == &job->out ? IK_GP_OUT : IK_GP_IN, &views[i]->data,
-                      (size_t)(views[i]->rows * views[i]->columns) * size));
-    if (job->expression)
-        IK_TRY(mirror(worker, IK_GP_IN, &job->expression, ik_gp_expression_bytes(job->expression)));
-    return mirror(worker, IK_GP_IN, &job->noise, (size_t)job->x2.rows * sizeof(double));
-}
-
-ik_status ik_gp_start(ik_gp_worker *worker, ik_gp_step step, ik_gp_job job) {
-    ik_queue *queue = &worker->queue;
-    ik_gp_backend backend = ik_gp_backend_for(queue, &job);
-    ik_gp_operation operation = (ik_gp_operation[]){backend.product, backend.fill,
-                                                    backend.derivative, backend.condition}[step];
-    size_t bytes = 0;
-    IK_TRY(ik_check_cancel(queue->cancel));
-    IK_TRY(mirror_job(worker, step, &job));
-    IK_TRY(operation(queue, &job, &bytes));
-    IK_TRY(reserve(worker, &worker->workspace, bytes));
-    queue->workspace = worker->workspace.data;
-    ik_device_guard guard;
-    IK_TRY(ik_queue_enter(queue, &guard));
-    return ik_queue_leave(queue, &guard, operation(queue, &job, NULL));
 }
 
 ik_status ik_gp_run_shares(ik_gp_device_set *device_set, ik_gp_load_kind load, int64_t rows,
@@ -265,24 +147,4 @@ ik_status ik_gp_run(ik_gp_device_set *device_set, ik_gp_step step, const ik_gp_j
         IK_TRY(run_rows(device_set, step,
                         rows_of(*job, first, ik_min(rows_at_once, job->x1.rows - first))));
     return IK_OK;
-}
-
-ik_gp_job ik_gp_job_between(const ik_gp_kernel *kernel, const double *x1, int64_t m,
-                            const double *x2, int64_t n) {
-    const ik_gp_factor *tuned = ik_gp_tuned_factor(kernel);
-    return (ik_gp_job){.kind = kernel->expression->factors->kind,
-                       .expression = tuned ? NULL : kernel->expression,
-                       .dtype = IK_FLOAT64,
-                       .x1 = ik_view_row_major(x1, m, kernel->dims),
-                       .x2 = ik_view_row_major(x2, n, kernel->dims),
-                       .lengthscale = ik_view_row_major(kernel->lengthscale, 1, kernel->dims),
-                       .outputscale = tuned ? kernel->expression->outputscales[0] : 1};
-}
-
-ik_status ik_gp_start_fill(ik_gp_worker *worker, const ik_gp_kernel *kernel, const double *x1,
-                           const double *x2, bool lower, ik_dense out) {
-    ik_gp_job job = ik_gp_job_between(kernel, x1, out.rows, x2, out.columns);
-    job.out = ik_gp_dense_view(out);
-    job.lower = lower;
-    return ik_gp_start(worker, IK_GP_FILL, job);
 }

@@ -1,46 +1,16 @@
 /* The devices that share one problem. Each worker owns a range of rows.
  *
- * The solvers keep their vectors on the host and hand jobs on host memory to the device set. A GPU
- * worker copies in what it lacks and copies results back; a CPU worker uses the memory where it is.
- * So no device needs peer access. With several ranks, each runs the same solver on its own copy of
- * the vectors, and only the rows of a job's result travel.
+ * The solvers keep their vectors on the first device. What several workers share goes through the
+ * host, so no device needs peer access. With several ranks, each runs the same solver on its own
+ * copy of the vectors, and only the rows of a job's result travel.
  */
 #ifndef IK_GP_DEVICES_DEVICE_SET_H
 #define IK_GP_DEVICES_DEVICE_SET_H
 
 #include "gp/devices/row_partition.h"
-#include "gp/kernel/backend.h"
-#include "primitives/dense.h"
-#include "runtime/pool.h"
+#include "gp/devices/worker.h"
 
-/* Arrays that stay on every device, so that only vectors travel. */
-typedef enum ik_gp_resident {
-    IK_GP_INPUTS,
-    IK_GP_INPUTS_F32,
-    IK_GP_SUMMARY_WEIGHTS,
-    IK_GP_SUMMARY_COVARIANCES,
-    IK_GP_RESIDENTS
-} ik_gp_resident;
-
-enum { IK_GP_MAX_DEVICES = 1024, IK_GP_SLOTS = 12 };
-
-/* Device memory that only grows, mirroring `used` bytes at `host`. */
-typedef struct ik_gp_buffer {
-    ik_pool pool;
-    char *data;
-    size_t capacity;
-    char *host;
-    size_t used;
-    bool fetch;
-} ik_gp_buffer;
-
-typedef struct ik_gp_worker {
-    ik_queue queue;
-    double memory; /* this rank's part of the device's bytes */
-    ik_dense_engine dense;
-    ik_gp_buffer workspace, residents[IK_GP_RESIDENTS], slots[IK_GP_SLOTS];
-    int slots_used;
-} ik_gp_worker;
+enum { IK_GP_MAX_DEVICES = 1024 };
 
 typedef struct ik_gp_device_set {
     ik_pool pool;
@@ -89,31 +59,20 @@ ik_status ik_gp_run_shares(ik_gp_device_set *device_set, ik_gp_load_kind load, i
                            ik_status (*start)(const ik_gp_share *share, void *context),
                            void *context);
 
-/* Shares a job on dense row-major host arrays by the rows of x1. Every rank gets all results. */
+/* Shares a job on dense row-major arrays by the rows of x1. Every rank gets all results. */
 ik_status ik_gp_run(ik_gp_device_set *device_set, ik_gp_step step, const ik_gp_job *job);
 
-/* ---- One worker. Results reach the host at ik_gp_collect. ---- */
+/* Points a pointer to an array of the first device at where all workers and ranks can use it, until
+ * ik_gp_unshare. That is the host, unless the device works alone. */
+static inline ik_status ik_gp_share_array(ik_gp_device_set *device_set, ik_gp_flow flow,
+                                          void *pointer, size_t bytes) {
+    bool alone = device_set->count == 1 && !ik_gp_group(device_set);
+    return alone ? IK_OK
+                 : ik_gp_download(device_set->host, device_set->workers, flow, pointer, bytes);
+}
 
-typedef enum ik_gp_flow { IK_GP_IN = 1, IK_GP_OUT = 2, IK_GP_IN_OUT = 3 } ik_gp_flow;
-
-/* Points a packed host matrix at the worker's copy. */
-ik_status ik_gp_mirror(ik_gp_worker *worker, ik_gp_flow flow, ik_dense *matrix);
-
-/* The job's arrays are on the host, except `w` and a fill's `out`, which are the device's. */
-ik_status ik_gp_start(ik_gp_worker *worker, ik_gp_step step, ik_gp_job job);
-
-ik_status ik_gp_collect(ik_gp_worker *worker);
-
-/* A float64 job between two dense sets of points, with the rest to be filled in. */
-ik_gp_job ik_gp_job_between(const ik_gp_kernel *kernel, const double *x1, int64_t m,
-                            const double *x2, int64_t n);
-
-/* Starts out = K(x1, x2), where `out` is on the worker's device and gives both counts. */
-ik_status ik_gp_start_fill(ik_gp_worker *worker, const ik_gp_kernel *kernel, const double *x1,
-                           const double *x2, bool lower, ik_dense out);
-
-static inline ik_view ik_gp_dense_view(ik_dense matrix) {
-    return (ik_view){matrix.data, matrix.rows, matrix.columns, 1, matrix.stride};
+static inline ik_status ik_gp_unshare(ik_gp_device_set *device_set) {
+    return ik_gp_write_back(device_set->host, device_set->workers);
 }
 
 #endif

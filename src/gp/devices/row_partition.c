@@ -84,15 +84,20 @@ double ik_gp_job_seconds(const ik_gp_row_partition *partition, ik_gp_step step,
     return (double)job->x1.rows / ik_gp_rows_per_second(step, job, total_speed(partition, job));
 }
 
+double ik_gp_least_gpu_memory(const ik_gp_row_partition *partition) {
+    double least = INFINITY;
+    for (int64_t i = 0; i < ik_gp_shard_count(partition); i++)
+        least = partition->shards[i].is_gpu ? fmin(least, partition->shards[i].memory) : least;
+    return least;
+}
+
 int64_t ik_gp_rows_at_once(const ik_gp_row_partition *partition, ik_gp_step step,
                            const ik_gp_job *job) {
     double speed = total_speed(partition, job);
-    bool has_gpu = false;
-    for (int64_t i = 0; i < ik_gp_shard_count(partition); i++)
-        has_gpu |= partition->shards[i].is_gpu != 0;
     /* A CPU stops between tasks, but ranks hear of it only between rounds. */
     enum { CPU_ROUNDS_TOGETHER = 64 };
-    return ik_gp_rows_per_launch(step, job, has_gpu ? speed : CPU_ROUNDS_TOGETHER * speed);
+    return ik_gp_rows_per_launch(step, job,
+                                 ik_gp_has_gpu(partition) ? speed : CPU_ROUNDS_TOGETHER * speed);
 }
 
 static int64_t row_of_shard(const ik_gp_row_partition *partition, ik_gp_load_kind load,

@@ -7,6 +7,8 @@
 #include "runtime/group.h"
 #include "runtime/pool.h"
 
+#include <math.h>
+
 /* One named device: its speeds, and what it can store. */
 typedef struct ik_gp_shard {
     double weights[IK_GP_LOAD_KINDS];
@@ -33,6 +35,13 @@ void ik_gp_partition_storage(const ik_gp_row_partition *partition, double bytes)
 
 static inline int64_t ik_gp_shard_count(const ik_gp_row_partition *partition) {
     return partition->first_shard[ik_group_count(partition->group)];
+}
+
+/* The memory of the smallest GPU among the shards, or infinity. */
+double ik_gp_least_gpu_memory(const ik_gp_row_partition *partition);
+
+static inline bool ik_gp_has_gpu(const ik_gp_row_partition *partition) {
+    return isfinite(ik_gp_least_gpu_memory(partition));
 }
 
 /* How many of a job's rows all shards take on together, so that no launch on a GPU is long. */

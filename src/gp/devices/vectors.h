@@ -1,33 +1,38 @@
-/* Batches of vectors on the host: row-major, at most IK_GP_BATCH columns, each with its own
- * coefficients. Sums run over fixed segments, so no result depends on the threads or the devices.
- */
+/* Batches of row-major vectors on one device, with coefficients for each column. */
 #ifndef IK_GP_DEVICES_VECTORS_H
 #define IK_GP_DEVICES_VECTORS_H
 
-#include "gp/kernel/backend.h"
+#include "gp/devices/vector_job.h"
+#include "gp/devices/worker.h"
+#include "runtime/group.h"
 
 typedef struct ik_gp_batch {
-    const ik_queue *host;
+    ik_gp_worker *worker;
+    ik_group *group; /* whose ranks each hold a copy */
     int64_t rows;
     int columns;
 } ik_gp_batch;
 
-/* Calls `run` on ranges of rows that cover the batch, in parallel. */
+static inline size_t ik_gp_batch_bytes(ik_gp_batch batch) {
+    return (size_t)(batch.rows * batch.columns) * sizeof(double);
+}
+
+/* Calls `run` on the host's threads, with ranges of rows that cover the batch. */
 typedef void (*ik_gp_rows_fn)(const void *context, int64_t first, int64_t end, int columns);
 void ik_gp_for_rows(ik_gp_batch batch, ik_gp_rows_fn run, const void *context);
 
-/* sums[c] = the sum over rows of a[i, c] b[i, c], times weights[i] unless that is NULL. */
-void ik_gp_dots(ik_gp_batch batch, const double *a, const double *b, const double *weights,
-                double *sums);
+/* sums[c] = the sum over rows of a[i, c] b[i, c], where a NULL `b` is all ones. It runs over fixed
+ * segments, so the threads change nothing, and every rank gets the first one's sums. */
+ik_status ik_gp_dots(ik_gp_batch batch, const double *a, const double *b, double *sums);
 
-/* to[i, c] = keep[c] to[i, c] + add[c] from[i, c]; a NULL `keep` is all ones. */
-void ik_gp_combine(ik_gp_batch batch, const double *keep, double *to, const double *add,
-                   const double *from);
+/* to = keep to + add terms, with a number for each column. A NULL `keep` overwrites, and a NULL
+ * `add` is all ones. In a batch of over IK_GP_BATCH columns the numbers repeat. */
+ik_status ik_gp_combine(ik_gp_batch batch, const double *keep, const double *add,
+                        ik_gp_terms terms);
 
-/* to[i, c] = weights[i] from[i, c], which may be the same array. */
-void ik_gp_scale_rows(ik_gp_batch batch, const double *weights, const double *from, double *to);
+extern const double ik_gp_ones[IK_GP_BATCH];
 
-/* Copies a rows by columns block between two strided layouts. */
+/* Copies a rows by columns block between two strided layouts on the host. */
 void ik_gp_copy_view(ik_view to, ik_view from);
 
 #endif

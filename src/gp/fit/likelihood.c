@@ -142,7 +142,7 @@ ik_status ik_gp_evaluate(const ik_gp_problem *problem, const ik_gp_hyper *hyper,
     ik_group *group = ik_gp_group(problem->device_set);
     evaluation->solver = ik_gp_choose_solver(problem, &hyper->kernel);
     IK_TRY(ik_group_broadcast(group, &evaluation->solver, sizeof evaluation->solver));
-    bool direct = evaluation->solver != IK_GP_CG;
+    bool direct = evaluation->solver != IK_GP_CG && evaluation->solver != IK_GP_VECCHIA;
     ik_gp_work_alone(problem->device_set, !group || direct);
     ik_status status = direct && ik_group_rank(group) > 0
                            ? IK_OK

@@ -55,9 +55,12 @@ ik_gp_solver ik_gp_dense_solver(const ik_gp_problem *problem);
 
 ik_gp_solver ik_gp_choose_solver(const ik_gp_problem *problem, const ik_gp_kernel *kernel);
 
-/* The rows that choose the default device: none for a linear solver, which needs no GPU. */
+/* The rows that choose the default device: as many as cost the dense solvers about the same. */
 static inline int64_t ik_gp_device_rows(ik_gp_solver solver, int64_t rows) {
-    return ik_gp_is_linear(solver) ? 0 : rows;
+    enum { VECCHIA_ROWS_PER_DENSE_ROW = 50 };
+    return solver == IK_GP_STATE_SPACE ? 0
+           : solver == IK_GP_VECCHIA   ? rows / VECCHIA_ROWS_PER_DENSE_ROW
+                                       : rows;
 }
 
 /* Whether a Cholesky factor would take at most half of the first device's memory. */

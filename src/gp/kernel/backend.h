@@ -8,10 +8,7 @@
 
 IK_BEGIN_C
 
-enum {
-    IK_GP_BATCH = 16,          /* right-hand sides that share one pass */
-    IK_GP_MAX_NEIGHBOURS = 511 /* with the point itself, one GPU block's threads */
-};
+enum { IK_GP_BATCH = 16 /* right-hand sides that share one pass */ };
 
 /* Conditioning adds this share of the prior variance to the noise, which keeps the small factors
  * finite and a variance bound a bound. */
@@ -26,6 +23,7 @@ typedef struct ik_gp_job {
     double outputscale;
     /* For a general pass, in place of the kind and the scales. The points are then dense. */
     const ik_gp_expression *expression;
+    const ik_gp_kernel *kernel; /* on the host, for `condition` */
     ik_view out;
 
     ik_view v;          /* product, derivative */
@@ -49,6 +47,9 @@ IK_INLINE double ik_gp_job_prior(const ik_gp_job *job, const double *x) {
 
 /* With `used`, an operation only adds its workspace's layout to *used. Without, it runs. */
 typedef ik_status (*ik_gp_operation)(const ik_queue *queue, const ik_gp_job *job, size_t *used);
+
+/* The same, for other kinds of job. */
+typedef ik_status (*ik_gp_routine)(const ik_queue *queue, const void *job, size_t *used);
 
 /* Answers an operation's query for its workspace, and says whether this call is one. */
 static inline bool ik_gp_answer_query(const ik_arena *arena, size_t *used) {

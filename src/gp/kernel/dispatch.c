@@ -18,8 +18,7 @@ ik_gp_backend ik_gp_backend_for(const ik_queue *queue, const ik_gp_job *job) {
                            fill[isa], derivative[isa], condition[isa]};
 }
 
-ik_status ik_gp_regress(const ik_queue *host, const ik_gp_regression *job) {
+ik_status ik_gp_regress(const ik_queue *queue, const void *job, size_t *used) {
     static ik_gp_cpu_regression *const regress[] = IK_PER_ISA(ik_gp_regress);
-    ik_pool pool = {0};
-    return ik_pool_release(&pool, regress[host->isa](&pool, host, job));
+    return queue->gpu ? ik_gp_regress_gpu(queue, job, used) : regress[queue->isa](queue, job, used);
 }

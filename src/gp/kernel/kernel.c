@@ -36,6 +36,17 @@ double ik_gp_outputscale_with(const ik_gp_expression *expression, int factor) {
     return sum;
 }
 
+double ik_gp_linear_weight(const ik_gp_expression *expression, int64_t column) {
+    double weight = 0;
+    for (int f = 0; f < expression->factor_count; f++)
+        for (int k = 0;
+             expression->factors[f].kind == IK_GP_LINEAR && k < expression->factors[f].axes; k++)
+            for (int t = 0;
+                 ik_gp_axes(expression, f)[k].column == column && t < expression->term_count; t++)
+                weight += expression->terms[t] == 1U << f ? expression->outputscales[t] : 0;
+    return weight;
+}
+
 bool ik_gp_is_bare_name(const ik_gp_kernel *kernel) {
     bool bare = ik_gp_tuned_factor(kernel) && kernel->expression->axis_count == kernel->dims;
     for (int64_t k = 0; bare && k < kernel->dims; k++)

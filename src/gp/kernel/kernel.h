@@ -65,6 +65,9 @@ bool ik_gp_is_sum_of_tuned(const ik_gp_kernel *kernel);
 /* The sum of the outputscales of the terms that a factor is in. */
 double ik_gp_outputscale_with(const ik_gp_expression *expression, int factor);
 
+/* The sum of the outputscales of the terms that are one linear factor on this input. */
+double ik_gp_linear_weight(const ik_gp_expression *expression, int64_t column);
+
 /* Whether it is what the bare name of one of those four gives. */
 bool ik_gp_is_bare_name(const ik_gp_kernel *kernel);
 

@@ -2,11 +2,9 @@
 
 ik_status ik_gp_in_order(ik_pool *pool, const ik_gp_system *system, const double *values,
                          double **ordered) {
-    const int32_t *rows = system->ordering->rows;
     IK_TRY(IK_NEW(pool, *ordered, system->rows));
-    for (int64_t i = 0; i < system->rows; i++)
-        (*ordered)[i] = values[rows[i]];
-    return IK_OK;
+    return ik_gp_combine(ik_gp_batch_of(system, system->device_set->host, 1), NULL, NULL,
+                         (ik_gp_terms){*ordered, values, .order = system->ordering->rows});
 }
 
 ik_status ik_gp_solve_by_columns(ik_gp_system *system, const ik_gp_solve *solve,

@@ -53,6 +53,13 @@ ik_status ik_gp_singular(const ik_gp_system *system) {
                    system->mean_diagonal, system->mean_variance);
 }
 
+ik_status ik_gp_agree_on_singular(const ik_gp_system *system, ik_status status) {
+    bool singular = status == IK_ERR_NUMERIC;
+    IK_TRY(singular ? IK_OK : status);
+    IK_TRY(ik_group_broadcast(ik_gp_group(system->device_set), &singular, sizeof singular));
+    return singular ? ik_gp_singular(system) : IK_OK;
+}
+
 ik_status ik_gp_system_append(ik_gp_system *system, int64_t rows, const double *x,
                               const double *diagonal) {
     int64_t old_rows = system->rows;

@@ -72,7 +72,7 @@ typedef struct ik_gp_solver_methods {
     ik_status (*log_det)(ik_gp_system *system, ik_gp_determinant *determinant);
     ik_status (*append)(ik_gp_system *system, int64_t old_rows);
     void (*close)(ik_gp_system *system); /* optional */
-    /* Of the linear-time solvers, which cannot afford a pass over all pairs. They use the host. */
+    /* Of the linear-time solvers, which cannot afford a pass over all pairs. */
     ik_status (*slopes)(ik_gp_system *system, ik_gp_slopes *slopes);
     ik_status (*predict)(ik_gp_system *system, const ik_gp_posterior *posterior);
 } ik_gp_solver_methods;
@@ -141,12 +141,17 @@ ik_status ik_gp_system_predict(ik_gp_system *system, const ik_gp_posterior *post
 /* The error for a matrix that has no factor. */
 ik_status ik_gp_singular(const ik_gp_system *system);
 
+/* Gives every rank the first one's word on whether the matrix is singular. */
+ik_status ik_gp_agree_on_singular(const ik_gp_system *system, ik_status status);
+
 /* Grows the system to arrays that begin with its present rows. After a failure, close it. */
 ik_status ik_gp_system_append(ik_gp_system *system, int64_t rows, const double *x,
                               const double *diagonal);
 
-static inline ik_gp_batch ik_gp_batch_of(const ik_gp_system *system, int64_t columns) {
-    return (ik_gp_batch){&system->device_set->host->queue, system->rows, (int)columns};
+/* Vectors of the system's rows, for one of its workers. */
+static inline ik_gp_batch ik_gp_batch_of(const ik_gp_system *system, ik_gp_worker *worker,
+                                         int64_t columns) {
+    return (ik_gp_batch){worker, ik_gp_group(system->device_set), system->rows, (int)columns};
 }
 
 /* A float64 job between the system's rows and themselves. */

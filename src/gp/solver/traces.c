@@ -71,3 +71,22 @@ ik_status ik_gp_probe_signs(const ik_gp_system *system, int batch, int64_t count
     ik_tensor out = ik_vector(words, IK_HOST, IK_UINT32, count);
     return ik_random_bits(NULL, &key, 0, &out);
 }
+
+typedef struct spreading {
+    const uint32_t *words;
+    const int32_t *order;
+    double *z;
+} spreading;
+
+static void spread_rows(const void *context, int64_t first, int64_t end, int columns) {
+    const spreading *work = context;
+    for (int64_t i = first; i < end; i++)
+        for (int c = 0; c < columns; c++)
+            work->z[i * columns + c] = ik_gp_sign(work->words[work->order ? work->order[i] : i], c);
+}
+
+void ik_gp_spread_signs(const ik_gp_system *system, const uint32_t *words, const int32_t *order,
+                        double *z) {
+    ik_gp_for_rows(ik_gp_batch_of(system, system->device_set->host, IK_GP_BATCH), spread_rows,
+                   &(spreading){words, order, z});
+}

@@ -33,4 +33,8 @@ static inline double ik_gp_sign(uint32_t word, int probe) {
     return word >> probe & 1 ? -1.0 : 1.0;
 }
 
+/* z[i, c] = the sign of row order[i] in probe c, on the host. `order` is optional. */
+void ik_gp_spread_signs(const ik_gp_system *system, const uint32_t *words, const int32_t *order,
+                        double *z);
+
 #endif

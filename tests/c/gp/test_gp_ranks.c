@@ -159,7 +159,7 @@ static void ranks_share_both_preconditioners_and_a_fit(void **state) {
 
 static void every_rank_gets_a_linear_solvers_model(void **state) {
     (void)state;
-    compare_with_one_rank(3, fit, 300, (ik_gp_options){.solver = "vecchia", .neighbors = 7}, 0);
+    compare_with_one_rank(3, fit, 300, (ik_gp_options){.solver = "vecchia", .neighbors = 7}, 1e-8);
     compare_with_one_rank(2, fit, 300, (ik_gp_options){.kernel = "matern32(column=0)"}, 0);
 }
 

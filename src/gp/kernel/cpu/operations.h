@@ -15,8 +15,8 @@ IK_DECLARE_PER_ISA(ik_gp_cpu_operation, ik_gp_condition);
 IK_DECLARE_PER_ISA(ik_gp_cpu_operation, ik_gp_expression_product);
 IK_DECLARE_PER_ISA(ik_gp_cpu_operation, ik_gp_expression_derivative);
 
-typedef ik_status ik_gp_cpu_regression(ik_pool *pool, const ik_queue *host,
-                                       const ik_gp_regression *job);
+typedef ik_status ik_gp_cpu_regression(const ik_queue *queue, const ik_gp_regression *job,
+                                       size_t *used);
 IK_DECLARE_PER_ISA(ik_gp_cpu_regression, ik_gp_regress);
 
 #endif

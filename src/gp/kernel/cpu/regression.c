@@ -11,9 +11,6 @@
 
 enum { MOST_SEGMENTS = 512, FEWEST_POINTS = 32, MOST_PARTIAL_SUMS = 1 << 22, BASIS_CHUNK = 16 };
 
-/* A neighbour's pivot below this share of its variance is rounding. */
-static const double least_pivot = 1e-14;
-
 /* A thread's points. Each is the last member of its own set, after its neighbours and vacancies. */
 typedef struct group {
     lane_factor factor;
@@ -37,10 +34,9 @@ typedef struct pass {
 } pass;
 
 static group lay_out(const ik_gp_regression *job, ik_arena *arena) {
-    group g = {.job = job,
-               .parameters = job->gradient ? job->kernel->expression->parameter_count + 1 : 0};
+    group g = {.job = job, .parameters = ik_gp_regression_parameters(job)};
     int64_t size = ik_round_up(job->width + 1, BLOCK);
-    g.kernel = lay_out_kernel(job->kernel, size, job->gradient, arena);
+    g.kernel = lay_out_kernel(job->kernel, size, job->sums, arena);
     g.factor.matrix = IK_TAKE(arena, vreal, matrix_room(size));
     g.factor.inverse = IK_TAKE(arena, vreal, size);
     g.members = ik_arena_take(arena, size, sizeof *g.members);
@@ -72,7 +68,7 @@ static void list_members(group *g) {
         const int32_t *list = job->neighbours + point_of(g, place) * job->width;
         for (int i = 0; i < own; i++) {
             g->members[i][place] = i < counts[place] ? list[i] : counts[place] ? list[0] : 0;
-            g->factor.inverse[i][place] = i < counts[place] ? least_pivot : INFINITY;
+            g->factor.inverse[i][place] = i < counts[place] ? IK_GP_LEAST_PIVOT : INFINITY;
         }
         g->members[own][place] = point_of(g, place);
     }
@@ -179,14 +175,15 @@ static vreal find_sides(const group *g, double *sum) {
     const ik_gp_regression *job = g->job;
     int own = g->factor.size - 1;
     vreal *sides = g->changes;
-    if (!job->values) {
+    if (!job->points.values) {
         for (int i = 0; i < ik_min(own, job->width); i++)
             sides[i] = gather(job->sides + i, g->members[own], job->width);
         return job->by_variance ? gather(job->by_variance, g->members[own], 1) : vsplat(0);
     }
-    vreal error = gather(job->values, g->members[own], 1), precision = 1 / g->factor.last_pivot;
+    vreal error = gather(job->points.values, g->members[own], 1),
+          precision = 1 / g->factor.last_pivot;
     for (int i = 0; i < own; i++) {
-        sides[i] = gather(job->values, g->members[i], 1);
+        sides[i] = gather(job->rows.values, g->members[i], 1);
         error = vfma(g->residual[i], sides[i], error);
     }
     vreal term = vlog_of_normal(g->factor.last_pivot) + error * error * precision;
@@ -240,17 +237,17 @@ static void run_group(group *g, double *sums) {
         store_lists(g, g->residual, -1, job->weights);
     for (int place = 0; job->variances && place < g->live; place++)
         job->variances[g->first + place] = g->factor.last_pivot[place];
-    if (!job->gradient && !job->sides)
+    if (!job->sums && !job->sides)
         return;
     int size = g->factor.size;
     int64_t rows = ik_round_up(g->parameters + 1, BLOCK);
     memset(g->changes, 0, (size_t)(rows * (size + 1)) * sizeof *g->changes);
     vreal by_variance = find_sides(g, sums);
-    if (job->gradient)
+    if (job->sums)
         find_changes(g);
     for (int64_t first = 0; first < rows; first += BLOCK)
         substitute_forward(&g->factor, spaced_rows(g->changes, first, size + 1), size);
-    if (job->gradient)
+    if (job->sums)
         add_derivatives_to(g, by_variance, sums + 1);
     if (job->sides) {
         substitute_back(&g->factor, size - 1, g->changes);
@@ -264,7 +261,8 @@ static void run_segment(void *context, int64_t segment, int thread) {
     group g = lay_out(work->job, &arena);
     int64_t end = ik_min((segment + 1) * work->segment_points, work->job->count);
     double *sums = work->sums + segment * work->sum_count;
-    memset(sums, 0, (size_t)work->sum_count * sizeof *sums);
+    for (int64_t k = 0; k < work->sum_count; k++)
+        sums[k] = 0;
     for (g.first = segment * work->segment_points;
          g.first < end && ik_check_cancel(work->cancel) == IK_OK; g.first += LANES) {
         g.live = (int)ik_min(LANES, end - g.first);
@@ -272,27 +270,21 @@ static void run_segment(void *context, int64_t segment, int thread) {
     }
 }
 
-ik_status IK_ISA_NAME(ik_gp_regress)(ik_pool *pool, const ik_queue *host,
-                                     const ik_gp_regression *job) {
-    ik_arena arena = ik_arena_at(NULL);
-    int64_t p = lay_out(job, &arena).parameters;
-    pass work = {job, host->cancel, .sum_count = 1 + p + (job->information ? triangle(p) : 0),
-                 .thread_bytes = arena.peak};
+ik_status IK_ISA_NAME(ik_gp_regress)(const ik_queue *queue, const ik_gp_regression *job,
+                                     size_t *used) {
+    ik_arena one_thread = ik_arena_at(NULL), arena = ik_arena_at(queue->workspace);
+    lay_out(job, &one_thread);
+    pass work = {job, queue->cancel, .sum_count = ik_max(ik_gp_regression_sums(job), 1),
+                 .thread_bytes = one_thread.peak};
     int64_t most = ik_min(MOST_SEGMENTS, 1 + MOST_PARTIAL_SUMS / work.sum_count);
     work.segment_points = ik_round_up(ik_ceil_div(job->count, most), FEWEST_POINTS);
     int64_t segments = ik_ceil_div(job->count, work.segment_points);
-    IK_TRY(IK_NEW(pool, work.sums, segments * work.sum_count));
-    IK_TRY(ik_pool_allocate(pool, IK_HOST, host->threads, work.thread_bytes, &work.memory));
-    IK_TRY(ik_parallel_for(host->threads, host->cancel, segments, run_segment, &work));
-    for (int64_t i = work.sum_count; i < segments * work.sum_count; i++)
-        work.sums[i % work.sum_count] += work.sums[i];
-    for (int64_t k = 0; k < p; k++) {
-        job->gradient[k] = work.sums[1 + k];
-        for (int64_t l = 0; job->information && l <= k; l++)
-            job->information[k * p + l] = job->information[l * p + k] =
-                work.sums[1 + p + triangle(k) + l];
-    }
-    if (job->sum)
-        *job->sum = work.sums[0];
+    work.sums = IK_TAKE(&arena, double, segments *work.sum_count);
+    work.memory = ik_arena_take(&arena, queue->threads, work.thread_bytes);
+    if (ik_gp_answer_query(&arena, used))
+        return IK_OK;
+    IK_TRY(ik_parallel_for(queue->threads, queue->cancel, segments, run_segment, &work));
+    for (int64_t i = 0; job->sums && i < segments * work.sum_count; i++)
+        job->sums[i % work.sum_count] += work.sums[i];
     return IK_OK;
 }

@@ -1,4 +1,5 @@
-#include "gp/kernel/backend.h"
+#include "gp/kernel/regression.h"
 
 const ik_gp_backend ik_gp_gpu = {0};
 const ik_gp_backend ik_gp_gpu_expression = {0};
+const ik_gp_routine ik_gp_regress_gpu = NULL;

@@ -1,4 +1,5 @@
-/* The passes over a kernel expression on the GPU: a thread per row of x1 and segment of x2.
+/* The passes over a kernel expression on the GPU: a thread per row of x1 and segment of x2, or
+ * in a fill per pair.
  * Summation order: ascending points within a segment, then the segments. */
 #include "gp/kernel/cuda/expression.cuh"
 
@@ -6,15 +7,15 @@ namespace {
 
 constexpr int THREADS = 128;
 
-/* Partial sums as [segment][column][row], so that a warp's accesses coalesce. */
+/* Partial sums as [segment][column][row], so that a warp's accesses coalesce. A pair is slow, so
+ * segments may be short. */
 struct Partial {
     double *sums;
     int64_t rows, columns;
     Segments segments;
 
     Partial(ik_arena &arena, const ik_gp_job *job, int64_t most_columns)
-        : rows(job->x1.rows), columns(ik_min(job->out.columns, most_columns)),
-          segments(job->x2.rows) {
+        : rows(job->x1.rows), columns(ik_min(job->out.columns, most_columns)), segments(job, 1) {
         sums = IK_TAKE(&arena, double, segments.count *columns *rows);
     }
 
@@ -32,15 +33,14 @@ __device__ __forceinline__ int64_t own_row() {
     return (int64_t)blockIdx.x * THREADS + threadIdx.x;
 }
 
-__global__ void __launch_bounds__(THREADS) fill_expression(ik_gp_job job, Segments segments) {
-    int64_t row = own_row();
-    if (row >= job.out.rows)
-        return;
-    int64_t end =
-        ik_min(segments.end() * BLOCK, job.lower ? ik_min(row + 1, job.x2.rows) : job.x2.rows);
-    for (int64_t point = segments.begin() * BLOCK; point < end; point++)
-        element<double>(job.out, row, point) =
-            expression_between(job.expression, point_of(job.x1, row), point_of(job.x2, point));
+__global__ void __launch_bounds__(THREADS) fill_expression(ik_gp_job job) {
+    for (int64_t pair = own_row(); pair < job.x1.rows * job.x2.rows;
+         pair += (int64_t)gridDim.x * THREADS) {
+        int64_t row = pair % job.x1.rows, point = pair / job.x1.rows;
+        if (!job.lower || point <= row)
+            element<double>(job.out, row, point) =
+                expression_between(job.expression, point_of(job.x1, row), point_of(job.x2, point));
+    }
 }
 
 __global__ void __launch_bounds__(THREADS) multiply_expression(ik_gp_job job, Partial partial) {
@@ -85,17 +85,14 @@ ik_view batch_from(ik_view view, int64_t column) {
     return view;
 }
 
-} // namespace
-
-ik_status ik_gp_expression_fill_cuda(const ik_queue *queue, const ik_gp_job *job, size_t *used) {
-    Segments segments(job->x2.rows);
-    dim3 grid(ik_ceil_div(job->x1.rows, THREADS), segments.count);
+ik_status fill(const ik_queue *queue, const ik_gp_job *job, size_t *used) {
+    int64_t blocks = ik_min(ik_ceil_div(job->x1.rows * job->x2.rows, THREADS), INT32_MAX);
     return used ? IK_OK
-                : ik_cuda_launch(queue, "filling the kernel matrix", fill_expression, grid, THREADS,
-                                 0, *job, segments);
+                : ik_cuda_launch(queue, "filling the kernel matrix", fill_expression, blocks,
+                                 THREADS, 0, *job);
 }
 
-ik_status ik_gp_expression_product_cuda(const ik_queue *queue, const ik_gp_job *job, size_t *used) {
+ik_status product(const ik_queue *queue, const ik_gp_job *job, size_t *used) {
     ik_arena arena = ik_arena_at(queue->workspace);
     Partial partial(arena, job, IK_GP_BATCH);
     if (ik_gp_answer_query(&arena, used))
@@ -110,8 +107,7 @@ ik_status ik_gp_expression_product_cuda(const ik_queue *queue, const ik_gp_job *
     return IK_OK;
 }
 
-ik_status ik_gp_expression_derivative_cuda(const ik_queue *queue, const ik_gp_job *job,
-                                           size_t *used) {
+ik_status derivative(const ik_queue *queue, const ik_gp_job *job, size_t *used) {
     ik_arena arena = ik_arena_at(queue->workspace);
     Partial partial(arena, job, job->out.columns);
     if (ik_gp_answer_query(&arena, used))
@@ -120,3 +116,7 @@ ik_status ik_gp_expression_derivative_cuda(const ik_queue *queue, const ik_gp_jo
                           THREADS, 0, *job, partial));
     return partial.fold_into(queue, job->out);
 }
+
+} // namespace
+
+const ik_gp_backend ik_gp_gpu_expression = {product, fill, derivative, ik_gp_condition_cuda};

@@ -90,24 +90,8 @@ inline int64_t sides_count(int64_t points, int tiles) {
 
 #if __CUDA_ARCH__ >= 800
 
-/* [half of the rows][tile] of mma's accumulators: (g, 2 t), (g, 2 t + 1), then the same at g + 8.
- */
+/* [half of the rows][tile] of mma's accumulators. */
 template <int TILES> using Accumulators = double[2][TILES][4];
-
-__device__ __forceinline__ void mma(double (&c)[4], double upper, double lower, double b) {
-#if __CUDA_ARCH__ >= 900
-    asm("mma.sync.aligned.m16n8k4.row.col.f64.f64.f64.f64 {%0,%1,%2,%3}, {%4,%5}, {%6}, "
-        "{%0,%1,%2,%3};"
-        : "+d"(c[0]), "+d"(c[1]), "+d"(c[2]), "+d"(c[3])
-        : "d"(upper), "d"(lower), "d"(b));
-#else
-#pragma unroll
-    for (int i = 0; i < 4; i += 2)
-        asm("mma.sync.aligned.m8n8k4.row.col.f64.f64.f64.f64 {%0,%1}, {%2}, {%3}, {%0,%1};"
-            : "+d"(c[i]), "+d"(c[i + 1])
-            : "d"(i ? lower : upper), "d"(b));
-#endif
-}
 
 __device__ __forceinline__ void inner_products(const double2 *rows, const double2 *points,
                                                int steps, Accumulators<2> &t) {

@@ -90,7 +90,7 @@ ik_status ik_gp_fill_cuda(const ik_queue *queue, const ik_gp_job *job, size_t *u
 
 ik_status ik_gp_derivative_cuda(const ik_queue *queue, const ik_gp_job *job, size_t *used) {
     ik_arena arena = ik_arena_at(queue->workspace);
-    Segments segments(job->x2.rows);
+    Segments segments(job);
     int64_t padded_rows = ik_round_up(job->x1.rows, BLOCK);
     Pairs<double> pairs = lay_out_pairs<double>(arena, job);
     Weights weights = {job->w, IK_TAKE(&arena, double, packed_count(job->u)),

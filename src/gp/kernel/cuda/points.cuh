@@ -4,11 +4,12 @@
 #define IK_GP_KERNEL_CUDA_POINTS_CUH
 
 #include "gp/kernel/cuda/operations.h"
+#include "primitives/cuda/warp.cuh"
 #include "runtime/cuda/launch.cuh"
 
 namespace {
 
-constexpr int WARP = 32, BLOCK = 64, PACK_THREADS = 256, FRAME_THREADS = 1024;
+constexpr int BLOCK = 64, PACK_THREADS = 256, FRAME_THREADS = 1024;
 
 template <typename T>
 __device__ __forceinline__ T &element(ik_view view, int64_t row, int64_t column) {
@@ -185,10 +186,18 @@ struct Segments {
     static constexpr int64_t MOST = 8, FEWEST_BLOCKS = 16;
     int64_t blocks, blocks_each, count;
 
-    explicit Segments(int64_t points)
+    explicit Segments(int64_t points, int64_t most = MOST, int64_t fewest_blocks = FEWEST_BLOCKS)
         : blocks(ik_ceil_div(points, BLOCK)),
-          blocks_each(ik_max(ik_ceil_div(blocks, MOST), FEWEST_BLOCKS)),
+          blocks_each(ik_max(ik_ceil_div(blocks, most), fewest_blocks)),
           count(ik_ceil_div(blocks, blocks_each)) {}
+
+    /* Sums by a stored matrix of weights need not ignore their batch, so few rows take more. */
+    explicit Segments(const ik_gp_job *job, int64_t fewest_blocks = FEWEST_BLOCKS)
+        : Segments(job->x2.rows,
+                   job->w.data && !job->by_input
+                       ? ik_max(MOST, ik_min((1 << 17) / (job->x1.rows + 1), 512))
+                       : MOST,
+                   fewest_blocks) {}
 
     __device__ int64_t begin() const { return blockIdx.y * blocks_each; }
     __device__ int64_t end() const { return ik_min(begin() + blocks_each, blocks); }

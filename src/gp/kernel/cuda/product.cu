@@ -220,7 +220,7 @@ ik_status product_of_floats(const ik_queue *queue, const ik_gp_job *job, size_t 
 
 } // namespace
 
-ik_status ik_gp_product_cuda(const ik_queue *queue, const ik_gp_job *job, size_t *used) {
+static ik_status product(const ik_queue *queue, const ik_gp_job *job, size_t *used) {
     bool floats = job->dtype == IK_FLOAT32;
     if (!has_few_points(job))
         return (floats ? product_of_floats : product_of_doubles)(queue, job, used);
@@ -230,3 +230,6 @@ ik_status ik_gp_product_cuda(const ik_queue *queue, const ik_gp_job *job, size_t
                                  ik_max(ik_ceil_div(job->x1.rows, TILE_THREADS), 1), TILE_THREADS,
                                  0, *job, queue->bad_index);
 }
+
+const ik_gp_backend ik_gp_gpu = {product, ik_gp_fill_cuda, ik_gp_derivative_cuda,
+                                 ik_gp_condition_cuda};

@@ -20,6 +20,25 @@ template <int N, typename T> __device__ __forceinline__ Run<T, N> load_run(const
     return *(const Run<T, N> *)from;
 }
 
+#if __CUDA_ARCH__ >= 800
+/* c += a b for 16 x 4 by 4 x 8. Lane 4 g + t holds a at (g, t) and (g + 8, t), b at (t, g), and c
+ * at (g, 2 t) and (g, 2 t + 1), then the same at g + 8. */
+__device__ __forceinline__ void mma(double (&c)[4], double upper, double lower, double b) {
+#if __CUDA_ARCH__ >= 900
+    asm("mma.sync.aligned.m16n8k4.row.col.f64.f64.f64.f64 {%0,%1,%2,%3}, {%4,%5}, {%6}, "
+        "{%0,%1,%2,%3};"
+        : "+d"(c[0]), "+d"(c[1]), "+d"(c[2]), "+d"(c[3])
+        : "d"(upper), "d"(lower), "d"(b));
+#else
+#pragma unroll
+    for (int i = 0; i < 4; i += 2)
+        asm("mma.sync.aligned.m8n8k4.row.col.f64.f64.f64.f64 {%0,%1}, {%2}, {%3}, {%0,%1};"
+            : "+d"(c[i]), "+d"(c[i + 1])
+            : "d"(i ? lower : upper), "d"(b));
+#endif
+}
+#endif
+
 template <typename T> using Tile = T[THREAD_ROWS][TILE_POINTS];
 
 #define FOR_TILE(r, j)                                      \

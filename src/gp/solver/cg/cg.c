@@ -43,8 +43,10 @@ ik_status ik_gp_cg_open(ik_gp_system *system) {
     ik_gp_cg *cg = system->cg;
     *cg = (ik_gp_cg){0};
     IK_TRY(ik_gp_product_open(system, &cg->product));
-    IK_TRY(IK_NEW(pool, cg->direction, n * IK_GP_BATCH));
-    IK_TRY(IK_NEW(pool, cg->image, n * IK_GP_BATCH));
+    const ik_queue *first = &system->device_set->workers->queue;
+    double **batches[] = {&cg->direction, &cg->image, &cg->b, &cg->x, &cg->residual};
+    for (int i = 0; i < (first->gpu ? 5 : 2); i++)
+        IK_TRY(IK_NEW_ON(pool, first->device, *batches[i], n * IK_GP_BATCH));
     IK_TRY(IK_NEW(pool, cg->steps, MOST_ITERATIONS));
 
     /* This only saves a doomed attempt; the true residual has the last word. */
@@ -75,15 +77,26 @@ typedef struct progress {
     int lengths[IK_GP_BATCH]; /* of each column's latest run */
 } progress;
 
+static ik_status combine(const progress *state, const double *keep, double *to, const double *add,
+                         const double *from) {
+    return ik_gp_combine(state->batch, keep, add, (ik_gp_terms){to, .from = from});
+}
+
+/* To or from the caller's array, unless that is in use itself. */
+static ik_status copy(const progress *state, double *to, const double *from, ik_direction way) {
+    return to == from ? IK_OK
+                      : ik_queue_copy(&state->batch.worker->queue, to, from,
+                                      ik_gp_batch_bytes(state->batch), way);
+}
+
 /* Leaves P^-1 r in cg->image, and both norms of r. */
 static ik_status measure(ik_gp_system *system, progress *state) {
     ik_gp_cg *cg = system->cg;
     ik_gp_cg_batch *solve = state->solve;
-    IK_TRY(cg->preconditioner.apply(system, &cg->preconditioner, solve->residual, solve->columns,
+    IK_TRY(cg->preconditioner.apply(system, &cg->preconditioner, cg->residual, solve->columns,
                                     cg->image));
-    ik_gp_dots(state->batch, solve->residual, cg->image, NULL, solve->errors);
-    ik_gp_dots(state->batch, solve->residual, solve->residual, NULL, state->squares);
-    return IK_OK;
+    IK_TRY(ik_gp_dots(state->batch, cg->residual, cg->image, solve->errors));
+    return ik_gp_dots(state->batch, cg->residual, cg->residual, state->squares);
 }
 
 /* The worse of a column's two relative residuals. NaN counts as infinite. */
@@ -112,14 +125,13 @@ static ik_status iterate(ik_gp_system *system, double goal, progress *state) {
         running += active[c] = column_residual(state, c) > goal;
         state->lengths[c] = 0;
     }
-    memcpy(cg->direction, cg->image, (size_t)(system->rows * columns) * sizeof(double));
+    IK_TRY(copy(state, cg->direction, cg->image, IK_WITHIN_DEVICE));
     for (int run = 0; running && state->iterations < MOST_ITERATIONS; run++, state->iterations++) {
         double *lengths = cg->steps[run][0], *ratios = cg->steps[run][1];
-        double curvatures[IK_GP_BATCH], before[IK_GP_BATCH], backwards[IK_GP_BATCH],
-            ones[IK_GP_BATCH];
+        double curvatures[IK_GP_BATCH], before[IK_GP_BATCH], backwards[IK_GP_BATCH];
         IK_TRY(ik_gp_multiply(system, &system->cg->product, cg->precise, cg->direction, columns,
                               cg->image));
-        ik_gp_dots(state->batch, cg->direction, cg->image, NULL, curvatures);
+        IK_TRY(ik_gp_dots(state->batch, cg->direction, cg->image, curvatures));
         for (int c = 0; c < columns; c++) {
             before[c] = solve->errors[c];
             active[c] = active[c] && curvatures[c] > 0 && before[c] > 0; /* else rounding has won */
@@ -127,16 +139,15 @@ static ik_status iterate(ik_gp_system *system, double goal, progress *state) {
             backwards[c] = -lengths[c];
             state->lengths[c] += active[c];
         }
-        ik_gp_combine(state->batch, NULL, solve->x, lengths, cg->direction);
-        ik_gp_combine(state->batch, NULL, solve->residual, backwards, cg->image);
+        IK_TRY(combine(state, ik_gp_ones, cg->x, lengths, cg->direction));
+        IK_TRY(combine(state, ik_gp_ones, cg->residual, backwards, cg->image));
         IK_TRY(measure(system, state));
         running = 0;
         for (int c = 0; c < columns; c++) {
             running += active[c] = active[c] && column_residual(state, c) > goal;
             ratios[c] = active[c] ? solve->errors[c] / before[c] : 0;
-            ones[c] = 1;
         }
-        ik_gp_combine(state->batch, ratios, cg->direction, ones, cg->image);
+        IK_TRY(combine(state, ratios, cg->direction, NULL, cg->image));
         if (system->on_iteration)
             system->on_iteration(system->iteration_context,
                                  log(worst_residual(state)) / log(solve->tol));
@@ -166,23 +177,23 @@ static double log_quadrature(const ik_gp_cg *cg, int c, int length) {
 
 static ik_status start_from_zero(ik_gp_system *system, progress *state) {
     ik_gp_cg_batch *solve = state->solve;
-    size_t bytes = (size_t)(system->rows * solve->columns) * sizeof(double);
-    memset(solve->x, 0, bytes);
-    memcpy(solve->residual, solve->b, bytes);
+    ik_gp_cg *cg = system->cg;
+    IK_TRY(combine(state, NULL, cg->x, (const double[IK_GP_BATCH]){0}, NULL));
+    IK_TRY(copy(state, cg->residual, cg->b, IK_WITHIN_DEVICE));
     IK_TRY(measure(system, state));
     memcpy(solve->sizes, solve->errors, sizeof solve->sizes);
     memcpy(state->b_squares, state->squares, sizeof state->squares);
-    if (solve->preconditioned_b)
-        memcpy(solve->preconditioned_b, system->cg->image, bytes);
-    return IK_OK;
+    return solve->preconditioned_b ? copy(state, solve->preconditioned_b, cg->image, IK_TO_HOST)
+                                   : IK_OK;
 }
 
 static ik_status measure_true_residual(ik_gp_system *system, progress *state) {
-    ik_gp_cg_batch *solve = state->solve;
-    IK_TRY(ik_gp_multiply(system, &system->cg->product, true, solve->x, solve->columns,
-                          solve->residual));
-    for (int64_t i = 0; i < system->rows * solve->columns; i++)
-        solve->residual[i] = solve->b[i] - solve->residual[i];
+    ik_gp_cg *cg = system->cg;
+    double minus_ones[IK_GP_BATCH];
+    for (int c = 0; c < IK_GP_BATCH; c++)
+        minus_ones[c] = -1;
+    IK_TRY(ik_gp_multiply(system, &cg->product, true, cg->x, state->batch.columns, cg->residual));
+    IK_TRY(combine(state, minus_ones, cg->residual, NULL, cg->b));
     return measure(system, state);
 }
 
@@ -196,9 +207,9 @@ static void record_quadrature(const ik_gp_cg *cg, const progress *state) {
     }
 }
 
-ik_status ik_gp_cg_solve(ik_gp_system *system, ik_gp_cg_batch *solve) {
+static ik_status run_until_solved(ik_gp_system *system, progress state) {
     ik_gp_cg *cg = system->cg;
-    progress state = {solve, .batch = ik_gp_batch_of(system, solve->columns)};
+    ik_gp_cg_batch *solve = state.solve;
     IK_TRY(start_from_zero(system, &state));
     double residual = worst_residual(&state);
     bool fresh = true;
@@ -234,4 +245,30 @@ ik_status ik_gp_cg_solve(ik_gp_system *system, ik_gp_cg_batch *solve) {
     accuracy->iterations = (int)ik_max(accuracy->iterations, state.iterations);
     accuracy->fell_short |= residual > solve->tol;
     return IK_OK;
+}
+
+/* b^T x + x^T r falls short of b^T A^-1 b by r^T A^-1 r alone, and never exceeds it. */
+static ik_status find_squares(const ik_gp_cg *cg, const progress *state) {
+    double corrections[IK_GP_BATCH];
+    IK_TRY(ik_gp_dots(state->batch, cg->b, cg->x, state->solve->squares));
+    IK_TRY(ik_gp_dots(state->batch, cg->x, cg->residual, corrections));
+    for (int c = 0; c < state->batch.columns; c++)
+        state->solve->squares[c] += corrections[c];
+    return IK_OK;
+}
+
+ik_status ik_gp_cg_solve(ik_gp_system *system, ik_gp_cg_batch *solve) {
+    ik_gp_cg *cg = system->cg;
+    ik_gp_worker *first = system->device_set->workers;
+    progress state = {solve, .batch = ik_gp_batch_of(system, first, solve->columns)};
+    if (!first->queue.gpu) {
+        cg->b = (double *)solve->b;
+        cg->x = solve->x;
+        cg->residual = solve->residual;
+    }
+    IK_TRY(copy(&state, cg->b, solve->b, IK_TO_DEVICE));
+    IK_TRY(run_until_solved(system, state));
+    IK_TRY(find_squares(cg, &state));
+    IK_TRY(copy(&state, solve->x, cg->x, IK_TO_HOST));
+    return solve->wants_residual ? copy(&state, solve->residual, cg->residual, IK_TO_HOST) : IK_OK;
 }

@@ -4,6 +4,7 @@
 
 #include <float.h>
 #include <math.h>
+#include <string.h>
 
 /* Sampling error falls with rows times probes, so few rows take several batches of probes. */
 enum { ROWS_TIMES_PROBES = 1 << 17, MOST_BATCHES = 8 };
@@ -18,16 +19,6 @@ static ik_status new_batch(ik_gp_system *system, int64_t columns, ik_gp_cg_batch
     IK_TRY(IK_NEW(&system->scratch, batch->x, count));
     batch->b = *b;
     return IK_NEW(&system->scratch, batch->residual, count);
-}
-
-/* b^T x + x^T r falls short of b^T A^-1 b by r^T A^-1 r alone, and never exceeds it. */
-static void find_squares(const ik_gp_system *system, const ik_gp_cg_batch *batch, double *squares) {
-    double corrections[IK_GP_BATCH];
-    ik_gp_batch vectors = ik_gp_batch_of(system, batch->columns);
-    ik_gp_dots(vectors, batch->b, batch->x, NULL, squares);
-    ik_gp_dots(vectors, batch->x, batch->residual, NULL, corrections);
-    for (int c = 0; c < batch->columns; c++)
-        squares[c] += corrections[c];
 }
 
 /* Some columns of a row-major array that is `width` wide. */
@@ -52,6 +43,7 @@ static ik_status solve_batches(ik_gp_system *system, const ik_gp_solve *solve, d
     IK_TRY(new_batch(system, ik_min(p, IK_GP_BATCH), &batch, &b));
     batch.tol = solve->rough ? rough_tol : solve->tol > 0 ? solve->tol : system->tol;
     batch.rough = solve->rough;
+    batch.wants_residual = residual != NULL;
     for (int64_t first = 0; first < p; first += IK_GP_BATCH) {
         int64_t count = batch.columns = (int)ik_min(IK_GP_BATCH, p - first);
         if (solve->b)
@@ -61,7 +53,7 @@ static ik_status solve_batches(ik_gp_system *system, const ik_gp_solve *solve, d
             IK_TRY(fill_cross(system, solve->points + first * system->kernel.dims, count, b));
         IK_TRY(ik_gp_cg_solve(system, &batch));
         if (solve->squares)
-            find_squares(system, &batch, solve->squares + first);
+            memcpy(solve->squares + first, batch.squares, (size_t)count * sizeof(double));
         if (solve->x)
             ik_gp_copy_view(columns_of(solve->x, n, p, first, count),
                             ik_view_row_major(batch.x, n, count));
@@ -110,16 +102,14 @@ static ik_status solve_columns(ik_gp_system *system, const ik_gp_solve *solve) {
  * square. */
 static double take_first_column(const ik_gp_system *system, ik_gp_cg_batch *batch,
                                 const ik_gp_solve *solve) {
-    double squares[IK_GP_BATCH];
-    find_squares(system, batch, squares);
     for (int64_t i = 0; i < system->rows; i++) {
         if (solve->x)
             solve->x[i] = batch->x[i * IK_GP_BATCH];
         batch->x[i * IK_GP_BATCH] = 0;
     }
     if (solve->squares)
-        *solve->squares = squares[0];
-    return squares[0];
+        *solve->squares = batch->squares[0];
+    return batch->squares[0];
 }
 
 /* log det A = log det P + the mean of the probes' log forms, for probes with covariance P. */
@@ -147,7 +137,8 @@ static ik_status log_det(ik_gp_system *system, ik_gp_determinant *determinant) {
     ik_gp_cg_batch batch;
     ik_gp_trace_sums sums = {0};
     IK_TRY(new_batch(system, IK_GP_BATCH, &batch, &b));
-    IK_TRY(IK_NEW(&system->scratch, batch.preconditioned_b, n * IK_GP_BATCH));
+    if (determinant->inverse_diagonal)
+        IK_TRY(IK_NEW(&system->scratch, batch.preconditioned_b, n * IK_GP_BATCH));
     IK_TRY(IK_NEW(&system->scratch, signs, sign_count));
     if (determinant->inverse_diagonal)
         IK_TRY(ik_gp_traces_begin(system, determinant, &sums));

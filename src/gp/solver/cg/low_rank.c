@@ -9,6 +9,7 @@
 typedef struct step {
     ik_gp_system *system;
     const ik_gp_low_rank *self;
+    int64_t rank;
     const ik_gp_pivots *pivots;
     ik_pool *pool;
     double *vectors;
@@ -21,7 +22,7 @@ static ik_status start_basis(const ik_gp_share *share, void *context) {
     const step *work = context;
     ik_gp_worker *worker = share->worker;
     const ik_gp_kernel *kernel = &work->system->kernel;
-    int64_t rank = work->self->rank;
+    int64_t rank = work->rank;
     ik_dense *basis = &work->self->bases[share->index];
     *basis = (ik_dense){NULL, rank, share->count, ik_round_up(rank, 8) + (rank % 256 ? 0 : 8)};
     IK_TRY(IK_NEW_ON(work->pool, worker->queue.device, basis->data, basis->stride * share->count));
@@ -38,7 +39,7 @@ static ik_status start_basis(const ik_gp_share *share, void *context) {
 static ik_status start_gram(const ik_gp_share *share, void *context) {
     const step *work = context;
     ik_gp_worker *worker = share->worker;
-    int64_t rank = work->self->rank;
+    int64_t rank = work->rank;
     ik_dense basis = work->self->bases[share->index];
     ik_dense scales = ik_dense_packed(work->self->inverse_root + share->first, 1, share->count);
     ik_dense gram = ik_dense_packed(work->vectors + share->index * rank * rank, rank, rank);
@@ -83,7 +84,7 @@ static ik_dense own_vectors(const step *work, const ik_gp_share *share) {
 /* coefficients = U vectors. */
 static ik_status start_projection(const ik_gp_share *share, void *context) {
     const step *work = context;
-    int64_t rank = work->self->rank;
+    int64_t rank = work->rank;
     ik_dense vectors = own_vectors(work, share);
     ik_dense part = ik_dense_packed(work->self->coefficients + share->index * rank * work->columns,
                                     rank, work->columns);
@@ -98,8 +99,7 @@ static ik_status start_projection(const ik_gp_share *share, void *context) {
 static ik_status start_expansion(const ik_gp_share *share, void *context) {
     const step *work = context;
     ik_dense vectors = own_vectors(work, share);
-    ik_dense coefficients =
-        ik_dense_packed(work->self->coefficients, work->self->rank, work->columns);
+    ik_dense coefficients = ik_dense_packed(work->self->coefficients, work->rank, work->columns);
     IK_TRY(ik_gp_mirror(share->worker, IK_GP_IN, &coefficients));
     IK_TRY(ik_gp_mirror(share->worker, IK_GP_IN_OUT, &vectors));
     return ik_dense_multiply(&share->worker->dense,
@@ -112,31 +112,34 @@ static ik_status start_expansion(const ik_gp_share *share, void *context) {
 static ik_status apply(ik_gp_system *system, const ik_gp_preconditioner *preconditioner,
                        const double *r, int columns, double *z) {
     const ik_gp_low_rank *self = &preconditioner->low_rank;
-    ik_gp_batch batch = ik_gp_batch_of(system, columns);
-    step work = {system, self, .vectors = z, .columns = columns, .sign = -1};
-    ik_gp_scale_rows(batch, self->inverse_root, r, z);
-    IK_TRY(sum_over_workers(&work, start_projection, self->coefficients, self->rank * columns));
+    ik_gp_batch batch = ik_gp_batch_of(system, system->device_set->workers, columns);
+    int64_t rank = preconditioner->rank;
+    step work = {system, self, rank, .vectors = z, .columns = columns, .sign = -1};
+    IK_TRY(ik_gp_combine(batch, NULL, NULL, (ik_gp_terms){z, r, .weights = self->scales}));
+    IK_TRY(ik_gp_share_array(system->device_set, IK_GP_IN_OUT, &work.vectors,
+                             ik_gp_batch_bytes(batch)));
+    IK_TRY(sum_over_workers(&work, start_projection, self->coefficients, rank * columns));
     IK_TRY(ik_dense_solve_both(&system->device_set->host->dense, self->inner,
-                               ik_dense_packed(self->coefficients, self->rank, columns)));
+                               ik_dense_packed(self->coefficients, rank, columns)));
     IK_TRY(ik_group_broadcast(ik_gp_group(system->device_set), self->coefficients,
-                              (size_t)(self->rank * columns) * sizeof(double)));
-    IK_TRY(fill_rows(&work, start_expansion, z, columns));
-    ik_gp_scale_rows(batch, self->inverse_root, z, z);
-    return IK_OK;
+                              (size_t)(rank * columns) * sizeof(double)));
+    IK_TRY(fill_rows(&work, start_expansion, work.vectors, columns));
+    IK_TRY(ik_gp_unshare(system->device_set));
+    return ik_gp_combine(batch, NULL, NULL, (ik_gp_terms){z, z, .weights = self->scales});
 }
 
 static ik_status sample(ik_gp_system *system, const ik_gp_preconditioner *preconditioner,
                         const uint32_t *signs, double *z) {
     const ik_gp_low_rank *self = &preconditioner->low_rank;
-    int64_t n = system->rows;
-    for (int64_t i = 0; i < n * IK_GP_BATCH; i++)
-        z[i] = ik_gp_sign(signs[i / IK_GP_BATCH], (int)(i % IK_GP_BATCH));
-    for (int64_t i = 0; i < self->rank * IK_GP_BATCH; i++)
-        self->coefficients[i] = ik_gp_sign(signs[n + i % self->rank], (int)(i / self->rank));
-    step work = {system, self, .vectors = z, .columns = IK_GP_BATCH, .sign = 1};
+    int64_t n = system->rows, rank = preconditioner->rank;
+    ik_gp_spread_signs(system, signs, NULL, z);
+    for (int64_t i = 0; i < rank * IK_GP_BATCH; i++)
+        self->coefficients[i] = ik_gp_sign(signs[n + i % rank], (int)(i / rank));
+    step work = {system, self, rank, .vectors = z, .columns = IK_GP_BATCH, .sign = 1};
     IK_TRY(fill_rows(&work, start_expansion, z, IK_GP_BATCH));
-    for (int64_t i = 0; i < n * IK_GP_BATCH; i++)
-        z[i] /= self->inverse_root[i / IK_GP_BATCH];
+    for (int64_t i = 0; i < n; i++)
+        for (int c = 0; c < IK_GP_BATCH; c++)
+            z[i * IK_GP_BATCH + c] /= self->inverse_root[i];
     return IK_OK;
 }
 
@@ -144,8 +147,8 @@ ik_status ik_gp_build_low_rank(ik_gp_system *system, const ik_gp_pivots *pivots,
                                ik_gp_preconditioner *built) {
     ik_gp_low_rank *self = &built->low_rank;
     ik_gp_device_set *device_set = system->device_set;
-    int64_t n = system->rows, rank = built->rank = self->rank = pivots->factor.rows;
-    step work = {system, self, pivots, .pool = &built->pool};
+    int64_t n = system->rows, rank = built->rank = pivots->factor.rows;
+    step work = {system, self, rank, pivots, .pool = &built->pool};
     built->apply = apply;
     built->sample = sample;
     IK_TRY(IK_NEW(&built->pool, self->inverse_root, n));
@@ -165,6 +168,8 @@ ik_status ik_gp_build_low_rank(ik_gp_system *system, const ik_gp_pivots *pivots,
         built->log_determinant += log(diagonal);
     }
 
+    self->scales = self->inverse_root;
+    IK_TRY(IK_GP_UPLOAD(&built->pool, device_set->workers, self->scales, n));
     IK_TRY(sum_over_workers(&work, start_gram, work.vectors, rank * rank));
     self->inner = ik_dense_packed(work.vectors, rank, rank);
     for (int64_t j = 0; j < rank; j++)

@@ -8,8 +8,8 @@
 /* P = D^1/2 (I + U^T U) D^1/2: a pivoted Cholesky factor of K, plus what it leaves on the
  * diagonal. It suits smooth kernels and much noise. */
 typedef struct ik_gp_low_rank {
-    int64_t rank;
     double *inverse_root; /* D^-1/2 */
+    const double *scales; /* the same, on the first device */
     ik_dense *bases;      /* per worker: U's columns for its rows, on its device */
     ik_dense inner;       /* the Cholesky factor of I + U U^T */
     double *coefficients; /* scratch: rank by IK_GP_BATCH per worker */
@@ -18,8 +18,11 @@ typedef struct ik_gp_low_rank {
 /* P is Vecchia's approximation, whose inverse is sparse. It suits short length scales and little
  * noise, where no affordable rank helps alone. */
 typedef struct ik_gp_sparse_inverse {
-    ik_gp_system *system;           /* NULL but on the first rank */
-    double *ordered, *coefficients; /* scratch: a batch of rows, and one of the basis's columns */
+    ik_gp_system *system;
+    double *coefficients; /* scratch: a batch of the basis's columns */
+    /* On the device of that system's graph. */
+    const int32_t *rows, *places;
+    double *ordered, *whitened; /* scratch: batches */
 } ik_gp_sparse_inverse;
 
 typedef struct ik_gp_preconditioner ik_gp_preconditioner;
@@ -28,10 +31,11 @@ struct ik_gp_preconditioner {
     ik_pool pool;
     double log_determinant;
     int64_t rank;
-    /* z = P^-1 r. */
+    /* z = P^-1 r, on the first device. */
     ik_status (*apply)(ik_gp_system *system, const ik_gp_preconditioner *self, const double *r,
                        int columns, double *z);
-    /* IK_GP_BATCH columns with covariance P, from one word of signs per row and per rank. */
+    /* IK_GP_BATCH columns on the host with covariance P, from a word of signs per row and per rank.
+     */
     ik_status (*sample)(ik_gp_system *system, const ik_gp_preconditioner *self,
                         const uint32_t *signs, double *z);
     ik_gp_low_rank low_rank;

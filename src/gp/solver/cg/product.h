@@ -11,6 +11,9 @@ typedef struct ik_gp_product {
     ik_gp_job jobs[IK_GP_MAX_FACTORS];
     float *points, *ones; /* for each pass, the inputs centred and over their length scales */
     double drift;         /* a guess at the relative residual that float32 would leave */
+    double *linear_sums;  /* scratch: the inputs times a batch */
+    /* On the first device. */
+    const double *diagonal;
     float *narrow_in;
     void *out; /* one pass's, in its precision */
 } ik_gp_product;
@@ -18,7 +21,7 @@ typedef struct ik_gp_product {
 /* In the system's state. */
 ik_status ik_gp_product_open(ik_gp_system *system, ik_gp_product *product);
 
-/* out = A v, for at most IK_GP_BATCH columns. */
+/* out = A v, for at most IK_GP_BATCH columns on the first device. */
 ik_status ik_gp_multiply(const ik_gp_system *system, const ik_gp_product *product, bool precise,
                          const double *v, int columns, double *out);
 

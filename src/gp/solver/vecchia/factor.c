@@ -2,92 +2,128 @@
 
 #include <float.h>
 #include <math.h>
-#include <string.h>
 
 static ik_dense_engine *dense_of(const ik_gp_system *system) {
     return &system->device_set->host->dense;
 }
 
+static ik_gp_worker *worker_of(const ik_gp_system *system) {
+    return system->ordering->graph->worker;
+}
+
+static ik_status open_graph(ik_gp_system *system) {
+    ik_status status = ik_gp_build_graph(system);
+    if (status == IK_OK)
+        status = ik_gp_choose_rank(system);
+    if (status != IK_OK)
+        ik_gp_ordering_clear(system->ordering);
+    return status;
+}
+
 static ik_status open_factor(ik_gp_system *system) {
     ik_pool *pool = &system->state;
-    IK_TRY(ik_gp_open_graph(system));
+    if (!system->ordering->rows)
+        IK_TRY(open_graph(system));
     IK_TRY(IK_NEW(pool, system->sparse, 1));
     ik_gp_sparse_factor *factor = system->sparse;
     *factor = (ik_gp_sparse_factor){0};
     IK_TRY(ik_gp_in_order(pool, system, system->diagonal, &factor->diagonal));
     if (!system->ordering->graph->rank)
         return IK_OK;
-    IK_TRY(ik_gp_factor_pivots(pool, system, &factor->pivot_factor));
-    return ik_gp_find_basis(pool, system, factor->pivot_factor, system->ordering->x, system->rows,
-                            &factor->basis);
+    IK_TRY(
+        ik_gp_agree_on_singular(system, ik_gp_factor_pivots(pool, system, &factor->pivot_factor)));
+    return ik_gp_find_basis(pool, worker_of(system), &factor->pivot_factor,
+                            ik_gp_graph_copy_of(system)->x, system->rows, &factor->basis);
 }
 
 ik_gp_regression ik_gp_rows_regression(const ik_gp_system *system) {
     const ik_gp_graph *graph = system->ordering->graph;
-    ik_gp_points rows = {system->ordering->x, system->sparse->diagonal, system->sparse->basis};
-    return (ik_gp_regression){&system->kernel,
-                              rows,
-                              rows,
-                              system->rows,
-                              graph->rank,
-                              graph->width,
-                              .neighbours = graph->neighbours,
-                              .least_variance = 4 * DBL_EPSILON * system->mean_variance};
+    return (ik_gp_regression){
+        &system->kernel,
+        {system->ordering->x, system->sparse->diagonal, .basis = system->sparse->basis},
+        .count = system->rows,
+        .rank = graph->rank,
+        .width = graph->width,
+        .least_variance = 4 * DBL_EPSILON * system->mean_variance};
 }
 
 ik_gp_sparse ik_gp_whitening(const ik_gp_system *system) {
     const ik_gp_graph *graph = system->ordering->graph;
-    return (ik_gp_sparse){&system->device_set->host->queue,
+    return (ik_gp_sparse){graph->worker,
+                          system->rows,
                           system->rows,
                           graph->width,
-                          graph->neighbours,
+                          ik_gp_graph_copy_of(system)->neighbours,
                           system->sparse->weights,
-                          .scales = system->sparse->scales};
+                          .scales = system->sparse->scales_there,
+                          .starts = graph->starts,
+                          .links = graph->links};
+}
+
+ik_status ik_gp_prepare_transpose(const ik_gp_system *system) {
+    ik_gp_graph *graph = system->ordering->graph;
+    ik_gp_sparse u = ik_gp_whitening(system);
+    if (graph->links || !graph->worker->queue.gpu)
+        return IK_OK;
+    IK_TRY(ik_gp_transpose_links(&system->ordering->pool, graph->neighbours, &u));
+    graph->starts = u.starts;
+    graph->links = u.links;
+    return IK_OK;
 }
 
 static ik_status factor_low_rank(ik_gp_system *system, int64_t rank) {
     ik_gp_sparse_factor *factor = system->sparse;
-    ik_gp_sparse whitening = ik_gp_whitening(system);
+    ik_gp_sparse u = ik_gp_whitening(system);
     bool positive = false;
     factor->inner = ik_dense_packed(NULL, rank, rank);
-    IK_TRY(IK_NEW(&system->state, factor->whitened, system->rows * rank));
+    IK_TRY(
+        IK_NEW_ON(&system->state, u.worker->queue.device, factor->whitened, system->rows * rank));
     IK_TRY(IK_NEW(&system->state, factor->inner.data, rank * rank));
-    IK_TRY(ik_gp_sparse_multiply(&whitening, factor->basis, factor->basis, rank, factor->whitened));
+    IK_TRY(ik_gp_sparse_apply(IK_GP_SPARSE_PRODUCT, &u, factor->basis, factor->basis, rank,
+                              factor->whitened));
     ik_dense z = ik_dense_packed(factor->whitened, rank, system->rows);
-    IK_TRY(ik_dense_multiply(
-        dense_of(system),
-        &(ik_dense_product){z, z, factor->inner, .transpose_b = true, .lower = true, .alpha = 1}));
+    /* cuBLAS splits a long sum between blocks only in a full product. */
+    IK_TRY(ik_gp_dense_multiply(u.worker,
+                                (ik_dense_product){z, z, factor->inner, .transpose_b = true,
+                                                   .lower = !u.worker->queue.gpu, .alpha = 1}));
     for (int64_t j = 0; j < rank; j++)
         factor->inner.data[j * (rank + 1)] += 1;
     IK_TRY(ik_dense_factor(dense_of(system), factor->inner, &positive));
     for (int64_t j = 0; positive && j < rank; j++)
         factor->log_determinant += 2 * log(factor->inner.data[j * (rank + 1)]);
-    return positive ? IK_OK : ik_gp_singular(system);
+    return positive ? IK_OK : IK_ERR_NUMERIC;
 }
 
-ik_status ik_gp_find_sparse_factor(ik_gp_system *system) {
+static ik_status factor_rows(ik_gp_system *system) {
     ik_gp_sparse_factor *factor = system->sparse;
-    if (factor->found)
-        return IK_OK;
-    IK_TRY(ik_gp_link_rows(system));
     ik_gp_regression job = ik_gp_rows_regression(system);
     if (!factor->scales) {
-        IK_TRY(IK_NEW(&system->state, factor->weights, job.count * job.width));
+        IK_TRY(IK_NEW_ON(&system->state, worker_of(system)->queue.device, factor->weights,
+                         job.count * job.width));
         IK_TRY(IK_NEW(&system->state, factor->scales, job.count));
     }
     job.weights = factor->weights;
     job.variances = factor->scales;
-    IK_TRY(ik_gp_regress(&system->device_set->host->queue, &job));
+    IK_TRY(ik_gp_share_regression(system, &job));
+    bool positive = true;
     factor->log_determinant = 0;
     for (int64_t i = 0; i < job.count; i++) {
-        if (!(job.variances[i] > job.least_variance))
-            return ik_gp_singular(system);
+        positive &= job.variances[i] > job.least_variance;
         factor->log_determinant += log(job.variances[i]);
         factor->scales[i] = 1 / sqrt(job.variances[i]);
     }
-    if (job.rank)
-        IK_TRY(factor_low_rank(system, job.rank));
-    factor->found = true;
+    factor->scales_there = factor->scales;
+    IK_TRY(IK_GP_UPLOAD(&system->state, worker_of(system), factor->scales_there, job.count));
+    IK_TRY(ik_gp_agree_on_singular(system, positive ? IK_OK : IK_ERR_NUMERIC));
+    return job.rank ? ik_gp_agree_on_singular(system, factor_low_rank(system, job.rank)) : IK_OK;
+}
+
+ik_status ik_gp_find_sparse_factor(ik_gp_system *system) {
+    if (system->sparse->found)
+        return IK_OK;
+    IK_TRY(ik_gp_link_rows(system));
+    IK_TRY(factor_rows(system));
+    system->sparse->found = true;
     return IK_OK;
 }
 
@@ -97,22 +133,22 @@ ik_status ik_gp_take_low_rank(const ik_gp_system *system, int64_t columns, doubl
     ik_dense z = ik_dense_packed(factor->whitened, factor->inner.rows, system->rows);
     ik_dense values = ik_dense_packed(t, columns, system->rows);
     ik_dense c = ik_dense_packed(coefficients, factor->inner.rows, columns);
-    IK_TRY(ik_dense_multiply(dense_of(system),
-                             &(ik_dense_product){z, values, c, .transpose_b = true, .alpha = 1}));
+    IK_TRY(ik_gp_dense_multiply(worker_of(system),
+                                (ik_dense_product){z, values, c, .transpose_b = true, .alpha = 1}));
     IK_TRY(ik_dense_solve_both(dense_of(system), factor->inner, c));
-    return ik_dense_multiply(
-        dense_of(system),
-        &(ik_dense_product){c, z, values, .transpose_a = true, .alpha = -1, .beta = 1});
+    return ik_gp_dense_multiply(
+        worker_of(system),
+        (ik_dense_product){c, z, values, .transpose_a = true, .alpha = -1, .beta = 1});
 }
 
 ik_status ik_gp_apply_inverse(const ik_gp_system *system, int64_t columns, double *v, double *t,
                               double *coefficients) {
-    ik_gp_sparse whitening = ik_gp_whitening(system);
-    IK_TRY(ik_gp_sparse_multiply(&whitening, v, v, columns, t));
+    IK_TRY(ik_gp_prepare_transpose(system));
+    ik_gp_sparse u = ik_gp_whitening(system);
+    IK_TRY(ik_gp_sparse_apply(IK_GP_SPARSE_PRODUCT, &u, v, v, columns, t));
     if (system->ordering->graph->rank)
         IK_TRY(ik_gp_take_low_rank(system, columns, t, coefficients));
-    memset(v, 0, (size_t)(system->rows * columns) * sizeof *v);
-    return ik_gp_sparse_add_transposed(&whitening, t, columns, v);
+    return ik_gp_sparse_apply(IK_GP_SPARSE_TRANSPOSE, &u, NULL, t, columns, v);
 }
 
 static ik_status invert(ik_gp_system *system, double *v) {
@@ -130,23 +166,33 @@ static ik_status solve_columns(ik_gp_system *system, const ik_gp_solve *solve) {
 /* The squares of U's columns, less those of M^-1/2 Z^T U's. */
 static ik_status find_inverse_diagonal(ik_gp_system *system, double *out) {
     const ik_gp_sparse_factor *factor = system->sparse;
+    const ik_gp_graph *graph = system->ordering->graph;
     const int32_t *rows = system->ordering->rows;
-    ik_gp_sparse u = ik_gp_whitening(system);
-    int64_t n = system->rows, rank = system->ordering->graph->rank;
+    ik_gp_worker *worker = graph->worker, *host = system->device_set->host;
+    int64_t n = system->rows, links = n * graph->width;
+    const double *weights = factor->weights;
+    IK_TRY(ik_gp_download(host, worker, IK_GP_IN, &weights, (size_t)links * sizeof *weights));
     for (int64_t i = 0; i < n; i++)
-        out[rows[i]] = u.scales[i] * u.scales[i];
-    for (int64_t link = 0; link < n * u.width; link++)
-        if (u.neighbours[link] >= 0)
-            out[rows[u.neighbours[link]]] += pow(u.weights[link] * u.scales[link / u.width], 2);
-    if (!rank)
+        out[rows[i]] = factor->scales[i] * factor->scales[i];
+    for (int64_t link = 0; link < links; link++)
+        if (graph->neighbours[link] >= 0)
+            out[rows[graph->neighbours[link]]] +=
+                pow(weights[link] * factor->scales[link / graph->width], 2);
+    IK_TRY(ik_gp_write_back(host, worker));
+    if (!graph->rank)
         return IK_OK;
-    ik_dense columns = ik_dense_packed(NULL, rank, n);
-    IK_TRY(IK_NEW(&system->scratch, columns.data, n * rank));
-    IK_TRY(ik_dense_apply(dense_of(system), IK_DENSE_CLEAR, columns, columns));
-    IK_TRY(ik_gp_sparse_add_transposed(&u, factor->whitened, rank, columns.data));
-    IK_TRY(ik_dense_solve(dense_of(system), factor->inner, false, columns));
-    for (int64_t i = 0; i < n * rank; i++)
-        out[rows[i / rank]] -= columns.data[i] * columns.data[i];
+    ik_dense columns = ik_dense_packed(NULL, graph->rank, n);
+    double *squares;
+    IK_TRY(IK_NEW(&system->scratch, squares, n));
+    IK_TRY(IK_NEW_ON(&system->scratch, worker->queue.device, columns.data, n * graph->rank));
+    IK_TRY(ik_gp_prepare_transpose(system));
+    ik_gp_sparse u = ik_gp_whitening(system);
+    IK_TRY(ik_gp_sparse_apply(IK_GP_SPARSE_TRANSPOSE, &u, NULL, factor->whitened, graph->rank,
+                              columns.data));
+    IK_TRY(ik_gp_dense_solve(worker, factor->inner, false, columns));
+    IK_TRY(ik_gp_column_squares(worker, columns, squares));
+    for (int64_t i = 0; i < n; i++)
+        out[rows[i]] -= squares[i];
     return IK_OK;
 }
 

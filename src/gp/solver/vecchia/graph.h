@@ -18,19 +18,36 @@ typedef struct ik_gp_coordinate {
     double frequency, phase; /* in turns; the frequency is 0 for the input itself */
 } ik_gp_coordinate;
 
+/* The rows and their neighbours, where one worker finds them. */
+typedef struct ik_gp_graph_copy {
+    const double *x;
+    const int32_t *neighbours;
+} ik_gp_graph_copy;
+
 typedef struct ik_gp_graph {
+    /* It holds the factor. It is the first device, or the host if a GPU would lack the memory. */
+    ik_gp_worker *worker;
+    ik_gp_graph_copy *copies;       /* per worker, and last for the host */
+    const uint32_t *starts, *links; /* a GPU's, for ik_gp_sparse, or NULL until it needs them */
+
     ik_gp_coordinate *coordinates;
     double *embedded; /* the rows in those coordinates, in the system's order */
     ik_gp_tree tree;
     int32_t *places; /* of the system's rows in the ordering */
     int width;
-    int32_t *neighbours; /* [rows, width], or NULL until ik_gp_link_rows */
-    int64_t rank;
-    double *pivots; /* [rank, dims] */
+    int32_t *neighbours;       /* [rows, width], or NULL until ik_gp_link_rows */
+    int64_t rank, linear_rank; /* of the basis, and of its part for linear terms */
+    double *pivots;            /* [rank, dims] */
 } ik_gp_graph;
 
-/* Fills in the system's ordering and graph, unless they are there. */
-ik_status ik_gp_open_graph(ik_gp_system *system);
+/* Of the graph's own worker. */
+static inline const ik_gp_graph_copy *ik_gp_graph_copy_of(const ik_gp_system *system) {
+    const ik_gp_graph *graph = system->ordering->graph;
+    return &graph->copies[graph->worker - system->device_set->workers];
+}
+
+/* Fills in the system's ordering and graph, as yet with no pivots. */
+ik_status ik_gp_build_graph(ik_gp_system *system);
 
 /* Finds the rows' neighbours, unless they are there. Predictions may not need them. */
 ik_status ik_gp_link_rows(const ik_gp_system *system);
@@ -39,19 +56,9 @@ ik_status ik_gp_link_rows(const ik_gp_system *system);
 ik_status ik_gp_link_points(ik_gp_system *system, const double *points, int64_t count, int width,
                             int32_t *neighbours);
 
-/* ---- The low-rank part: V = L^-1 K(pivots, x), where L L^T is the kernel between the pivots ----
- */
-
-/* That kernel's diagonal is raised by this share. V^T V then never exceeds K. */
-#define IK_GP_PIVOT_JITTER 1e-12
-
-ik_status ik_gp_factor_pivots(ik_pool *pool, const ik_gp_system *system, ik_dense *factor);
-
-/* Row-major basis[count, rank]. */
-ik_status ik_gp_find_basis(ik_pool *pool, const ik_gp_system *system, ik_dense factor,
-                           const double *x, int64_t count, double **basis);
-
-/* Sets the graph's pivots. It takes none where they would add little to the neighbours. */
-ik_status ik_gp_choose_rank(ik_gp_system *system);
+/* The most columns of a basis on so many rows. */
+static inline int64_t ik_gp_most_rank(int64_t rows) {
+    return ik_min(256, (1 << 27) / rows);
+}
 
 #endif

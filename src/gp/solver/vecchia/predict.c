@@ -26,19 +26,20 @@ static ik_status fit_low_rank(ik_gp_system *system, const double *b) {
         IK_TRY(IK_NEW(&system->scratch, t, n));
         IK_TRY(ik_gp_find_sparse_factor(system));
         ik_gp_sparse u = ik_gp_whitening(system);
-        IK_TRY(ik_gp_sparse_multiply(&u, factor->remainder, factor->remainder, 1, t));
+        IK_TRY(ik_gp_sparse_apply(IK_GP_SPARSE_PRODUCT, &u, factor->remainder, factor->remainder, 1,
+                                  t));
         IK_TRY(ik_gp_take_low_rank(system, 1, t, factor->coefficients));
-        IK_TRY(ik_dense_multiply(&system->device_set->host->dense,
-                                 &(ik_dense_product){ik_dense_packed(factor->basis, rank, n),
-                                                     ik_dense_packed(factor->coefficients, rank, 1),
-                                                     ik_dense_packed(factor->remainder, n, 1),
-                                                     .transpose_a = true, .alpha = -1, .beta = 1}));
+        IK_TRY(ik_gp_dense_multiply(
+            u.worker, (ik_dense_product){ik_dense_packed(factor->basis, rank, n),
+                                         ik_dense_packed(factor->coefficients, rank, 1),
+                                         ik_dense_packed(factor->remainder, n, 1),
+                                         .transpose_a = true, .alpha = -1, .beta = 1}));
     }
     factor->fitted_to = b;
     return IK_OK;
 }
 
-/* Some of the points, with their arrays in the system's scratch. */
+/* Some of the points, with their arrays on the host, in the system's scratch. */
 typedef struct batch {
     ik_gp_system *system;
     ik_gp_regression job; /* with no results asked for */
@@ -57,21 +58,24 @@ static ik_status regress_points(const double *points, batch *b) {
     IK_TRY(IK_NEW(&system->scratch, neighbours, m * b->job.width));
     IK_TRY(ik_gp_link_points(system, points, m, b->job.width, neighbours));
     if (rank)
-        IK_TRY(ik_gp_find_basis(&system->scratch, system, factor->pivot_factor, points, m, &basis));
-    b->job.points = (ik_gp_points){points, NULL, basis};
+        IK_TRY(ik_gp_find_basis(&system->scratch, host, &factor->pivot_factor, points, m, &basis));
+    b->job.points = (ik_gp_points){points, .basis = basis};
     b->job.neighbours = neighbours;
     ik_gp_regression job = b->job;
     IK_TRY(IK_NEW(&system->scratch, job.weights, m * job.width));
     IK_TRY(IK_NEW(&system->scratch, job.variances, m));
-    IK_TRY(ik_gp_regress(&host->queue, &job));
+    IK_TRY(ik_gp_share_regression(system, &job));
     b->variances = job.variances;
-    b->residuals = (ik_gp_sparse){&host->queue, m, job.width, neighbours, .weights = job.weights};
+    b->residuals =
+        (ik_gp_sparse){system->ordering->graph->worker, m, system->rows, job.width, neighbours,
+                       .weights = job.weights};
     if (!rank)
         return IK_OK;
     b->unexplained = b->whitened = ik_dense_packed(NULL, rank, m);
     IK_TRY(IK_NEW(&system->scratch, b->unexplained.data, m * rank));
     IK_TRY(IK_NEW(&system->scratch, b->whitened.data, m * rank));
-    IK_TRY(ik_gp_sparse_multiply(&b->residuals, basis, factor->basis, rank, b->unexplained.data));
+    IK_TRY(ik_gp_sparse_apply(IK_GP_SPARSE_PRODUCT, &b->residuals, basis, factor->basis, rank,
+                              b->unexplained.data));
     IK_TRY(ik_dense_apply(&host->dense, IK_DENSE_COPY, b->whitened, b->unexplained));
     return ik_dense_solve(&host->dense, factor->inner, false, b->whitened);
 }
@@ -105,36 +109,51 @@ static double *gather_neighbours(const batch *b, int64_t point, double *x) {
 
 /* ---- Gradients ---- */
 
+/* Adds to `out` the gradient at a point of its covariances with a part's pivots, times `weights`.
+ */
+static ik_status add_gradient(ik_gp_worker *host, const ik_gp_basis_part *part, const double *point,
+                              const double *weights, double *one_part, double *out) {
+    int64_t dims = part->kernel.dims;
+    ik_gp_job job = ik_gp_job_between(&part->kernel, point, 1, part->pivots, part->count);
+    job.expression = part->kernel.expression;
+    job.by_input = true;
+    job.u = ik_view_row_major(ik_gp_ones, 1, 1);
+    job.v = ik_view_row_major(weights + part->first, part->count, 1);
+    job.out = ik_view_row_major(one_part, 1, dims);
+    IK_TRY(ik_gp_start(host, IK_GP_DERIVATIVE, job));
+    for (int64_t k = 0; k < dims; k++)
+        out[k] += one_part[k];
+    return IK_OK;
+}
+
 /* The gradient of weights.k + (along - V weights).v, where k holds a point's covariances with its
  * neighbours. Overwrites `along`. */
 static ik_status differentiate(const batch *b, const double *weights, double *along, double *out) {
     ik_gp_system *system = b->system;
     ik_gp_worker *host = system->device_set->host;
+    const ik_gp_pivot_factor *pivots = &system->sparse->pivot_factor;
     int64_t dims = system->kernel.dims, rank = b->job.rank, width = b->job.width;
-    double *x, *all, one = 1;
-    IK_TRY(IK_NEW(&system->scratch, x, (width + rank) * dims));
-    IK_TRY(IK_NEW(&system->scratch, all, width + rank));
+    double *x, *one_part;
+    IK_TRY(IK_NEW(&system->scratch, x, width * dims));
+    IK_TRY(IK_NEW(&system->scratch, one_part, dims));
     if (rank) {
         ik_gp_sparse matrix = b->residuals;
         matrix.weights = weights;
-        IK_TRY(ik_gp_sparse_multiply(&matrix, along, system->sparse->basis, rank, along));
-        IK_TRY(ik_dense_solve(&host->dense, system->sparse->pivot_factor, true,
+        IK_TRY(ik_gp_sparse_apply(IK_GP_SPARSE_PRODUCT, &matrix, along, system->sparse->basis, rank,
+                                  along));
+        IK_TRY(ik_dense_solve(&host->dense, pivots->matrix, true,
                               ik_dense_packed(along, rank, b->job.count)));
-        memcpy(x + width * dims, system->ordering->graph->pivots,
-               (size_t)(rank * dims) * sizeof *x);
     }
+    memset(out, 0, (size_t)(b->job.count * dims) * sizeof *out);
     for (int64_t i = 0; i < b->job.count; i++) {
+        const double *point = b->job.points.x + i * dims;
         gather_neighbours(b, i, x);
-        for (int64_t j = 0; j < width + rank; j++)
-            all[j] = j < width ? weights[i * width + j] : along[i * rank + j - width];
-        ik_gp_job job =
-            ik_gp_job_between(&system->kernel, b->job.points.x + i * dims, 1, x, width + rank);
-        job.expression = system->kernel.expression;
-        job.by_input = true;
-        job.u = ik_view_row_major(&one, 1, 1);
-        job.v = ik_view_row_major(all, width + rank, 1);
-        job.out = ik_view_row_major(out + i * dims, 1, dims);
-        IK_TRY(ik_gp_start(host, IK_GP_DERIVATIVE, job));
+        IK_TRY(add_gradient(host, &(ik_gp_basis_part){system->kernel, x, 0, width}, point,
+                            weights + i * width, one_part, out + i * dims));
+        for (int part = 0; part < IK_GP_BASIS_PARTS; part++)
+            if (pivots->parts[part].count)
+                IK_TRY(add_gradient(host, &pivots->parts[part], point, along + i * rank, one_part,
+                                    out + i * dims));
     }
     return IK_OK;
 }
@@ -149,7 +168,7 @@ static ik_status differentiate_mean(const batch *b, double *out) {
         job.sides[link] = system->sparse->remainder[job.neighbours[link]];
     for (int64_t i = 0; i < job.count * job.rank; i++)
         along[i] = system->sparse->coefficients[i % job.rank];
-    IK_TRY(ik_gp_regress(b->residuals.host, &job));
+    IK_TRY(ik_gp_share_regression(system, &job));
     return differentiate(b, job.sides, along, out);
 }
 
@@ -165,8 +184,9 @@ static ik_status differentiate_variance(const batch *b, double *out) {
     if (job.rank) {
         IK_TRY(ik_dense_apply(host, IK_DENSE_COPY, s, b->whitened));
         IK_TRY(ik_dense_solve(host, system->sparse->inner, true, s));
-        IK_TRY(ik_gp_sparse_pair_up(&b->residuals, s.data, job.rows.basis, job.rank, job.sides));
-        IK_TRY(ik_gp_regress(b->residuals.host, &job));
+        IK_TRY(ik_gp_sparse_apply(IK_GP_SPARSE_PAIRS, &b->residuals, s.data, job.rows.basis,
+                                  job.rank, job.sides));
+        IK_TRY(ik_gp_share_regression(system, &job));
     }
     for (int64_t link = 0; link < job.count * job.width; link++)
         job.sides[link] = -2 * (b->residuals.weights[link] + (job.rank ? job.sides[link] : 0));

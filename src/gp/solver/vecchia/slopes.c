@@ -12,84 +12,97 @@
 
 typedef struct reverse_pass {
     ik_gp_system *system;
+    ik_gp_sparse u;
     int64_t rank;
-    double *g;
-    double *by_variance, *sides;
+    double *g, *sides; /* on the worker */
+    double *by_variance;
     double misfit;   /* y^T A^-1 y */
     double of_scale; /* the derivative by log V^T V, while the regressions stay as they are */
 } reverse_pass;
 
+static ik_status new_on_worker(const reverse_pass *pass, int64_t columns, double **array) {
+    return IK_NEW_ON(&pass->system->scratch, pass->u.worker->queue.device, *array,
+                     pass->u.count * columns);
+}
+
+/* to = keep to + from, with each row of `from` times its weight. */
+static ik_status add_rows(const reverse_pass *pass, int64_t columns, const double *keep, double *to,
+                          const double *weights, const double *from) {
+    return ik_gp_combine(ik_gp_batch_of(pass->system, pass->u.worker, columns), keep, NULL,
+                         (ik_gp_terms){to, from, .weights = weights});
+}
+
+/* Leaves 2 G in `g`. */
 static ik_status differentiate_by_regressions(reverse_pass *pass, const double *y) {
     ik_gp_system *system = pass->system;
     const ik_gp_sparse_factor *factor = system->sparse;
-    ik_gp_sparse u = ik_gp_whitening(system);
+    const ik_gp_sparse *u = &pass->u;
     int64_t n = system->rows, rank = pass->rank;
-    double *t, *e, *c;
+    ik_dense g = ik_dense_packed(pass->g, rank, n);
+    double *t, *e, *c, *pairs, *leverage = pass->by_variance;
     IK_TRY(IK_NEW(&system->scratch, t, n));
     IK_TRY(IK_NEW(&system->scratch, e, n));
     IK_TRY(IK_NEW(&system->scratch, c, rank));
-    IK_TRY(ik_gp_sparse_multiply(&u, y, y, 1, t));
+    IK_TRY(new_on_worker(pass, u->width, &pairs));
+    IK_TRY(ik_gp_sparse_apply(IK_GP_SPARSE_PRODUCT, u, y, y, 1, t));
     IK_TRY(ik_gp_take_low_rank(system, 1, memcpy(e, t, (size_t)n * sizeof *e), c));
-    memcpy(pass->g, factor->whitened, (size_t)(n * rank) * sizeof *pass->g);
-    IK_TRY(ik_dense_solve_both(&system->device_set->host->dense, factor->inner,
-                               ik_dense_packed(pass->g, rank, n)));
+    IK_TRY(add_rows(pass, rank, NULL, pass->g, NULL, factor->whitened));
+    IK_TRY(ik_gp_dense_solve(u->worker, factor->inner, false, g));
+    IK_TRY(ik_gp_column_squares(u->worker, g, leverage));
+    IK_TRY(ik_gp_dense_solve(u->worker, factor->inner, true, g));
+    IK_TRY(ik_gp_dense_multiply(u->worker, (ik_dense_product){ik_dense_packed(c, rank, 1),
+                                                              ik_dense_packed(e, 1, n), g,
+                                                              .alpha = -2, .beta = 2}));
     for (int64_t k = 0; k < rank; k++)
         pass->misfit += c[k] * c[k];
     for (int64_t i = 0; i < n; i++) {
-        double along = 0;
-        for (int64_t k = 0; k < rank; k++)
-            along += (pass->g[i * rank + k] -= e[i] * c[k]) * factor->whitened[i * rank + k];
+        double along = leverage[i] - e[i] * (t[i] - e[i]); /* a row of G times that of Z */
         pass->of_scale += along;
         pass->misfit += e[i] * e[i];
-        pass->by_variance[i] = u.scales[i] * u.scales[i] * (1 - along - e[i] * t[i]);
+        pass->by_variance[i] = factor->scales[i] * factor->scales[i] * (1 - along - e[i] * t[i]);
+        e[i] *= 2 * factor->scales[i];
     }
-    IK_TRY(ik_gp_sparse_pair_up(&u, pass->g, factor->basis, rank, pass->sides));
-    for (int64_t i = 0; i < n; i++)
-        for (int64_t link = i * u.width; link < (i + 1) * u.width && u.neighbours[link] >= 0;
-             link++)
-            pass->sides[link] =
-                2 * u.scales[i] * (pass->sides[link] + e[i] * y[u.neighbours[link]]);
-    return IK_OK;
+    IK_TRY(ik_gp_sparse_apply(IK_GP_SPARSE_PAIRS, u, e, y, 1, pass->sides));
+    IK_TRY(ik_gp_sparse_apply(IK_GP_SPARSE_PAIRS, u, pass->g, factor->basis, rank, pairs));
+    return add_rows(pass, u->width, ik_gp_ones, pass->sides, u->scales, pairs);
 }
 
 /* A row's regression adds a^T dC w to dF, where w = (-b, 1) and a = w dF/dd - the solved sides. */
 static ik_status differentiate_by_basis(reverse_pass *pass, double *by_basis) {
     ik_gp_system *system = pass->system;
     const ik_gp_sparse_factor *factor = system->sparse;
-    ik_gp_sparse u = ik_gp_whitening(system), a = u;
+    ik_gp_sparse a = pass->u;
     int64_t n = system->rows, rank = pass->rank;
     double *scales;
     IK_TRY(IK_NEW(&system->scratch, scales, n));
-    for (int64_t i = 0; i < n; i++) {
-        scales[i] = -1 / u.scales[i];
-        for (int64_t link = i * u.width; link < (i + 1) * u.width; link++)
-            pass->sides[link] += pass->by_variance[i] * u.weights[link];
-    }
+    for (int64_t i = 0; i < n; i++)
+        scales[i] = -1 / factor->scales[i];
+    IK_TRY(add_rows(pass, a.width, ik_gp_ones, pass->sides, pass->by_variance, a.weights));
     a.weights = pass->sides;
     a.own = pass->by_variance;
     a.scales = scales;
-    IK_TRY(ik_gp_sparse_multiply(&a, factor->basis, factor->basis, rank, by_basis));
-    for (int64_t i = 0; i < n * rank; i++) {
-        pass->g[i] = 2 * pass->g[i] + by_basis[i];
-        by_basis[i] = 0;
-    }
-    IK_TRY(ik_gp_sparse_add_transposed(&u, pass->g, rank, by_basis));
-    return ik_gp_sparse_add_transposed(&a, factor->whitened, rank, by_basis);
+    IK_TRY(
+        ik_gp_sparse_apply(IK_GP_SPARSE_PRODUCT, &a, factor->basis, factor->basis, rank, by_basis));
+    IK_TRY(add_rows(pass, rank, ik_gp_ones, pass->g, NULL, by_basis));
+    IK_TRY(ik_gp_sparse_apply(IK_GP_SPARSE_TRANSPOSE, &pass->u, NULL, pass->g, rank, by_basis));
+    return ik_gp_sparse_apply(IK_GP_SPARSE_TRANSPOSE, &a, by_basis, factor->whitened, rank,
+                              by_basis);
 }
 
-/* Adds the sum of `weights` times the derivatives of K(pivots, x). */
-static ik_status add_kernel_derivatives(ik_gp_system *system, const double *x, ik_dense weights,
-                                        double of_scale, double *gradient) {
-    const ik_gp_kernel *kernel = &system->kernel;
+/* Adds the sum of `weights` times the derivatives of a part's K(pivots, x). */
+static ik_status add_kernel_derivatives(ik_gp_system *system, ik_gp_worker *worker,
+                                        const ik_gp_basis_part *part, const double *x,
+                                        ik_dense weights, double of_scale, double *gradient) {
+    const ik_gp_kernel *kernel = &part->kernel;
     int64_t columns = ik_gp_derivative_columns(kernel), count = kernel->expression->parameter_count;
     double *by_row, *by_parameter;
     IK_TRY(IK_NEW(&system->scratch, by_row, weights.rows * columns));
     IK_TRY(IK_NEW(&system->scratch, by_parameter, count));
-    ik_gp_job job = ik_gp_job_between(kernel, system->ordering->graph->pivots, weights.rows, x,
-                                      weights.columns);
+    ik_gp_job job = ik_gp_job_between(kernel, part->pivots, weights.rows, x, weights.columns);
     job.w = ik_gp_dense_view(weights);
     job.out = ik_view_row_major(by_row, weights.rows, columns);
-    IK_TRY(ik_gp_start(system->device_set->host, IK_GP_DERIVATIVE, job));
+    IK_TRY(ik_gp_start(worker, IK_GP_DERIVATIVE, job));
+    IK_TRY(ik_gp_collect(worker));
     for (int64_t i = columns; i < weights.rows * columns; i++)
         by_row[i % columns] += by_row[i];
     ik_gp_by_parameter(kernel, by_row, of_scale, by_parameter);
@@ -101,58 +114,74 @@ static ik_status add_kernel_derivatives(ik_gp_system *system, const double *x, i
 static ik_status add_basis_derivatives(reverse_pass *pass, double *gradient) {
     ik_gp_system *system = pass->system;
     const ik_gp_sparse_factor *factor = system->sparse;
-    ik_dense_engine *host = &system->device_set->host->dense;
+    ik_gp_worker *worker = pass->u.worker, *host = system->device_set->host;
     int64_t n = system->rows, rank = pass->rank;
     ik_dense cross = ik_dense_packed(NULL, rank, n), among = ik_dense_packed(NULL, rank, rank);
-    IK_TRY(IK_NEW(&system->scratch, cross.data, n * rank));
+    IK_TRY(new_on_worker(pass, rank, &cross.data));
     IK_TRY(IK_NEW(&system->scratch, among.data, rank * rank));
     IK_TRY(differentiate_by_basis(pass, cross.data));
-    IK_TRY(ik_dense_solve(host, factor->pivot_factor, true, cross));
-    IK_TRY(
-        ik_dense_multiply(host, &(ik_dense_product){ik_dense_packed(factor->basis, rank, n), cross,
-                                                    among, .transpose_b = true, .alpha = -0.5}));
-    IK_TRY(ik_dense_solve(host, factor->pivot_factor, true, among));
+    IK_TRY(ik_gp_dense_solve(worker, factor->pivot_factor.matrix, true, cross));
+    IK_TRY(ik_gp_dense_multiply(worker,
+                                (ik_dense_product){ik_dense_packed(factor->basis, rank, n), cross,
+                                                   among, .transpose_b = true, .alpha = -0.5}));
+    IK_TRY(ik_dense_solve(&host->dense, factor->pivot_factor.matrix, true, among));
     for (int64_t j = 0; j < rank; j++)
         among.data[j * (rank + 1)] *= 1 + IK_GP_PIVOT_JITTER;
-    IK_TRY(add_kernel_derivatives(system, system->ordering->x, cross, pass->of_scale, gradient));
-    return add_kernel_derivatives(system, system->ordering->graph->pivots, among, 0, gradient);
+    for (int i = 0; i < IK_GP_BASIS_PARTS; i++) {
+        const ik_gp_basis_part *part = &factor->pivot_factor.parts[i];
+        int64_t first = part->first, count = part->count;
+        if (!count)
+            continue;
+        IK_TRY(add_kernel_derivatives(system, worker, part, ik_gp_graph_copy_of(system)->x,
+                                      ik_dense_part(cross, first, 0, count, n), pass->of_scale,
+                                      gradient));
+        IK_TRY(add_kernel_derivatives(system, host, part, part->pivots,
+                                      ik_dense_part(among, first, first, count, count), 0,
+                                      gradient));
+    }
+    return IK_OK;
 }
 
-static ik_status differentiate_in_reverse(ik_gp_system *system, const double *y,
-                                          ik_gp_slopes *out) {
+/* Sets F and its gradient, as a regression's sums. */
+static ik_status differentiate_in_reverse(ik_gp_system *system, const double *y, double *sums) {
     IK_TRY(ik_gp_find_sparse_factor(system));
+    IK_TRY(ik_gp_prepare_transpose(system));
     ik_gp_regression job = ik_gp_rows_regression(system);
-    reverse_pass pass = {system, .rank = job.rank};
-    IK_TRY(IK_NEW(&system->scratch, pass.g, job.count * job.rank));
+    reverse_pass pass = {system, ik_gp_whitening(system), .rank = job.rank};
+    IK_TRY(new_on_worker(&pass, job.rank, &pass.g));
+    IK_TRY(new_on_worker(&pass, job.width, &pass.sides));
     IK_TRY(IK_NEW(&system->scratch, pass.by_variance, job.count));
-    IK_TRY(IK_NEW(&system->scratch, pass.sides, job.count * job.width));
     IK_TRY(differentiate_by_regressions(&pass, y));
-    out->value = system->sparse->log_determinant + pass.misfit;
-    job.gradient = out->gradient;
+    job.sums = sums;
     job.by_variance = pass.by_variance;
     job.sides = pass.sides;
-    IK_TRY(ik_gp_regress(&system->device_set->host->queue, &job));
-    return add_basis_derivatives(&pass, out->gradient);
+    IK_TRY(ik_gp_share_regression(system, &job));
+    sums[0] = system->sparse->log_determinant + pass.misfit;
+    return add_basis_derivatives(&pass, sums + 1);
 }
 
 /* The information is that of the neighbours alone, which steers well enough beside a basis. */
 ik_status ik_gp_vecchia_slopes(ik_gp_system *system, ik_gp_slopes *slopes) {
+    int64_t p = system->kernel.expression->parameter_count + 1;
     double *y;
     IK_TRY(ik_gp_in_order(&system->scratch, system, slopes->b, &y));
     IK_TRY(ik_gp_link_rows(system));
     ik_gp_regression plain = ik_gp_rows_regression(system);
     bool has_basis = plain.rank > 0;
     plain.rank = 0;
-    plain.values = y;
-    plain.gradient = slopes->gradient;
-    plain.information = slopes->information;
-    plain.sum = &slopes->value;
-    if (!has_basis || slopes->information)
-        IK_TRY(ik_gp_regress(&system->device_set->host->queue, &plain));
+    plain.rows.basis = NULL;
+    plain.rows.values = y;
+    plain.information = slopes->information != NULL;
+    IK_TRY(IK_NEW(&system->scratch, plain.sums, 1 + p + (plain.information ? p * (p + 1) / 2 : 0)));
+    if (!has_basis || plain.information)
+        IK_TRY(ik_gp_share_regression(system, &plain));
     if (has_basis)
-        IK_TRY(differentiate_in_reverse(system, y, slopes));
-    slopes->value /= -2;
-    for (int k = 0; k <= system->kernel.expression->parameter_count; k++)
-        slopes->gradient[k] /= -2;
+        IK_TRY(differentiate_in_reverse(system, y, plain.sums));
+    slopes->value = plain.sums[0] / -2;
+    for (int64_t k = 0, at = 1 + p; k < p; k++) {
+        slopes->gradient[k] = plain.sums[1 + k] / -2;
+        for (int64_t l = 0; plain.information && l <= k; l++)
+            slopes->information[k * p + l] = slopes->information[l * p + k] = plain.sums[at++];
+    }
     return isnan(slopes->value) ? ik_gp_singular(system) : IK_OK;
 }

@@ -95,16 +95,16 @@ ik_status ik_gp_build_tree(ik_pool *pool, const ik_queue *host, const double *x,
     while (tree->leaves * IK_GP_LEAF < count)
         tree->leaves *= 2;
     IK_TRY(IK_NEW(pool, tree->rows, count));
-    IK_TRY(IK_NEW(pool, tree->boxes, ik_max(2 * tree->leaves, IK_GP_FAN) * (2 * dims + 1)));
+    IK_TRY(IK_NEW(pool, tree->boxes, ik_gp_box_values(tree)));
     memset(tree->boxes, 0,
            (size_t)(2 * dims + 1) * IK_GP_FAN * sizeof(double)); /* not all are nodes */
-    IK_TRY(IK_NEW(pool, tree->slots, tree->leaves * (dims + 1) * IK_GP_LEAF));
+    IK_TRY(IK_NEW(pool, tree->slots, ik_gp_slot_values(tree)));
     ik_pool scratch = {0};
     return ik_pool_release(&scratch, build(&scratch, host, &(builder){tree, .x = x}));
 }
 
-ik_status ik_gp_find_nearest(const ik_queue *host, const ik_gp_search_job *job) {
+ik_status ik_gp_find_nearest(const ik_queue *queue, const void *job, size_t *used) {
     static ik_gp_cpu_search *const find[] = IK_PER_ISA(ik_gp_find_nearest);
-    ik_pool pool = {0};
-    return ik_pool_release(&pool, find[host->isa](&pool, host, job));
+    return queue->gpu ? ik_gp_find_nearest_gpu(queue, job, used)
+                      : find[queue->isa](queue, job, used);
 }

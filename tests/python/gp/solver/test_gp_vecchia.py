@@ -173,6 +173,31 @@ def test_exact_variances_can_still_be_asked_for():
     assert ours.variance_used_ == "exact"
 
 
+@pytest.mark.parametrize("text", ["linear", "linear(sigma_0=1e-4) + 3", "linear(column=1)"])
+def test_linear_terms_are_exact_with_any_neighbours(device, text):
+    (x, y), (points, _) = smooth_and_noisy(600), smooth_and_noisy(5, seed=1)
+    results = []
+    for solver in ("vecchia", "cholesky"):
+        options = {"noise": 0.3, "solver": solver, "neighbors": 2, "devices": device}
+        model = GPRegressor(text, **options, **FINAL).fit(x, y)
+        found = ik.gp.log_marginal_likelihood(x, y, text, **options)
+        slopes = model.predict_gradient(points, return_std=True)
+        results.append([found.value, gradient_vector(found), *model.predict(points, True), *slopes])
+    for found, expected in zip(*results, strict=True):
+        assert relative_error(found, expected) < 1e-7
+
+
+def test_a_trend_costs_cg_few_iterations_among_scattered_rows():
+    rng = np.random.default_rng(0)
+    x = rng.standard_t(3, (2500, 4))
+    arguments = {"lengthscale": 0.3, "noise": 1e-3, "solver": "cg", "devices": "cpu"}
+    plain, trend = (
+        ik.gp.log_marginal_likelihood(x, x.sum(1) + rng.normal(size=2500), text, **arguments)
+        for text in ("matern52", "matern52 + linear")
+    )
+    assert trend.iterations <= plain.iterations + 2
+
+
 def test_neighbours_lie_a_period_away():
     rng = np.random.default_rng(0)
     x = rng.uniform(0, 300, 2000)

@@ -6,7 +6,7 @@
 #include "primitives/real.h"
 #include "runtime/threads.h"
 
-enum { QUERIES_PER_TASK = 256, DEEPEST = 12, LEAF_VECTORS = IK_GP_LEAF / LANES };
+enum { QUERIES_PER_TASK = 256, LEAF_VECTORS = IK_GP_LEAF / LANES };
 
 /* Rows are doubles here, so that they compare in the same lanes as their distances. */
 typedef struct candidates {
@@ -117,7 +117,7 @@ IK_INLINE visit *push_fan(const query *q, int64_t node, int begin, int end, visi
 }
 
 static void search_within(query *q, double radius) {
-    visit stack[DEEPEST * IK_GP_FAN], *top = stack;
+    visit stack[IK_GP_DEEPEST * IK_GP_FAN], *top = stack;
     q->radius = radius;
     q->newest = q->visible;
     q->found.count = 0;
@@ -146,7 +146,7 @@ typedef struct pass {
 static void run_queries(void *context, int64_t task, int thread) {
     const pass *work = context;
     const ik_gp_search_job *job = work->job;
-    const ik_gp_tree *tree = job->tree;
+    const ik_gp_tree *tree = &job->tree;
     int capacity = capacity_for(job->width);
     double *memory = work->memory + (int64_t)thread * 4 * capacity;
     query q = {tree, .width = job->width, .found = {memory, memory + capacity, 0},
@@ -165,19 +165,18 @@ static void run_queries(void *context, int64_t task, int thread) {
             search_within(&q, INFINITY);
         keep_nearest(&q);
         usual = q.radius / sparseness;
-        int32_t *list =
-            job->neighbours + (job->rows && job->places ? job->places[row] : i) * job->width;
-        for (int j = 0; j < job->width; j++) {
-            int32_t other = j < q.found.count ? (int32_t)q.found.rows[j] : -1;
-            list[j] = job->places && other >= 0 ? job->places[other] : other;
-        }
+        for (int j = 0; j < job->width; j++)
+            job->neighbours[i * job->width + j] = j < q.found.count ? (int32_t)q.found.rows[j] : -1;
     }
 }
 
-ik_status IK_ISA_NAME(ik_gp_find_nearest)(ik_pool *pool, const ik_queue *host,
-                                          const ik_gp_search_job *job) {
-    pass work = {job, NULL};
-    IK_TRY(IK_NEW(pool, work.memory, (int64_t)host->threads * 4 * capacity_for(job->width)));
-    return ik_parallel_for(host->threads, host->cancel, ik_ceil_div(job->count, QUERIES_PER_TASK),
+ik_status IK_ISA_NAME(ik_gp_find_nearest)(const ik_queue *queue, const ik_gp_search_job *job,
+                                          size_t *used) {
+    ik_arena arena = ik_arena_at(queue->workspace);
+    pass work = {job,
+                 IK_TAKE(&arena, double, (int64_t)queue->threads * 4 * capacity_for(job->width))};
+    if (ik_gp_answer_query(&arena, used))
+        return IK_OK;
+    return ik_parallel_for(queue->threads, queue->cancel, ik_ceil_div(job->count, QUERIES_PER_TASK),
                            run_queries, &work);
 }

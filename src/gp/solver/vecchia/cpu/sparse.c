@@ -1,6 +1,6 @@
 /* The sparse products, with lanes over the columns. Each sum runs over a list in its order. */
 #define IK_REAL_BITS 64
-#include "gp/solver/vecchia/sparse.h"
+#include "gp/solver/vecchia/sparse_job.h"
 #include "primitives/real.h"
 #include "runtime/threads.h"
 
@@ -70,6 +70,9 @@ static void add_columns(void *context, int64_t task, int thread) {
     const product work = *(const product *)context;
     int64_t first = task * work.columns_per_task;
     int64_t count = ik_min(work.columns_per_task, work.columns - first);
+    for (int64_t i = 0; work.own != work.to && i < work.matrix->count; i++)
+        for (int64_t at = i * work.columns + first; at < i * work.columns + first + count; at++)
+            work.to[at] = work.own ? work.own[at] : 0;
     for (int64_t i = 0; i < work.matrix->count; i++) {
         sparse_row row = row_of(work.matrix, i);
         const double *from = work.from + i * work.columns + first;
@@ -106,29 +109,34 @@ static void pair_points(void *context, int64_t task, int thread) {
     }
 }
 
-static ik_status for_points(ik_task_fn run, product work) {
-    const ik_queue *host = work.matrix->host;
-    return ik_parallel_for(host->threads, host->cancel,
-                           ik_ceil_div(work.matrix->count, POINTS_PER_TASK), run, &work);
+static void substitute(const product *work) {
+    for (int64_t place = 0; place < work->matrix->count; place++) {
+        int64_t i = work->matrix->order[place];
+        sparse_row row = row_of(work->matrix, i);
+        double sums[IK_GP_BATCH];
+        for (int c = 0; c < work->columns; c++)
+            sums[c] = work->from[i * work->columns + c] / row.scale;
+        for (int j = 0; j < row.count; j++)
+            for (int c = 0; c < work->columns; c++)
+                sums[c] += row.weights[j] * work->to[row.neighbours[j] * work->columns + c];
+        for (int c = 0; c < work->columns; c++)
+            work->to[i * work->columns + c] = sums[c] / row.own;
+    }
 }
 
-static ik_status multiply(const ik_gp_sparse *matrix, const double *own, const double *from,
-                          int64_t columns, double *to) {
-    return for_points(multiply_points, (product){matrix, own, from, columns, .to = to});
+ik_status IK_ISA_NAME(ik_gp_sparse_cpu)(const ik_queue *queue, const ik_gp_sparse_job *job) {
+    product work = {
+        &job->matrix, job->own, job->from,
+        job->columns, job->to,  ik_round_up(ik_ceil_div(job->columns, queue->threads), CACHE_LINE)};
+    if (job->step == IK_GP_SPARSE_SUBSTITUTE) {
+        substitute(&work);
+        return IK_OK;
+    }
+    if (job->step == IK_GP_SPARSE_TRANSPOSE)
+        return ik_parallel_for(queue->threads, queue->cancel,
+                               ik_ceil_div(work.columns, work.columns_per_task), add_columns,
+                               &work);
+    return ik_parallel_for(queue->threads, queue->cancel,
+                           ik_ceil_div(job->matrix.count, POINTS_PER_TASK),
+                           job->step == IK_GP_SPARSE_PAIRS ? pair_points : multiply_points, &work);
 }
-
-static ik_status pair_up(const ik_gp_sparse *matrix, const double *own, const double *from,
-                         int64_t columns, double *to) {
-    return for_points(pair_points, (product){matrix, own, from, columns, .to = to});
-}
-
-static ik_status add_transposed(const ik_gp_sparse *matrix, const double *from, int64_t columns,
-                                double *to) {
-    const ik_queue *host = matrix->host;
-    int64_t each = ik_round_up(ik_ceil_div(columns, host->threads), CACHE_LINE);
-    return ik_parallel_for(host->threads, host->cancel, ik_ceil_div(columns, each), add_columns,
-                           &(product){matrix, NULL, from, columns, to, each});
-}
-
-const ik_gp_sparse_products IK_ISA_NAME(ik_gp_sparse_products) = {multiply, add_transposed,
-                                                                  pair_up};
