@@ -152,70 +152,60 @@ def gpytorch_on_protein(data: list[np.ndarray]) -> tuple[float, str]:
     return time.perf_counter() - start, scores(data[3], *predicted)
 
 
-def gpu_protein(solver: str = "auto") -> None:
-    data = protein()
-    if data is None:
-        return
+def on_gpu(data: list[np.ndarray], **options: object) -> tuple[float, str, int]:
+    """The seconds to fit and predict with deviations, the scores, and the most that the card held."""
     x, y, points, actual = data
-    ik.gp.GPRegressor("matern32", devices="cuda:0").fit(
-        x[:300], y[:300]
-    )  # loads the NVIDIA libraries
+    for solver in ("auto", "cg"):  # loads the NVIDIA libraries and our kernels
+        ik.gp.GPRegressor(solver=solver, devices="cuda:0").fit(x[:2100], y[:2100])
     with harness.card_in_use() as readings:
         start = time.perf_counter()
-        model = ik.gp.GPRegressor("matern32", solver=solver).fit(x, y)
+        model = ik.gp.GPRegressor(devices="cuda:0", **options).fit(x, y)
         predicted = model.predict(points, return_std=True, include_noise=True)
         seconds = time.perf_counter() - start
     assert model.converged_
-    work, note = "Fit and predict protein, 36,584 rows", scores(actual, *predicted)
-    if solver != "auto":
-        harness.report(f"{work}, {solver}", seconds, note=note, memory=max(readings))
+    return seconds, scores(actual, *predicted), max(readings)
+
+
+def gpu_protein() -> None:
+    data = protein()
+    if data is None:
         return
-    del model
-    floor = len(y) ** 3 / 6 / harness.fma_rate("cuda", torch.float64)  # one factor
+    seconds, note, memory = on_gpu(data, kernel="matern32")
     peer, their_note = gpytorch_on_protein(data)
     harness.report(
-        work,
+        "Fit and predict protein, 36,584 rows",
         seconds,
         "GPyTorch",
         peer,
-        floor,
-        f"{note}; GPyTorch: {their_note}",
-        memory=max(readings),
+        note=f"{note}; GPyTorch: {their_note}",
+        memory=memory,
         headline="GP fit and predict, 36,584 rows",
     )
 
 
-def friedman(inputs: int, subset: int | None) -> None:
-    """With a subset, the hyperparameters come from that many rows."""
-    rows = 1_000_000
+def friedman(rows: int, inputs: int) -> list[np.ndarray]:
     x, y = make_friedman1(rows + 10_000, inputs, noise=1, random_state=0)
-    (x, points), (y, actual) = (np.split(array, [rows]) for array in (x, y))
-    model = ik.gp.GPRegressor(devices="cuda:0").fit(x[: subset or 300], y[: subset or 300])
-    given = model.lengthscale_, model.outputscale_, model.noise_, False
-    model = ik.gp.GPRegressor("matern52", *(given if subset else ()))
-    with harness.card_in_use() as readings:
-        start = time.perf_counter()
-        predicted = model.fit(x, y).predict(points, return_std=True, include_noise=True)
-        seconds = time.perf_counter() - start
-    assert model.converged_
+    return [x[:rows], y[:rows], x[rows:], y[rows:]]
+
+
+def million(verb: str, data: list[np.ndarray], **options: object) -> None:
+    rows, inputs = data[0].shape
+    seconds, note, memory = on_gpu(data, **options)
     # One float64 pass over all pairs, with the target and 15 probes.
     floor = rows**2 * (inputs + 16) / harness.fma_rate("cuda", torch.float64)
-    work = f"{'Solve' if subset else 'Fit'} and predict friedman1, 10⁶ rows of {inputs}"
-    harness.report(
-        work, seconds, floor=floor, note=scores(actual, *predicted), memory=max(readings)
-    )
+    work = f"{verb} and predict friedman1, 10⁶ rows of {inputs}"
+    harness.report(work, seconds, floor=floor, note=note, memory=memory)
 
 
 def gpu_million_solve() -> None:
-    friedman(5, 5000)
+    data = friedman(1_000_000, 5)
+    found = ik.gp.GPRegressor(devices="cuda:0").fit(data[0][:5000], data[1][:5000])
+    given = {name: getattr(found, name + "_") for name in ("lengthscale", "outputscale", "noise")}
+    million("Solve", data, optimize=False, **given)
 
 
 def gpu_million_fit() -> None:
-    friedman(8, None)
-
-
-def gpu_cg_protein() -> None:
-    gpu_protein("cg")
+    million("Fit", friedman(1_000_000, 8))
 
 
 def bound_cases(device: str) -> Iterator[tuple[str, ik.gp.GPRegressor, np.ndarray]]:
@@ -264,5 +254,5 @@ def gpu_bound() -> None:
 
 if __name__ == "__main__":
     table = [gpu_protein, gpu_million_fit, gpu_million_solve, cpu_concrete]
-    studies = [cpu_likelihood_memory, cpu_predict, cpu_bound, gpu_cg_protein, gpu_bound]
+    studies = [cpu_likelihood_memory, cpu_predict, cpu_bound, gpu_bound]
     harness.main("Gaussian process", harness.by_name(table), harness.by_name(studies))

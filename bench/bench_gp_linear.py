@@ -18,13 +18,14 @@ import warnings
 from pathlib import Path
 
 import numpy as np
+import torch
 from scipy.optimize import minimize
 
 import harness  # puts the checkout's package on the path
 
 # isort: split
 import isokern as ik
-from bench_gp import protein, scores
+from bench_gp import friedman, on_gpu, protein, scores
 from gp_tasks import GROWING, TASKS, public
 
 TEST_ROWS = 5000
@@ -79,15 +80,14 @@ def california() -> list[np.ndarray] | None:
     return hold_out(table[:, :-1], table[:, -1], 10_000)
 
 
-def rough_map(rows: int) -> list[np.ndarray]:
+def rough_map(rows: int, device: str = "cpu") -> list[np.ndarray]:
     """2,000 waves of frequencies from 1 to 665, each as high as it is long, and 2% of noise."""
     rng = np.random.default_rng(0)
     frequency, (angle, phase) = 665 ** rng.random(2000), rng.uniform(0, 2 * np.pi, (2, 2000))
     waves, x = frequency * [np.cos(angle), np.sin(angle)], rng.random((rows + TEST_ROWS, 2))
-    parts = np.array_split(x, len(x) // 1000)
-    y = np.concatenate(
-        [np.cos(np.float32(part @ waves + phase)) @ (1 / frequency) for part in parts]
-    )
+    waves, phase, heights = (torch.tensor(a, device=device) for a in (waves, phase, 1 / frequency))
+    parts = torch.tensor(x, device=device).split(4000)
+    y = torch.cat([torch.cos(part @ waves + phase) @ heights for part in parts]).cpu().numpy()
     return hold_out(x, y + 0.02 * y.std() * rng.normal(size=len(y)), rows)
 
 
@@ -192,6 +192,35 @@ def cpu_optimum() -> None:
         harness.report(name, seconds[0], "cholesky", seconds[1], note=note)
 
 
+def gpu_row(work: str, data: list[np.ndarray], **options: object) -> None:
+    seconds, note, memory = on_gpu(data, **options)
+    harness.report(work, seconds, note=note, memory=memory)
+
+
+def gpu_friedman() -> None:
+    gpu_row("friedman1, 10⁶ rows of 8, `vecchia`", friedman(1_000_000, 8), solver="vecchia")
+
+
+def gpu_exact_map() -> None:
+    gpu_row("A rough map, 400,000 rows", rough_map(400_000, "cuda"))
+
+
+def gpu_large_map() -> None:
+    gpu_row("A rough map, 10⁷ rows, `vecchia`", rough_map(10_000_000, "cuda"), solver="vecchia")
+
+
+def gpu_trend() -> None:
+    sets = {"friedman1, 60,000 rows": friedman(60_000, 8), "a map, 60,000 rows": rough_map(60_000)}
+    for name, data in (sets | {"protein": protein()}).items():
+        if data is not None:
+            plain, trend = (on_gpu(data, kernel=k) for k in ("matern52", "matern52 + linear"))
+            note = f"{trend[1]}; matern52: {plain[1]}"
+            harness.report(
+                f"`matern52 + linear`, {name}", trend[0], "matern52", plain[0], note=note
+            )
+
+
 if __name__ == "__main__":
     rows = [cpu_protein, cpu_california, cpu_map, cpu_series, cpu_optimum]
+    rows += [gpu_friedman, gpu_exact_map, gpu_large_map, gpu_trend]
     harness.main("Gaussian process", harness.by_name(rows))
