@@ -153,7 +153,7 @@ def gpytorch_on_protein(data: list[np.ndarray]) -> tuple[float, str]:
 
 
 def on_gpu(data: list[np.ndarray], **options: object) -> tuple[float, str, int]:
-    """The seconds to fit and predict with deviations, the scores, and the most that the card held."""
+    """Seconds to fit and predict with deviations, the scores, and the most that the card held."""
     x, y, points, actual = data
     for solver in ("auto", "cg"):  # loads the NVIDIA libraries and our kernels
         ik.gp.GPRegressor(solver=solver, devices="cuda:0").fit(x[:2100], y[:2100])

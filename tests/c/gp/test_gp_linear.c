@@ -134,6 +134,32 @@ static void each_failed_allocation_is_reported_and_leaks_nothing(void **state) {
     }
 }
 
+static void the_host_keeps_a_factor_that_a_gpu_cannot(void **state) {
+    (void)state;
+    const ik_gpu_properties usual = checking_card;
+    for (int cg = 0; cg < 2; cg++) {
+        double values[2];
+        for (int small = 0; small < 2; small++) {
+            ik_gp_model *model = NULL;
+            ik_gp_options options = {sizeof options,
+                                     devices,
+                                     1,
+                                     .kernel = "matern12(lengthscale=0.1)",
+                                     .solver = cg ? "cg" : "vecchia",
+                                     .fixed = 1,
+                                     .noise = 1e-3};
+            checking_reset();
+            checking_card.memory_bytes = small ? 300000 << cg : usual.memory_bytes;
+            assert_ok(fit(&options, 1400, &model));
+            checking_card = usual;
+            values[small] = model->log_marginal_likelihood;
+            ik_gp_free(model);
+            assert_int_equal(checking_violations(), 0);
+        }
+        assert_true(fabs(values[1] / values[0] - 1) < 1e-6);
+    }
+}
+
 typedef struct reports {
     int count, warnings;
     double fraction;
@@ -170,6 +196,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(all_earlier_rows_give_fishers_information),
         cmocka_unit_test(each_failed_allocation_is_reported_and_leaks_nothing),
+        cmocka_unit_test(the_host_keeps_a_factor_that_a_gpu_cannot),
         cmocka_unit_test(the_default_finds_the_same_optimum_beside_any_device)};
     return cmocka_run_group_tests(tests, make_data, NULL);
 }

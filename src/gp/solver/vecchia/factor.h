@@ -10,6 +10,7 @@
 #define IK_GP_SOLVER_VECCHIA_FACTOR_H
 
 #include "gp/solver/vecchia/basis.h"
+#include "gp/solver/vecchia/links.h"
 #include "gp/solver/vecchia/passes.h"
 #include "gp/solver/vecchia/sparse.h"
 

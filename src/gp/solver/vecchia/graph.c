@@ -1,7 +1,5 @@
 #include "gp/solver/vecchia/graph.h"
 
-#include "gp/solver/vecchia/passes.h"
-
 #include <math.h>
 
 /* A scaled coordinate is cut off here, where its square is still finite. */
@@ -36,8 +34,9 @@ static int64_t list_coordinates(const ik_gp_system *system, ik_gp_coordinate *li
     return ik_max(count, 1);
 }
 
-static ik_status embed(ik_pool *pool, const ik_gp_system *system, const ik_gp_coordinate *list,
-                       int64_t width, const double *x, int64_t count, double **embedded) {
+ik_status ik_gp_embed(ik_pool *pool, const ik_gp_system *system, int64_t width, const double *x,
+                      int64_t count, double **embedded) {
+    const ik_gp_coordinate *list = system->ordering->graph->coordinates;
     IK_TRY(IK_NEW(pool, *embedded, count * width));
     for (int64_t i = 0; i < count; i++)
         for (int64_t k = 0; k < width; k++) {
@@ -62,12 +61,6 @@ static ik_gp_worker *choose_worker(const ik_gp_system *system, int width) {
     return fits ? system->device_set->workers : system->device_set->host;
 }
 
-/* The workers that take part in the passes. */
-static bool uses_worker(const ik_gp_system *system, int index) {
-    return system->ordering->graph->worker != system->device_set->host &&
-           index < system->device_set->count;
-}
-
 ik_status ik_gp_build_graph(ik_gp_system *system) {
     ik_gp_ordering *ordering = system->ordering;
     ik_pool *pool = &ordering->pool;
@@ -79,7 +72,7 @@ ik_status ik_gp_build_graph(ik_gp_system *system) {
     graph->worker = choose_worker(system, graph->width);
     IK_TRY(IK_NEW(pool, graph->coordinates, dims + 2 * system->kernel.expression->axis_count));
     int64_t width = list_coordinates(system, graph->coordinates);
-    IK_TRY(embed(pool, system, graph->coordinates, width, system->x, n, &graph->embedded));
+    IK_TRY(ik_gp_embed(pool, system, width, system->x, n, &graph->embedded));
     IK_TRY(ik_group_broadcast(ik_gp_group(device_set), graph->embedded,
                               (size_t)(n * width) * sizeof(double)));
     IK_TRY(
@@ -94,85 +87,8 @@ ik_status ik_gp_build_graph(ik_gp_system *system) {
     IK_TRY(IK_NEW(pool, graph->copies, device_set->count + 1));
     for (int i = 0; i <= device_set->count; i++) {
         graph->copies[i] = (ik_gp_graph_copy){.x = ordering->x};
-        if (uses_worker(system, i))
+        if (ik_gp_graph_uses_worker(system, i))
             IK_TRY(IK_GP_UPLOAD(pool, &device_set->workers[i], graph->copies[i].x, n * dims));
     }
     return IK_OK;
-}
-
-typedef struct renumbering {
-    const ik_gp_search_job *job;
-    const int32_t *places;
-    int32_t *neighbours;
-} renumbering;
-
-static void renumber_lists(const void *context, int64_t first, int64_t end, int width) {
-    const renumbering *work = context;
-    for (int64_t i = first; i < end; i++) {
-        const int32_t *found = work->job->neighbours + i * width;
-        int32_t *list =
-            work->neighbours + (work->job->rows ? work->places[work->job->rows[i]] : i) * width;
-        for (int j = 0; j < width; j++)
-            list[j] = found[j] < 0 ? -1 : work->places[found[j]];
-    }
-}
-
-/* Searches, and writes the lists in the ordering's numbers, a row's own at its place. */
-static ik_status search(const ik_gp_system *system, const ik_gp_search_job *job,
-                        int32_t *neighbours) {
-    IK_TRY(ik_gp_share_search(system, job));
-    ik_gp_for_rows((ik_gp_batch){system->device_set->host, NULL, job->count, job->width},
-                   renumber_lists,
-                   &(renumbering){job, system->ordering->graph->places, neighbours});
-    return IK_OK;
-}
-
-/* Links the rows from `first` to before `end`, by a tree of the rows up to there. */
-static ik_status link_range(ik_pool *pool, const ik_gp_system *system, int64_t first, int64_t end,
-                            int32_t *neighbours) {
-    const ik_gp_graph *graph = system->ordering->graph;
-    ik_gp_search_job job = {graph->tree, graph->embedded, end - first, .width = graph->width};
-    int32_t *rows;
-    if (end < job.tree.count)
-        IK_TRY(ik_gp_build_tree(pool, &system->device_set->host->queue, graph->embedded, end,
-                                job.tree.dims, &job.tree));
-    IK_TRY(IK_NEW(pool, rows, job.count));
-    IK_TRY(IK_NEW(pool, job.neighbours, job.count * job.width));
-    for (int64_t i = 0, count = 0; i < end; i++)
-        if (job.tree.rows[i] >= first)
-            rows[count++] = job.tree.rows[i];
-    job.rows = rows;
-    return search(system, &job, neighbours);
-}
-
-/* Each row asks a tree in which at least a third of the rows come before it. */
-ik_status ik_gp_link_rows(const ik_gp_system *system) {
-    ik_gp_graph *graph = system->ordering->graph;
-    int32_t *neighbours;
-    if (graph->neighbours)
-        return IK_OK;
-    IK_TRY(IK_NEW(&system->ordering->pool, neighbours, system->rows * graph->width));
-    for (int64_t end = system->rows; end > 0; end /= 3) {
-        ik_pool pool = {0};
-        IK_TRY(ik_pool_release(&pool, link_range(&pool, system, end / 3, end, neighbours)));
-    }
-    for (int i = 0; i <= system->device_set->count; i++) {
-        graph->copies[i].neighbours = neighbours;
-        if (uses_worker(system, i))
-            IK_TRY(IK_GP_UPLOAD(&system->ordering->pool, &system->device_set->workers[i],
-                                graph->copies[i].neighbours, system->rows * graph->width));
-    }
-    graph->neighbours = neighbours;
-    return IK_OK;
-}
-
-ik_status ik_gp_link_points(ik_gp_system *system, const double *points, int64_t count, int width,
-                            int32_t *neighbours) {
-    const ik_gp_graph *graph = system->ordering->graph;
-    double *embedded;
-    IK_TRY(embed(&system->scratch, system, graph->coordinates, graph->tree.dims, points, count,
-                 &embedded));
-    return search(system,
-                  &(ik_gp_search_job){graph->tree, embedded, count, NULL, width, neighbours},
-                  neighbours);
 }

@@ -49,12 +49,15 @@ static inline const ik_gp_graph_copy *ik_gp_graph_copy_of(const ik_gp_system *sy
 /* Fills in the system's ordering and graph, as yet with no pivots. */
 ik_status ik_gp_build_graph(ik_gp_system *system);
 
-/* Finds the rows' neighbours, unless they are there. Predictions may not need them. */
-ik_status ik_gp_link_rows(const ik_gp_system *system);
+/* Points in the graph's first `width` coordinates. */
+ik_status ik_gp_embed(ik_pool *pool, const ik_gp_system *system, int64_t width, const double *x,
+                      int64_t count, double **embedded);
 
-/* neighbours[count, width] of new points, among all rows. It uses the system's scratch. */
-ik_status ik_gp_link_points(ik_gp_system *system, const double *points, int64_t count, int width,
-                            int32_t *neighbours);
+/* Whether a worker takes part in the passes. */
+static inline bool ik_gp_graph_uses_worker(const ik_gp_system *system, int index) {
+    return system->ordering->graph->worker != system->device_set->host &&
+           index < system->device_set->count;
+}
 
 /* The most columns of a basis on so many rows. */
 static inline int64_t ik_gp_most_rank(int64_t rows) {

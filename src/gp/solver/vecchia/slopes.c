@@ -180,7 +180,7 @@ ik_status ik_gp_vecchia_slopes(ik_gp_system *system, ik_gp_slopes *slopes) {
     slopes->value = plain.sums[0] / -2;
     for (int64_t k = 0, at = 1 + p; k < p; k++) {
         slopes->gradient[k] = plain.sums[1 + k] / -2;
-        for (int64_t l = 0; plain.information && l <= k; l++)
+        for (int64_t l = 0; slopes->information && l <= k; l++)
             slopes->information[k * p + l] = slopes->information[l * p + k] = plain.sums[at++];
     }
     return isnan(slopes->value) ? ik_gp_singular(system) : IK_OK;
