@@ -13,7 +13,17 @@ from pathlib import Path
 import table
 
 # Each runs in a process of its own, so that no peer's threads, memory or settings reach the next.
-SCRIPTS = ("gp", "gp_product", "gp_devices", "attention", "quantum", "mvn", "random", "import")
+SCRIPTS = (
+    "gp",
+    "gp_product",
+    "gp_devices",
+    "attention",
+    "quantum",
+    "mvn",
+    "hmm",
+    "random",
+    "import",
+)
 
 
 def main(records: Path, prefixes: list[str]) -> int:

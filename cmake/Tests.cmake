@@ -20,7 +20,7 @@ target_sources(test_families PRIVATE cli/selftest/checks.c cli/selftest/trial.c)
 target_include_directories(test_families PRIVATE cli)
 
 # The fake GPUs can fail: without the device switch, the test of each family must go red.
-foreach(family attention gp mvn quantum random)
+foreach(family attention gp hmm mvn quantum random)
   add_test(NAME ${family}_fails_without_the_switch COMMAND test_families ${family})
   set_tests_properties(${family}_fails_without_the_switch PROPERTIES
     ENVIRONMENT CHECKING_WITHOUT_SWITCH=1 PASS_REGULAR_EXPRESSION "${family}[^\n]*cuda:.*FAILED")

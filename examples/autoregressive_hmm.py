@@ -1,119 +1,104 @@
-"""Train an autoregressive hidden Markov model on one sequence of half a million steps.
+"""Fit an autoregressive hidden Markov model to half a million steps, and plot its regimes.
 
-In state k, x[t] ~ N(A[k] x[t-1] + b[k], L[k] L[k]^T). Each pass scores every step against every
-state in one `log_prob` call, with no minibatches.
+In state k, x[t] ~ N(coefs_[k, 0] x[t-1] + means_[k], covars_[k]).
 
-    python examples/autoregressive_hmm.py [--steps 500000] [--device cuda]
+    python examples/autoregressive_hmm.py [--steps 540000] [--device cuda] [--plot regimes.svg]
 """
 
 from __future__ import annotations
 
 import argparse
+import itertools
 import time
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-import torch
-from torch import Tensor, nn
 
-from isokern.torch import MultivariateNormal  # was: from torch.distributions import ...
+from isokern.hmm import GaussianHMM
 
 STATES, D = 3, 3
+COLOURS = "#56b4e9", "#e69f00", "#009e73"
 
 
-class AutoregressiveHMM(nn.Module):
-    def __init__(self) -> None:
-        super().__init__()
-        self.transition_logits = nn.Parameter(3 * torch.eye(STATES))
-        self.dynamics = nn.Parameter(0.3 * torch.randn(STATES, D, D))
-        self.offset = nn.Parameter(torch.zeros(STATES, D))
-        self.raw_scale = nn.Parameter(torch.zeros(STATES, D, D))
-
-    def scale_tril(self) -> Tensor:
-        return self.raw_scale.tril(-1) + self.raw_scale.diagonal(dim1=1, dim2=2).exp().diag_embed()
-
-    def emissions(self, x: Tensor) -> Tensor:
-        """log p(x[t] | x[t-1], state), as [steps - 1, STATES]."""
-        means = nn.functional.linear(x[:-1], self.dynamics.flatten(0, 1), self.offset.flatten())
-        normal = MultivariateNormal(means.view(-1, STATES, D), scale_tril=self.scale_tril())
-        return normal.log_prob(x[1:, None])
-
-    def log_likelihood(self, x: Tensor) -> Tensor:
-        """Per step, by the forward algorithm. Its product of matrices is taken as a tree, so it
-        has log2(steps) stages, and each matrix is rescaled so that nothing underflows."""
-        emissions = self.emissions(x)
-        shift = emissions.detach().amax(1, keepdim=True)
-        factors = self.transition_logits.softmax(1) * (emissions - shift).exp()[:, None]
-        total = shift.sum()
-        while len(factors) > 1:
-            paired = len(factors) // 2 * 2
-            left, right = factors[:paired].unflatten(0, (-1, 2)).unbind(1)
-            factors = torch.cat([left @ right, factors[paired:]])
-            scale = factors.detach().sum((1, 2), keepdim=True)
-            factors, total = factors / scale, total + scale.log().sum()
-        return (total + factors[0].mean(0).sum().log()) / len(emissions)
-
-
-@torch.no_grad()
-def true_model() -> AutoregressiveHMM:
+def true_model() -> GaussianHMM:
     """Each state turns about its own axis, with its own noise, and lasts some 50 steps."""
-    model = AutoregressiveHMM()
-    model.transition_logits.copy_(4.6 * torch.eye(STATES))
-    for state in range(STATES):
-        turn = torch.zeros(D, D)
-        turn[state, (state + 1) % D] = 0.8
-        model.dynamics[state] = 0.9 * torch.linalg.matrix_exp(turn - turn.T)
-    model.raw_scale.copy_(0.2 * torch.randn(STATES, D, D) - torch.eye(D))
+    model = GaussianHMM(STATES, "full", lags=1)
+    model.startprob_ = np.full(STATES, 1 / STATES)
+    model.transmat_ = 0.97 * np.eye(STATES) + 0.01
+    model.means_ = np.zeros((STATES, D))
+    cos, sin = np.cos(0.5), np.sin(0.5)
+    turn = 0.95 * np.array([[cos, sin, 0], [-sin, cos, 0], [0, 0, 1]])
+    model.coefs_ = np.array([[np.roll(turn, state, (0, 1))] for state in range(STATES)])
+    roots = 0.3 * np.eye(D) + 0.05 * np.random.default_rng(0).normal(size=(STATES, D, D))
+    model.covars_ = roots @ roots.swapaxes(1, 2)
     return model
 
 
-@torch.no_grad()
-def simulate(model: AutoregressiveHMM, steps: int) -> Tensor:
-    thresholds = model.transition_logits.softmax(1).cumsum(1)[:, :-1].numpy()
-    dynamics = model.dynamics.numpy()
-    shocks = MultivariateNormal(model.offset, scale_tril=model.scale_tril()).sample([steps]).numpy()
-    x, state = np.zeros((steps, D), np.float32), 0
-    for t, chance in enumerate(torch.rand(steps - 1).tolist(), 1):
-        state = thresholds[state].searchsorted(chance)
-        x[t] = dynamics[state] @ x[t - 1] + shocks[t, state]
-    return torch.from_numpy(x)
+def draw(x: np.ndarray, found: np.ndarray, true: np.ndarray) -> str:
+    """An SVG of each feature over the regimes that were found, with the true ones below."""
+    left, width, lane, top = 50, 800, 70, 30
+    scale, bottom = width / len(x), top + D * lane
+    parts = ['<rect width="100%" height="100%" fill="white"/>']
+    for states, y, height in ((found, top, D * lane), (true, bottom + 8, 14)):
+        edges = [0, *np.flatnonzero(np.diff(states)) + 1, len(states)]
+        parts += [
+            f'<rect x="{left + first * scale:.1f}" y="{y}" width="{(end - first) * scale:.1f}" '
+            f'height="{height}" fill="{COLOURS[states[first]]}" opacity="0.45"/>'
+            for first, end in itertools.pairwise(edges)
+        ]
+    labels = [(left, 20, f"Regimes found in the first {len(x)} steps"), (12, bottom + 20, "true")]
+    for feature, values in enumerate(x.T / np.abs(x).max()):
+        middle = top + (feature + 0.5) * lane
+        points = (
+            f"{left + t * scale:.1f},{middle - v * lane / 2:.1f}" for t, v in enumerate(values)
+        )
+        parts.append(f'<polyline points="{" ".join(points)}" fill="none" stroke="#222"/>')
+        labels.append((12, middle + 4, f"x[{feature}]"))
+    parts += [f'<text x="{at}" y="{y}">{text}</text>' for at, y, text in labels]
+    size = (
+        f'viewBox="0 0 {left + width + 10} {bottom + 32}" font-family="sans-serif" font-size="13"'
+    )
+    return "\n".join([f'<svg xmlns="http://www.w3.org/2000/svg" {size}>', *parts, "</svg>\n"])
 
 
 class Report(NamedTuple):
-    log_likelihood: float
+    seconds: float
+    log_likelihood: float  # for each step, as is the next
     true_log_likelihood: float
-    dynamics_error: float  # the worst entry, with each true state matched to its nearest
+    dynamics_error: float  # the worst entry of coefs_
+    states_found: float  # the share of the steps
 
 
-def train(steps: int, device: str, iterations: int = 120) -> Report:
-    torch.manual_seed(0)
+def run(steps: int, device: str, plot: Path) -> Report:
     truth = true_model()
-    x = simulate(truth, steps).to(device)
-    truth, model = truth.to(device), AutoregressiveHMM().to(device)
-    optimizer = torch.optim.Adam(model.parameters(), lr=0.1, betas=(0.8, 0.9))
-    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, iterations)
-    for _ in range(iterations):
-        optimizer.zero_grad()
-        torch.autograd.backward(-model.log_likelihood(x))
-        optimizer.step()
-        schedule.step()
-    with torch.no_grad():
-        fitted, true = (float(one.log_likelihood(x)) for one in (model, truth))
-        errors = (truth.dynamics[:, None] - model.dynamics).abs().amax((2, 3))
-    return Report(fitted, true, float(errors.amin(1).max()))
+    x, states = truth.sample(steps, random_state=0)
+
+    start = time.perf_counter()
+    model = GaussianHMM(STATES, "full", lags=1, devices=device, random_state=0).fit(x)
+    seconds = time.perf_counter() - start
+
+    # A fit numbers its states in any order, so each gets the number of the nearest true one.
+    errors = np.abs(model.coefs_[:, None] - truth.coefs_).max((2, 3, 4))
+    found = errors.argmin(1)[model.predict(x)]
+    plot.write_text(draw(x[:600], found[:600], states[:600]))
+    scores = model.score(x) / steps, truth.score(x) / steps
+    return Report(seconds, *scores, errors.min(0).max(), np.mean(found == states))
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description="Train an autoregressive HMM.")
-    parser.add_argument("--steps", type=int, default=500_000)
-    parser.add_argument("--device", default="cuda" if torch.cuda.is_available() else "cpu")
+    parser = argparse.ArgumentParser(description="Fit an autoregressive HMM.")
+    parser.add_argument("--steps", type=int, default=540_000)
+    parser.add_argument("--device", default="cpu")
+    parser.add_argument("--plot", type=Path, default="regimes.svg")
     options = parser.parse_args()
-    start = time.perf_counter()
-    report = train(options.steps, options.device)
-    print(f"{options.steps:,} steps on {options.device} in {time.perf_counter() - start:.1f} s")
-    print(f"log likelihood per step: {report.log_likelihood:.4f}")
-    print(f"under the true model:    {report.true_log_likelihood:.4f}")
-    print(f"largest error in A:      {report.dynamics_error:.4f}")
+    report = run(options.steps, options.device, options.plot)
+    print(f"fitted {options.steps:,} steps on {options.device} in {report.seconds:.2f} s")
+    print(f"log likelihood per step:   {report.log_likelihood:.4f}")
+    print(f"under the true model:      {report.true_log_likelihood:.4f}")
+    print(f"largest error in coefs_:   {report.dynamics_error:.4f}")
+    print(f"steps in their true state: {report.states_found:.1%}")
+    print(f"wrote {options.plot}")
 
 
 if __name__ == "__main__":

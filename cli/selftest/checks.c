@@ -42,6 +42,54 @@ static void check_mvn(trial *run) {
     }
 }
 
+/* The second matrix has entries so small that its steps need the wide arithmetic. */
+static void check_hmm(trial *run) {
+    enum { T = 4501 };
+    for (int64_t states = 5, depth = 3; states <= 37; states += 32, depth = 20000) {
+        const ik_hmm_inputs inputs = {
+            sizeof inputs, .log_emissions = SAMPLE(run, IK_FLOAT64, -(double)depth, 0, T, states),
+            .log_start = SAMPLE(run, IK_FLOAT64, -3, 0, states),
+            .log_transition = SAMPLE(run, IK_FLOAT64, -(double)depth, 0, states, states)};
+        const ik_tensor *out = RESULT(run, IK_FLOAT64, 1), *path = RESULT(run, IK_INT64, T),
+                        *posteriors = RESULT(run, IK_FLOAT64, T, states),
+                        *counts = RESULT(run, IK_FLOAT64, states, states);
+        size_t *bytes = &run->exec.workspace_bytes;
+        STEP(run, ik_hmm_forward_backward_workspace(&inputs, out, posteriors, NULL, counts, bytes));
+        STEP(run,
+             ik_hmm_forward_backward(with_workspace(run), &inputs, out, posteriors, NULL, counts));
+        STEP(run, ik_hmm_viterbi_workspace(&inputs, out, path, bytes));
+        STEP(run, ik_hmm_viterbi(with_workspace(run), &inputs, out, path));
+        record(run, posteriors);
+        record(run, counts);
+        record(run, path);
+    }
+}
+
+static void check_hmm_fit(trial *run) {
+    enum { K = 2, D = 3 };
+    struct {
+        double start[K], transition[K * K], means[K * D], covariances[K * D * D], lagged[K * D * D];
+    } arrays = {.means = {-1, 0, 0, 1}};
+    const ik_hmm_gaussian model = {sizeof model,
+                                   K,
+                                   D,
+                                   1,
+                                   IK_HMM_FULL,
+                                   arrays.start,
+                                   arrays.transition,
+                                   arrays.means,
+                                   arrays.covariances,
+                                   arrays.lagged};
+    const ik_hmm_data data = {
+        sizeof data,  SAMPLE(run, IK_FLOAT64, -2, 2, 1501, D), (const int64_t[]){701, 800}, 2,
+        run->devices, .device_count = run->device_count};
+    ik_hmm_options options = ik_hmm_default_options();
+    options.given = IK_HMM_MEANS;
+    options.iterations = 3;
+    STEP(run, ik_hmm_gaussian_fit(&model, &data, &options));
+    record_values(run, (const double *)&arrays, sizeof arrays / sizeof(double));
+}
+
 static void check_attention(trial *run, ik_dtype dtype) {
     enum { B = 2, T = 333, H = 2, K = 48, V = 40 };
     ik_attention_inputs inputs = {sizeof inputs, .scale = 0.2};
@@ -172,6 +220,8 @@ static void check_linear(trial *run) {
 const selftest_check selftest_checks[] = {
     {"random", check_random, 0, false},
     {"mvn", check_mvn, 1e-5, false},
+    {"hmm", check_hmm, 1e-10, false},
+    {"hmm fit", check_hmm_fit, 1e-10, false},
     {"attention float32", check_attention_float32, 1e-5, false},
     {"attention bfloat16", check_attention_bfloat16, 1e-2, false},
     {"quantum", check_quantum, 1e-5, false},

@@ -19,6 +19,7 @@
  *   f           the same, with a contiguous one of any shape taken as a vector
  *   m           the memory of a contiguous NumPy array, or None
  *   p           an address, from an int
+ *   O           any object, borrowed
  *   D           ik_device, from its name
  *   A, B, T, H  ik_quantum_angle, ik_gp_bound, ik_quantum_term, ik_gp_hyperparameter, as tuples
  *   R           const ik_ranks *, from (rank, count, all_gather) or None

@@ -88,6 +88,9 @@ bool from_python(call *c, char type, PyObject *object, void *to) {
         if (tensor_from_python(c, object, true, &array))
             *(void **)to = array->data;
         break;
+    case 'O':
+        *(PyObject **)to = object;
+        break;
     case 'D':
         return text_from_python(object, &name) && WITHOUT_GIL(c, ik_device_parse(name, to));
     case 'A': {

@@ -11,7 +11,7 @@ from ._settings import build_info, devices, get_num_threads, set_max_isa, set_nu
 from .errors import ConvergenceWarning, DeviceError, InputError, PredictionWarning
 
 if TYPE_CHECKING:
-    from . import attention, gp, mvn, quantum, random
+    from . import attention, gp, hmm, mvn, quantum, random
 
 __version__: str = _native.VERSION
 __all__ = [
@@ -24,6 +24,7 @@ __all__ = [
     "devices",
     "get_num_threads",
     "gp",
+    "hmm",
     "mvn",
     "quantum",
     "random",

@@ -12,6 +12,8 @@ from typing import Any
 import numpy as np
 
 from .. import _native
+from .._estimator import as_count as as_count
+from .._estimator import as_seed as as_seed
 from .._settings import parse_devices
 from .._tensors import is_torch, real_array
 from ..errors import InputError
@@ -102,19 +104,6 @@ def solver_options(solver: str, tol: float | None, seed: int | None, neighbors: 
         "seed": as_seed(0 if seed is None else seed),
         "neighbors": min(operator.index(neighbors), 2**31 - 1),
     }
-
-
-def as_count(name: str, value: Any, bits: int) -> int:
-    if not hasattr(value, "__index__") or not 0 <= operator.index(value) < 2**bits:
-        raise InputError(f"{name} is {value!r}, but must be a whole number from 0 to 2**{bits} - 1")
-    return operator.index(value)
-
-
-def as_seed(seed: Any) -> int:
-    """A number, or a draw from a NumPy generator, as scikit-learn's users pass."""
-    if isinstance(seed, np.random.RandomState | np.random.Generator):
-        return int.from_bytes(seed.bytes(8), "little")
-    return as_count("the seed", seed, 64)
 
 
 def _bound_list(bounds: Any, fixed: Any) -> list[tuple[Any, ...]]:

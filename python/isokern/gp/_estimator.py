@@ -5,46 +5,25 @@ Its checks look for certain words in messages, which is why some here follow its
 
 from __future__ import annotations
 
-import inspect
 import sys
 import warnings
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
+from .._estimator import Estimator
+from .._estimator import not_fitted as not_fitted
 from .._tensors import is_torch
 from ..errors import InputError
 from . import _api
-
-_Self = TypeVar("_Self", bound="Regressor")
 
 
 class InputTypeError(InputError, TypeError):
     """An array holds something that is neither a number nor text."""
 
 
-class Regressor:
-    """Parameters are the arguments of `__init__`, kept under the same names."""
-
+class Regressor(Estimator):
     _estimator_type = "regressor"  # for scikit-learn before 1.6
-
-    def get_params(self, deep: bool = True) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in inspect.signature(type(self)).parameters}
-
-    def set_params(self: _Self, **params: Any) -> _Self:
-        for name in params.keys() - self.get_params().keys():
-            raise InputError(f"{type(self).__name__} has no parameter {name!r}")
-        vars(self).update(params)
-        return self
-
-    def __repr__(self) -> str:
-        defaults = inspect.signature(type(self)).parameters
-        changed = (
-            f"{name}={value!r}"
-            for name, value in self.get_params().items()
-            if repr(value) != repr(defaults[name].default)
-        )
-        return f"{type(self).__name__}({', '.join(changed)})"
 
     def __sklearn_tags__(self) -> Any:
         from sklearn.utils import RegressorTags, Tags, TargetTags
@@ -57,16 +36,6 @@ class Regressor:
             regressor_tags=RegressorTags(),
             no_validation=True,
         )
-
-
-def not_fitted(estimator: Regressor) -> InputError:
-    """Also a NotFittedError, where scikit-learn is in use."""
-    message = f"this {type(estimator).__name__} is not fitted yet: call fit first"
-    if sys.modules.get("sklearn") is None:
-        return InputError(message)
-    from ._not_fitted import NotFittedError
-
-    return NotFittedError(message)
 
 
 def _dense_reals(name: str, value: Any) -> Any:

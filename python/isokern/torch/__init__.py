@@ -10,6 +10,7 @@ from .attention import (
 )
 from .data import DataLoader, random_split
 from .generator import Generator
+from .hmm import hmm_log_prob, hmm_posteriors, hmm_viterbi
 from .mvn import MultivariateNormal, mixture_log_prob
 from .quantum import QuantumLayer
 from .random import rand, randint, randn, randperm
@@ -26,6 +27,9 @@ __all__ = [
     "RandomSampler",
     "RecurrentLinearAttention",
     "causal_dot_product",
+    "hmm_log_prob",
+    "hmm_posteriors",
+    "hmm_viterbi",
     "linear_attention",
     "linear_attention_step",
     "mixture_log_prob",

@@ -3,7 +3,6 @@
 import copy
 import math
 import pickle
-import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -31,7 +30,6 @@ from mvn_support import (
     validating,  # noqa: F401 (a fixture)
     with_gradients,
 )
-from support import ROOT
 
 Ours, Theirs = ikt.MultivariateNormal, distributions.MultivariateNormal
 
@@ -383,12 +381,3 @@ def test_gpu_memory_is_the_output_and_a_bounded_workspace():
     assert peak(lambda: ikt.mixture_log_prob(*inputs)) < table / 32 + 2**21
     loc.requires_grad_(), tril.requires_grad_()
     assert peak(lambda: ikt.mixture_log_prob(*inputs).sum().backward()) < table / 2
-
-
-def test_the_hmm_example_recovers_its_model(device, monkeypatch):
-    monkeypatch.setattr(sys, "path", [str(ROOT / "examples"), *sys.path])
-    from autoregressive_hmm import train
-
-    report = train(steps=20_000, device=device)
-    assert report.log_likelihood > report.true_log_likelihood - 0.01
-    assert report.dynamics_error < 0.05

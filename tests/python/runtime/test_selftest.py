@@ -10,7 +10,7 @@ def test_every_family_passes_on_every_device():
     assert report["passed"] and all(row["error"] <= row["tolerance"] for row in report["checks"])
     for device in ik.devices():
         families = {row["check"].split()[0] for row in report["checks"] if row["device"] == device}
-        assert families == {"random", "mvn", "attention", "quantum", "gp"}
+        assert families == {"random", "mvn", "hmm", "attention", "quantum", "gp"}
 
 
 def test_the_table_has_the_gp_across_all_devices(device):

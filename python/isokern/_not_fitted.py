@@ -2,7 +2,7 @@
 
 from sklearn import exceptions
 
-from ..errors import InputError
+from .errors import InputError
 
 
 class NotFittedError(InputError, exceptions.NotFittedError):  # type: ignore[misc]
