@@ -1,4 +1,4 @@
-"""Hidden Markov models beside hmmlearn and dynamax. Usage: bench_hmm.py [ROW_OR_STUDY_PREFIX ...]"""
+"""Hidden Markov models beside their peers. Usage: bench_hmm.py [ROW_OR_STUDY_PREFIX ...]"""
 
 from __future__ import annotations
 
@@ -57,7 +57,7 @@ def check(result: Any, reference: Any, tolerance: float) -> None:
 
 
 def dynamax_module(name: str) -> Any:
-    """One of its two modules of recursions, without the models, which need TensorFlow Probability."""
+    """A module of its recursions, without the models, which need TensorFlow Probability."""
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     if not harness.optional("dynamax"):
         return None
@@ -232,4 +232,8 @@ def gpu_chains() -> None:
 
 if __name__ == "__main__":
     rows = [cpu_em_small, cpu_em_large, cpu_viterbi, gpu_gradient, gpu_em]
-    harness.main("hmm", harness.by_name(rows), harness.by_name([cpu_default_fits, gpu_chains]))
+    harness.main(
+        "Hidden Markov models",
+        harness.by_name(rows),
+        harness.by_name([cpu_default_fits, gpu_chains]),
+    )

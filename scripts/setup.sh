@@ -73,4 +73,5 @@ if [ "$device" = gpu ]; then
     need_peer pykeops "${install[@]}" 'pykeops==2.3.*'
     need_peer fla "${install[@]}" 'fla-core==0.5.*'
     need_peer jax_cuda13_plugin "${install[@]}" 'jax[cuda13]'
+    need_peer dynamax "${install[@]}" --no-deps dynamax jaxtyping wadler-lindig
 fi

@@ -202,7 +202,7 @@ static ik_status fit(ik_pool *pool, const ik_hmm_gaussian *given, const ik_hmm_d
     const bool searches = !(problem.options.given & IK_HMM_MEANS);
     if (searches) {
         IK_TRY(hmm_estimate_new(pool, &model, &previous));
-        IK_TRY(hmm_search(&problem, &estimate));
+        IK_TRY(hmm_find_start(&problem, &estimate));
     }
     if (problem.options.iterations)
         IK_TRY(run_em(&problem, &pass, &estimate, searches ? &previous : NULL));

@@ -40,6 +40,6 @@ ik_status hmm_cluster(hmm_problem *problem, hmm_shape shape, const hmm_series *s
 /* ---- search.c ---- */
 
 /* Replaces an estimate, whose given parts stay the start of every trial, by the best one found. */
-ik_status hmm_search(hmm_problem *problem, hmm_estimate *estimate);
+ik_status hmm_find_start(hmm_problem *problem, hmm_estimate *estimate);
 
 #endif

@@ -122,6 +122,7 @@ ik_status hmm_pass_open(ik_pool *pool, const ik_hmm_gaussian *model, const hmm_s
     IK_TRY(IK_NEW(pool, pass->results, statistics_size(shape) + series->sequences));
     IK_TRY(IK_NEW(pool, pass->spare, shape.is_diagonal ? 0 : shape.features * shape.features));
     IK_TRY(IK_NEW(pool, pass->starts, statistics_size(shape)));
+    pass->likelihoods = pass->results + statistics_size(shape);
     pass->transitions = pass->starts + shape.states;
     pass->moments = pass->starts + chain_size(shape);
     for (int64_t index = 0, n = 0, step = 0; index < count; index++) {
@@ -180,7 +181,7 @@ static ik_status collect(hmm_pass *pass, const hmm_shard *shard, hmm_goal goal) 
     for (int64_t at = first; at < size; at++)
         pass->starts[at] += pass->results[at];
     for (int64_t n = 0; n < shard->sequences; n++)
-        pass->log_likelihood += pass->results[size + n];
+        pass->log_likelihood += pass->likelihoods[n];
     if (!shard->queue.gpu || (goal != HMM_PATH && goal != HMM_POSTERIORS))
         return IK_OK;
     const int64_t step_bytes =

@@ -28,6 +28,7 @@ typedef struct hmm_pass {
 
     /* What the latest run found. The three arrays are adjacent. */
     double log_likelihood, *starts, *transitions, *moments;
+    double *likelihoods; /* of the last shard's sequences */
 } hmm_pass;
 
 /* Makes room for a goal. `out` is a host array for the steps' posteriors or path, or else NULL.

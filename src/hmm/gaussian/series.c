@@ -22,7 +22,17 @@ static void survey_rows(void *context, int64_t task, int thread) {
     (void)thread;
     const survey *self = context;
     const int64_t d = self->features, end = ik_min((task + 1) * ROWS_PER_TASK, self->rows);
-    for (int64_t row = task * ROWS_PER_TASK; row < end; row++) {
+    const int64_t first = task * ROWS_PER_TASK;
+    /* A magnitude's bits order it, with NaN last. This form of the usual case vectorises. */
+    uint64_t limit, past = 0;
+    memcpy(&limit, &(double){LARGEST_VALUE}, sizeof limit);
+    for (int64_t at = first * d; at < end * d; at++) {
+        uint64_t bits;
+        memcpy(&bits, self->x + at, sizeof bits);
+        past |= limit - (bits & INT64_MAX);
+    }
+    memset(self->kinds + first, ORDINARY, (size_t)(end - first));
+    for (int64_t row = first; past > INT64_MAX && row < end; row++) {
         const double *values = self->x + row * d;
         int64_t ordinary = 0, missing = 0;
         while (ordinary < d && fabs(values[ordinary]) <= LARGEST_VALUE)
@@ -106,30 +116,29 @@ ik_status hmm_series_read(ik_pool *pool, const ik_hmm_gaussian *model, const ik_
     return find_windows(rows.kinds, model->features, model->lags, series);
 }
 
-ik_status hmm_series_sample(ik_pool *pool, const hmm_series *whole, int64_t wanted, int64_t longest,
-                            hmm_series *sample) {
-    *sample = *whole;
-    if (whole->observed <= wanted)
-        return IK_OK;
-    IK_TRY(IK_NEW(pool, sample->lengths, whole->sequences + whole->steps / longest));
-    IK_TRY(IK_NEW(pool, sample->windows, whole->steps));
-    sample->steps = sample->observed = sample->sequences = 0;
-    const double share = (double)wanted / (double)whole->observed;
-    for (int64_t n = 0, step = 0, seen = 0; n < whole->sequences; n++) {
-        for (const int64_t end = step + whole->lengths[n]; step < end;) {
-            const int64_t count = ik_min(longest, end - step);
-            int64_t observed = 0;
-            for (int64_t at = step; at < step + count; at++)
-                observed += whole->windows[at] >= 0;
-            seen += observed;
-            if ((double)sample->observed < share * (double)seen) {
-                memcpy(sample->windows + sample->steps, whole->windows + step,
-                       (size_t)count * sizeof *whole->windows);
-                sample->lengths[sample->sequences++] = count;
-                sample->steps += count;
-                sample->observed += observed;
-            }
-            step += count;
+ik_status hmm_series_cut(ik_pool *pool, const hmm_series *whole, int64_t longest,
+                         hmm_series *pieces) {
+    *pieces = *whole;
+    IK_TRY(IK_NEW(pool, pieces->lengths, whole->sequences + whole->steps / longest));
+    pieces->sequences = 0;
+    for (int64_t n = 0; n < whole->sequences; n++)
+        for (int64_t left = whole->lengths[n]; left > 0; left -= longest)
+            pieces->lengths[pieces->sequences++] = ik_min(left, longest);
+    return IK_OK;
+}
+
+ik_status hmm_series_choose(ik_pool *pool, const hmm_series *whole, const bool *is_chosen,
+                            hmm_series *chosen) {
+    *chosen = (hmm_series){whole->given, .x = whole->x};
+    IK_TRY(IK_NEW(pool, chosen->lengths, whole->sequences));
+    IK_TRY(IK_NEW(pool, chosen->windows, whole->steps));
+    for (int64_t n = 0, first = 0; n < whole->sequences; first += whole->lengths[n++]) {
+        if (!is_chosen[n])
+            continue;
+        chosen->lengths[chosen->sequences++] = whole->lengths[n];
+        for (int64_t step = first; step < first + whole->lengths[n]; step++) {
+            chosen->windows[chosen->steps++] = whole->windows[step];
+            chosen->observed += whole->windows[step] >= 0;
         }
     }
     return IK_OK;

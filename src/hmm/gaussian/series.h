@@ -22,8 +22,12 @@ static inline int64_t hmm_series_rows_in(const hmm_series *series, int64_t seque
     return series->given.lengths ? series->given.lengths[sequence] : series->rows;
 }
 
-/* About `wanted` observed steps, as evenly spread pieces of at most `longest` steps. */
-ik_status hmm_series_sample(ik_pool *pool, const hmm_series *whole, int64_t wanted, int64_t longest,
-                            hmm_series *sample);
+/* The same steps, as sequences of at most `longest`. */
+ik_status hmm_series_cut(ik_pool *pool, const hmm_series *whole, int64_t longest,
+                         hmm_series *pieces);
+
+/* Some of the sequences. */
+ik_status hmm_series_choose(ik_pool *pool, const hmm_series *whole, const bool *is_chosen,
+                            hmm_series *chosen);
 
 #endif

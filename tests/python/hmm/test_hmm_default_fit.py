@@ -49,6 +49,15 @@ def test_long_data_is_searched_on_a_sample(device):
     assert shortfall(truth, x, [100, 59000, 900], devices=device) < 1e-4
 
 
+@pytest.mark.parametrize("burst", [30, 1])
+def test_a_regime_that_the_sample_misses(burst):
+    x, _ = gaussian_model(2, 2, apart=3).sample(100_000, random_state=0)
+    x[50_300 : 50_300 + burst] += 40
+    model = GaussianHMM(3 if burst > 1 else 2, "full", random_state=0).fit(x)
+    # A burst is worth a spare state, but one outlier is not worth a state that is needed.
+    assert (model.means_.min(1) > 30).sum() == (burst > 1)
+
+
 def test_a_left_to_right_chain_keeps_its_zeros():
     truth = gaussian_model(5, 2, "diag")
     truth.startprob_, truth.transmat_ = np.eye(5)[0], 0.9 * np.eye(5) + 0.1 * np.eye(5, k=1)

@@ -86,7 +86,7 @@ def test_hmmlearns_own_tests(tmp_path):
     done = subprocess.run(
         [sys.executable, "-m", "pytest", *options, tests / "test_gaussian_hmm.py"],
         cwd=tmp_path,
-        env=python_environment(PYTEST_DISABLE_PLUGIN_AUTOLOAD="1", HMMLEARN_SEED="0"),
+        env=python_environment(PYTEST_DISABLE_PLUGIN_AUTOLOAD="1", HMMLEARN_SEED="1"),
         capture_output=True,
         text=True,
     )

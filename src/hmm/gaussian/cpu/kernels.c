@@ -12,9 +12,9 @@
 enum {
     GROUP = IK_VECTOR_REGISTERS / 8, /* vectors, or columns, that share a block's loads */
     DENSITY_TASK = 1024,
-    CHUNK = 1000,
+    CHUNK = 960,
     CHUNK_VECTORS = CHUNK / LANES,
-    RUN = 16, /* vectors of differences, which stay in the first cache */
+    RUN = 12, /* vectors of differences, which stay in the first cache */
     MOST_SLOTS = 128
 };
 
@@ -108,19 +108,18 @@ static void densities_task(void *context, int64_t task, int thread) {
     }
 }
 
-/* Adds to `height` rows of the moments, from `top`. `r` is [RUN, stride]. */
-IK_INLINE void add_products(hmm_shape shape, const vreal *r, const vreal *weights, int count,
-                            int top, const int height, vreal *moments) {
-    const int64_t stride = shape.window + HMM_BLOCK;
+/* Adds to `height` rows of the moments, from `top`. `r` is [window + HMM_BLOCK, RUN]. */
+IK_INLINE void add_products(const vreal *r, const vreal *weights, int count, int top,
+                            const int height, vreal *moments) {
     for (int left = 0; left < top + height; left += GROUP) {
         vreal sums[HMM_BLOCK][GROUP] = {0};
         for (int64_t v = 0; v < count; v++) {
             IK_UNROLL
             for (int i = 0; i < height; i++) {
-                const vreal weighted = weights[v] * r[v * stride + top + i];
+                const vreal weighted = weights[v] * r[(top + i) * RUN + v];
                 IK_UNROLL
                 for (int j = 0; j < GROUP; j++)
-                    sums[i][j] = vfma(weighted, r[v * stride + left + j], sums[i][j]);
+                    sums[i][j] = vfma(weighted, r[(left + j) * RUN + v], sums[i][j]);
             }
         }
         IK_UNROLL
@@ -132,31 +131,38 @@ IK_INLINE void add_products(hmm_shape shape, const vreal *r, const vreal *weight
     }
 }
 
-/* `u` is [count, window]. */
+/* `u` is [window, RUN]. */
 static void add_run(hmm_shape shape, const double *centre, const vreal *u, const vreal *weights,
                     int count, vreal *r, vreal *moments) {
     const int64_t window = shape.window;
     if (shape.is_diagonal) {
-        for (int64_t v = 0; v < count; v++) {
-            for (int64_t j = 0; j < window; j++) {
-                const vreal difference = u[v * window + j] - centre[j];
-                moments[j] = vfma(weights[v] * difference, difference, moments[j]);
-                moments[window + j] = vfma(weights[v], difference, moments[window + j]);
+        for (int64_t j = 0; j < window; j++) {
+            vreal squares = vsplat(0), sum = vsplat(0);
+            for (int64_t v = 0; v < count; v++) {
+                const vreal difference = u[j * RUN + v] - centre[j];
+                squares = vfma(weights[v] * difference, difference, squares);
+                sum = vfma(weights[v], difference, sum);
             }
-            moments[2 * window] += weights[v];
+            moments[j] += squares;
+            moments[window + j] += sum;
         }
+        for (int64_t v = 0; v < count; v++)
+            moments[2 * window] += weights[v];
         return;
     }
-    for (int64_t v = 0; v < count; v++)
-        for (int64_t j = 0; j < window; j++)
-            r[v * (window + HMM_BLOCK) + j] = u[v * window + j] - centre[j];
+    for (int64_t j = 0; j < window; j++) {
+        const double at = centre[j];
+        IK_UNROLL
+        for (int64_t v = 0; v < RUN; v++)
+            r[j * RUN + v] = u[j * RUN + v] - at;
+    }
     int top = 0;
     for (; top + HMM_BLOCK <= window + 1; top += HMM_BLOCK)
-        add_products(shape, r, weights, count, top, HMM_BLOCK, moments);
+        add_products(r, weights, count, top, HMM_BLOCK, moments);
     for (; top + 2 <= window + 1; top += 2)
-        add_products(shape, r, weights, count, top, 2, moments);
+        add_products(r, weights, count, top, 2, moments);
     if (top <= window)
-        add_products(shape, r, weights, count, top, 1, moments);
+        add_products(r, weights, count, top, 1, moments);
 }
 
 static bool has_weight(const vreal *weights, int count) {
@@ -184,7 +190,8 @@ static void moments_task(void *context, int64_t slot, int thread) {
     for (int64_t first = job->steps * slot / job->slots; first < end; first += CHUNK) {
         const int64_t vectors = ik_ceil_div(ik_min(CHUNK, end - first), LANES);
         for (int64_t v = 0; v < vectors; v++) {
-            const vmask is_observed = load_windows(job, first + v * LANES, end, u + v * window, 1);
+            const vmask is_observed = load_windows(job, first + v * LANES, end,
+                                                   u + v / RUN * RUN * window + v % RUN, RUN);
             vload_columns(weights + v, vectors, rows_from(table, first + v * LANES));
             for (int64_t at = v; at < shape.states * vectors; at += vectors)
                 weights[at] = (vreal)(is_observed & (vmask)weights[at]);

@@ -6,7 +6,7 @@
  */
 #include "hmm/scan/cpu/vectors.h"
 
-enum { BLOCK_ROWS = 4, BLOCK_VECTORS = IK_VECTOR_REGISTERS / 8 };
+enum { BLOCK_ROWS = 4, BLOCK_VECTORS = IK_VECTOR_REGISTERS / 8, CACHE_LINE = 64 / sizeof(double) };
 
 /* out[rows, width] becomes, or gains, scalars[rows, depth] x vectors[depth, width]. */
 typedef struct product {
@@ -15,6 +15,7 @@ typedef struct product {
     vreal *out;
     int scalar_stride, stride, rows, depth, width;
     bool adds;
+    const double *ahead[2]; /* [rows, TILE] of memory that is prefetched meanwhile */
 } product;
 
 IK_INLINE void multiply_block(product p, int row, int column, const int width) {
@@ -38,6 +39,10 @@ IK_INLINE void multiply_block(product p, int row, int column, const int width) {
 
 static void multiply(product p) {
     for (int row = 0; row < p.rows; row += BLOCK_ROWS) {
+        for (int at = row * TILE; at < (row + BLOCK_ROWS) * TILE; at += CACHE_LINE) {
+            __builtin_prefetch(p.ahead[0] + at);
+            __builtin_prefetch(p.ahead[1] + at);
+        }
         int column = 0;
         for (; column + BLOCK_VECTORS <= p.width; column += BLOCK_VECTORS)
             multiply_block(p, row, column, BLOCK_VECTORS);
@@ -202,9 +207,21 @@ void IK_ISA_NAME(hmm_smooth)(const hmm_job *job, int64_t first, int64_t end, dou
     for (self.first = first; self.first < end; self.first += TILE) {
         self.count = (int)ik_min(TILE, end - self.first);
         const int vectors = (self.count + LANES - 1) / LANES;
+        const int64_t next = (self.first + TILE) * states;
+        const double *f = job->direction[HMM_FORWARD].rows + next;
+        const double *b = job->direction[HMM_BACKWARD].rows + next + states;
+        const double *out = job->dtype == IK_FLOAT64 ? (double *)job->posteriors.data + next : f;
         load_tile(&self, &sequence);
-        multiply((product){matrix, self.backward, self.products, pitch, TILE_VECTORS, states,
-                           states, vectors, false});
+        multiply((product){matrix,
+                           self.backward,
+                           self.products,
+                           pitch,
+                           TILE_VECTORS,
+                           states,
+                           states,
+                           vectors,
+                           false,
+                           {f, b}});
         for (int v = 0; v < vectors; v++)
             normalise(&self, v);
         for (int at = 0; at < self.count; at++)
@@ -212,8 +229,16 @@ void IK_ISA_NAME(hmm_smooth)(const hmm_job *job, int64_t first, int64_t end, dou
                 smooth_wide(&self, at, partial);
         store_posteriors(&self);
         if (partial)
-            multiply((product){(double *)self.forward, (vreal *)self.following, self.sums, TILE,
-                               pitch / LANES, states, self.count, vectors_of(job), true});
+            multiply((product){(double *)self.forward,
+                               (vreal *)self.following,
+                               self.sums,
+                               TILE,
+                               pitch / LANES,
+                               states,
+                               self.count,
+                               vectors_of(job),
+                               true,
+                               {out, b}});
     }
     for (int64_t at = 0; partial && at < square; at++)
         partial[at] += matrix[at] * ((double *)self.sums)[at];

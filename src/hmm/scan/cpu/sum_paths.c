@@ -6,12 +6,16 @@
  */
 #include "hmm/scan/cpu/vectors.h"
 
+enum { PREFETCHED_ROWS = 8 };
+
 typedef struct scan {
     const hmm_job *job;
     const hmm_direction *way;
     vreal *weights, *next, *row, *columns;
     double *spare, *likelihoods; /* [TILE, pitch]: the emissions over each step's largest */
     wide_row conditioned, predicted;
+    const char *ahead; /* the emissions a tile further on, to prefetch */
+    int64_t row_bytes, vector_bytes;
     double shifts[TILE]; /* each step's largest log emission, or NaN */
     double exponent;     /* of the powers of two taken out */
 } scan;
@@ -66,8 +70,11 @@ IK_INLINE int plain_steps(scan *self, const int vectors, int step, int count, in
     for (; done < count; done++, step += sign) {
         for (int v = 0; v < vectors; v++) {
             row[v] = vmax(vsplat(0), weights[v]) * likelihoods[step * stride + v];
-            if (kept)
+            __builtin_prefetch(self->ahead + step * self->row_bytes + v * self->vector_bytes);
+            if (kept) {
+                __builtin_prefetch(kept + (step + sign * PREFETCHED_ROWS) * states + v * LANES, 1);
                 vstore_first(kept + step * states + v * LANES, row[v], states - v * LANES);
+            }
         }
         int v = 0;
         for (; v + 4 <= vectors; v += 4)
@@ -184,6 +191,10 @@ double IK_ISA_NAME(hmm_sum_paths)(const ik_queue *queue, const hmm_job *job, hmm
     for (int64_t step = 0; step < ik_min(run.count, TILE); step++)
         vstore(self.likelihoods + step * pitch + (vectors_of(job) - 1) * LANES, vsplat(0));
 
+    const int64_t size = job->dtype == IK_FLOAT64 ? sizeof(double) : sizeof(float);
+    self.row_bytes = size * job->emissions.row_stride;
+    self.vector_bytes = size * job->emissions.column_stride * LANES;
+
     const unsigned mode = flush_subnormals();
     const int sign = run.direction == HMM_FORWARD ? 1 : -1;
     double *rows = run.is_kept ? self.way->rows : NULL, shift = 0;
@@ -193,6 +204,7 @@ double IK_ISA_NAME(hmm_sum_paths)(const ik_queue *queue, const hmm_job *job, hmm
         const int64_t lowest = sign > 0 ? run.first + done : run.first - done - (count - 1);
         const ik_view logs = emission_rows(job, lowest, count, self.spare);
         exponentiate(&self, logs);
+        self.ahead = (const char *)job->emissions.data + (lowest + sign * TILE) * self.row_bytes;
         double sum = 0;
         for (int step = 0; step < count; step++)
             sum += self.shifts[step];
