@@ -118,7 +118,9 @@ def problem(
 def everything(function, arguments, convert=lambda tensor: tensor):
     """The results, and the gradients of a fixed function of them, by name."""
     arguments, leaves = dict(arguments), {}
-    for name in ("q", "k", "v", "log_decay", "initial_state"):
+    for name in ("q", "k", "v", "beta", "log_decay", "initial_state"):
+        if name not in arguments:
+            continue
         own = [convert(part.detach()).requires_grad_() for part in parts(arguments.get(name))]
         leaves.update({f"grad {name} {index}": part for index, part in enumerate(own)})
         arguments[name] = as_state(own)

@@ -5,6 +5,8 @@ from .attention import (
     CausalLinearAttention,
     RecurrentLinearAttention,
     causal_dot_product,
+    delta_attention,
+    delta_attention_step,
     linear_attention,
     linear_attention_step,
 )
@@ -27,6 +29,8 @@ __all__ = [
     "RandomSampler",
     "RecurrentLinearAttention",
     "causal_dot_product",
+    "delta_attention",
+    "delta_attention_step",
     "hmm_log_prob",
     "hmm_posteriors",
     "hmm_viterbi",

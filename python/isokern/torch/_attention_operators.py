@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import torch
 from torch import Tensor
@@ -12,14 +12,14 @@ from torch import Tensor
 from .. import _attention, _native
 from ._operators import define
 
-Tensors = Sequence[Any]  # the seven of _TENSORS, each a Tensor or None
+Tensors = Sequence[Any]  # the eight of _TENSORS, each a Tensor or None
 _TENSORS = (
     "Tensor q, Tensor k, Tensor v, Tensor? log_decay, Tensor? cu_seqlens, Tensor? state, "
-    "Tensor? normalizer"
+    "Tensor? normalizer, Tensor? beta"
 )
 _OPTIONS = (
     "float scale, float eps, bool normalize, bool heads_first, bool wants_state, bool validate, "
-    "bool wants_ends"
+    "bool normalize_qk, bool wants_ends"
 )
 _GRADIENTS = [f"grad_{declaration.split()[1]}" for declaration in _TENSORS.split(",")]
 
@@ -31,6 +31,7 @@ class Options(NamedTuple):
     heads_first: bool = False
     wants_state: bool = False
     validate: bool = False
+    normalize_qk: bool = False
     wants_ends: bool = False
 
 
@@ -41,20 +42,21 @@ def state_dtype(q: Tensor) -> torch.dtype:
 def profits_from_ends(tensors: Tensors, options: Options) -> bool:
     """Whether the backward pass may use `ends`, as attention.h says."""
     q, _, v, log_decay = tensors[:4]
-    if not (q.is_cuda and q.requires_grad) or options.normalize or log_decay is not None:
+    is_plain = log_decay is None and tensors[7] is None and not options.normalize
+    if not (q.is_cuda and q.requires_grad and is_plain):
         return False
     is_long = q.shape[2 if options.heads_first else 1] >= _native.ATTENTION_END_TOKENS
     return bool(q.dtype == torch.bfloat16 and is_long and max(q.shape[3], v.shape[3]) <= 128)
 
 
 def _new_results(tensors: Tensors, options: Options) -> dict[str, Tensor]:
-    q, _, v, _, cu_seqlens, state, _ = tensors
+    q, _, v, _, cu_seqlens, state = tensors[:6]
     results = {"out": torch.empty_like(v) if v.is_contiguous() else v.new_empty(v.shape)}
     if options.normalize and q.ndim == 4:
-        results["denominator"] = q.new_empty(q.shape[:-1], dtype=state_dtype(q))
+        results["denominator"] = q.new_empty(v.shape[:-1], dtype=state_dtype(q))
     if options.wants_ends:
-        by_token = q.transpose(1, 2) if options.heads_first else q
-        sequences, *each = _attention.state_shape(by_token, v, cu_seqlens)
+        by_token = v.transpose(1, 2) if options.heads_first else v
+        sequences, *each = _attention.state_shape(q, by_token, cu_seqlens)
         places = by_token.shape[0] * by_token.shape[1] // _native.ATTENTION_END_TOKENS
         results["ends"] = q.new_empty((min(sequences, places), *each), dtype=state_dtype(q))
     if options.wants_state:
@@ -72,7 +74,7 @@ def run(tensors: Tensors, options: Options) -> list[Tensor]:
     """The output, then those there are of the denominators or ends, the state and its normalizer.
     Without an axis of tokens it is one step, which has no denominators."""
     results = _new_results(tensors, options)
-    scale, eps, normalize, heads_first, _, validate, _ = options
+    scale, eps, normalize, heads_first, _, validate, normalize_qk, _ = options
     bad_index = _native.attention_forward(
         *tensors,
         validate,
@@ -80,19 +82,37 @@ def run(tensors: Tensors, options: Options) -> list[Tensor]:
         eps=eps,
         normalize=normalize,
         heads_first=heads_first,
+        normalize_qk=normalize_qk,
         **results,
     )
     if bad_index is not None:
-        raise _attention.bad_value(bad_index, tensors[0], tensors[3], tensors[4])
+        raise _attention.bad_value(bad_index, tensors)
     return list(results.values())
 
 
 @define(
     f"attention({_TENSORS}, {_OPTIONS}) -> Tensor[]",
-    lambda *flat: list(_new_results(flat[:7], Options(*flat[7:])).values()),
+    lambda *flat: list(_new_results(flat[:8], Options(*flat[8:])).values()),
 )
 def forward(*flat: Any) -> list[Tensor]:
-    return run(flat[:7], Options(*flat[7:]))
+    return run(flat[:8], Options(*flat[8:]))
+
+
+@define(
+    "attention_pool_step(Tensor q, Tensor k, Tensor v, Tensor? log_decay, Tensor? beta, "
+    "Tensor(a!) pool, Tensor indices, float scale, bool normalize_qk, bool validate) -> Tensor",
+    lambda q, k, v, *_: v.new_empty(v.shape),
+)
+def pool_step(*flat: Any) -> Tensor:
+    """One step that updates the chosen states of a pool in place."""
+    q, k, v, log_decay, beta, pool, indices, scale, normalize_qk, validate = flat
+    tensors, out = (q, k, v, log_decay, None, pool, None, beta), v.new_empty(v.shape)
+    named = {"scale": scale, "normalize_qk": normalize_qk, "state_indices": indices}
+    bad_index = _native.attention_forward(*tensors, validate, out=out, final_state=pool, **named)
+    torch.autograd.graph.increment_version(pool)
+    if bad_index is not None:
+        raise _attention.bad_value(bad_index, tensors, indices)
+    return cast(Tensor, out)
 
 
 def _new_gradients(*flat: Any) -> list[Tensor]:
@@ -106,11 +126,11 @@ def _new_gradients(*flat: Any) -> list[Tensor]:
     _new_gradients,
 )
 def backward(*flat: Any) -> list[Tensor]:
-    """The wanted gradients of the seven tensors. `kept` is the denominators or the ends."""
-    options, gradients = Options(*flat[12:-1]), _new_gradients(*flat)
-    named = {"out": flat[7], "denominator": flat[8]} if options.normalize else {"ends": flat[8]}
-    named["grad_out"], named["grad_final_state"], named["grad_final_normalizer"] = flat[9:12]
+    """The wanted gradients of the eight tensors. `kept` is the denominators or the ends."""
+    options, gradients = Options(*flat[13:-1]), _new_gradients(*flat)
+    named = {"out": flat[8], "denominator": flat[9]} if options.normalize else {"ends": flat[9]}
+    named["grad_out"], named["grad_final_state"], named["grad_final_normalizer"] = flat[10:13]
     named.update(zip(itertools.compress(_GRADIENTS, flat[-1]), gradients, strict=True))
     named.update(zip(("scale", "eps", "normalize", "heads_first"), options, strict=False))
-    _native.attention_backward(*flat[:7], **named)
+    _native.attention_backward(*flat[:8], normalize_qk=options.normalize_qk, **named)
     return gradients

@@ -8,87 +8,12 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from .. import _attention
-from .._torch_private import is_transformed
 from ..errors import InputError
-from ._attention_autograd import attend
-from ._attention_operators import Options, run, state_dtype
-from ._operators import is_direct, needs_graph
+from ._attention_calls import call, operands, results_of, widest
+from ._attention_operators import Options, state_dtype
 
 State = Tensor | Sequence[Tensor] | None
-_LAYOUTS = {3: "[B, H, size]", 4: "[B, T, H, size]"}
 _DOT_PRODUCT = Options(scale=1.0, heads_first=True)
-
-
-def _operands(layout: str, ndim: int, lowers: bool, *given: Tensor) -> Sequence[Tensor]:
-    """q, k and v. Under autocast they take its dtype if `lowers`, and else their widest."""
-    for tensor in given:
-        if not isinstance(tensor, Tensor) or tensor.ndim != ndim:
-            _check_tensors("qkv", given, are_optional=False)
-            _attention.check_axes(layout, ndim, *given)
-    kind = "cuda" if given[0].is_cuda else "cpu"
-    if not torch.is_autocast_enabled(kind) or not all(one.is_floating_point() for one in given):
-        return given
-    dtype = _widest(given)
-    if lowers and dtype != torch.float64:
-        dtype = torch.get_autocast_dtype(kind)
-    return [tensor.to(dtype) for tensor in given]
-
-
-def _widest(tensors: Sequence[Tensor]) -> torch.dtype:
-    q, k, v = tensors
-    return torch.promote_types(torch.promote_types(q.dtype, k.dtype), v.dtype)
-
-
-def _check_tensors(names: Sequence[str], values: Sequence[Any], are_optional: bool) -> None:
-    for name, value in zip(names, values, strict=True):
-        if not isinstance(value, Tensor) and not (value is None and are_optional):
-            raise InputError(f"{name} is a {type(value).__name__}, but must be a torch tensor")
-
-
-def _results(given: Sequence[Any], options: Options, ndim: int, lowers: bool) -> Sequence[Tensor]:
-    q, k, v = given[:3]
-    if is_direct(given) and k is not None and v is not None and q.ndim == k.ndim == v.ndim == ndim:
-        return run(given, options)
-    layout = "[N, H, L, size]" if options.heads_first else _LAYOUTS[ndim]
-    tensors = [*_operands(layout, ndim, lowers, q, k, v), *given[3:]]
-    names = ("log_decay", "cu_seqlens", "initial_state", "initial_state")
-    _check_tensors(names, given[3:], are_optional=True)
-    if ndim == 4 or not (needs_graph(*tensors) or is_transformed()):
-        return attend(tensors, options)
-    # The step's kernel has no gradients, so training takes a sequence of one token.
-    tensors[:4] = [one if one is None or one.ndim < 2 else one[:, None] for one in tensors[:4]]
-    out, *rest = attend(tensors, options)
-    return [out[:, 0], *rest]
-
-
-def _attend(
-    operands: Sequence[Tensor],
-    ndim: int,
-    scale: float | None,
-    log_decay: Tensor | None,
-    initial_state: State,
-    wants_state: bool,
-    normalize: bool,
-    eps: float,
-    cu_seqlens: Tensor | None = None,
-    validate: bool = False,
-    lowers: bool = False,
-) -> tuple[Tensor, Any]:
-    """A whole sequence, or one step if the operands have no axis of tokens."""
-    q, k, v = operands
-    state, normalizer = _attention.split_state(initial_state, normalize)
-    has_values_to_check = log_decay is not None or cu_seqlens is not None
-    validate = has_values_to_check and bool(validate) and not torch.compiler.is_compiling()
-    if type(scale) is not float:
-        if not isinstance(q, Tensor) or q.ndim != ndim:
-            _operands(_LAYOUTS[ndim], ndim, lowers, q, k, v)  # which raises
-        scale = _attention.default_scale(scale, q)
-    options = Options(scale, float(eps), bool(normalize), False, bool(wants_state), validate)
-    results = _results((q, k, v, log_decay, cu_seqlens, state, normalizer), options, ndim, lowers)
-    if not wants_state:
-        return results[0], None
-    return results[0], (results[-2], results[-1]) if normalize else results[-1]
 
 
 def causal_dot_product(Q: Tensor, K: Tensor, V: Tensor) -> Tensor:
@@ -97,7 +22,7 @@ def causal_dot_product(Q: Tensor, K: Tensor, V: Tensor) -> Tensor:
     Q and K are [N, H, L, E] and V is [N, H, L, M], with any strides. Under autocast, float32
     stays float32.
     """
-    return _results((Q, K, V, None, None, None, None), _DOT_PRODUCT, 4, False)[0]
+    return results_of((Q, K, V, None, None, None, None, None), _DOT_PRODUCT, 4, False)[0]
 
 
 class CausalDotProduct:
@@ -121,8 +46,9 @@ def linear_attention(
 ) -> tuple[Tensor, Any]:
     """o_t = scale q_t^T S_t, where S_t = exp(g_t) S_(t-1) + k_t v_t^T. Returns (o, final state).
 
-    q and k are [B, T, H, K], v is [B, T, H, V], and `scale` defaults to K^-0.5. `log_decay` is g,
-    as [H] or [B, T, H], at most 0. A state is [sequences, H, K, V] in float32, or float64 for
+    q and k are [B, T, H, K] and v is [B, T, HV, V], where value head j reads key head
+    j // (HV / H). `scale` defaults to K^-0.5. `log_decay` is g, as [HV], [B, T, HV] or
+    [B, T, HV, K], at most 0. A state is [sequences, HV, K, V] in float32, or float64 for
     float64. With `normalize`, z_t = exp(g_t) z_(t-1) + k_t, o_t is divided by scale q_t.z_t + eps,
     and a state is the pair (S, z). `cu_seqlens` holds the bounds of sequences packed along T, with
     B = 1. Under autocast, q, k and v take its dtype.
@@ -131,7 +57,7 @@ def linear_attention(
     and under `torch.compile` or graph capture, nothing waits and a bad value gives NaN.
     """
     settings = (output_final_state, normalize, eps, cu_seqlens, validate_args)
-    return _attend((q, k, v), 4, scale, log_decay, initial_state, *settings, True)
+    return call((q, k, v), 4, scale, log_decay, initial_state, *settings)
 
 
 def linear_attention_step(
@@ -144,14 +70,80 @@ def linear_attention_step(
     normalize: bool = False,
     eps: float = 1e-6,
     validate_args: bool = True,
+    state_indices: Tensor | None = None,
 ) -> tuple[Tensor, Any]:
     """One token of `linear_attention`, for decoding. Returns (o, new state).
 
-    q and k are [B, H, K], v is [B, H, V], and `log_decay` is [H] or [B, H]. `state` is left as
-    it was.
+    The tensors have no axis of tokens. `state` is left as it was, unless `state_indices` is given:
+    then it is a pool of states, and row b updates entry `state_indices[b]` in place. -1 is none.
     """
-    return _attend(
-        (q, k, v), 3, scale, log_decay, state, True, normalize, eps, None, validate_args, True
+    settings = (normalize, eps, None, validate_args)
+    return call((q, k, v), 3, scale, log_decay, state, True, *settings, state_indices=state_indices)
+
+
+def _required(beta: Tensor | None) -> Tensor:
+    if beta is None:
+        raise InputError("beta is None, but must be a torch tensor")
+    return beta
+
+
+def delta_attention(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    beta: Tensor,
+    scale: float | None = None,
+    log_decay: Tensor | None = None,
+    initial_state: Tensor | None = None,
+    output_final_state: bool = False,
+    normalize_qk: bool = False,
+    cu_seqlens: Tensor | None = None,
+    validate_args: bool = True,
+) -> tuple[Tensor, Any]:
+    """The delta rule: S' = diag(exp g_t) S_(t-1), S_t = S' + beta_t k_t (v_t - S'^T k_t)^T, and
+    o_t = scale S_t^T q_t. Returns (o, final state).
+
+    `beta` is [B, T, HV], from 0 to 2. `normalize_qk` first divides each q and k by
+    sqrt(|x|^2 + 1e-6); without it, keep beta |k|^2 at most 2, or the state grows without bound.
+    The other arguments are those of `linear_attention`.
+    """
+    given = (scale, log_decay, initial_state, output_final_state)
+    return call(
+        (q, k, v),
+        4,
+        *given,
+        beta=_required(beta),
+        cu_seqlens=cu_seqlens,
+        validate=validate_args,
+        normalize_qk=normalize_qk,
+    )
+
+
+def delta_attention_step(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    beta: Tensor,
+    state: Tensor | None = None,
+    scale: float | None = None,
+    log_decay: Tensor | None = None,
+    normalize_qk: bool = False,
+    validate_args: bool = True,
+    state_indices: Tensor | None = None,
+) -> tuple[Tensor, Tensor]:
+    """One token of `delta_attention`, for decoding. Returns (o, new state).
+
+    The tensors have no axis of tokens, and the state is treated as by `linear_attention_step`.
+    """
+    given = (scale, log_decay, state, True)
+    return call(
+        (q, k, v),
+        3,
+        *given,
+        beta=_required(beta),
+        validate=validate_args,
+        normalize_qk=normalize_qk,
+        state_indices=state_indices,
     )
 
 
@@ -185,7 +177,7 @@ class _FeatureAttention(nn.Module):
     def _features(self, layout: str, ndim: int, *given: Tensor) -> list[Tensor]:
         q, k, v = given
         mapped = self.feature_map.forward_queries(q), self.feature_map.forward_keys(k), v
-        dtype = _widest(_operands(layout, ndim, False, *mapped))
+        dtype = widest(operands(layout, ndim, False, *mapped))
         return [tensor.to(dtype) for tensor in mapped]
 
 
@@ -232,7 +224,7 @@ class CausalLinearAttention(_FeatureAttention):
             # Queries past the last key see every key, and keys past the last query go unseen.
             more = (0, 0, 0, 0, 0, q.shape[1] - k.shape[1])
             k, v = nn.functional.pad(k, more), nn.functional.pad(v, more)
-        out = _attend((q, k, v), 4, 1.0, None, None, False, True, self.eps)[0]
+        out = call((q, k, v), 4, 1.0, None, None, False, True, self.eps, lowers=False)[0]
         return _narrowed(out, queries, keys, values)
 
 
@@ -246,8 +238,8 @@ class RecurrentLinearAttention(_FeatureAttention):
         state = memory if state is None else state
         if state is None:
             self.feature_map.new_feature_map(query.device)
-        operands = self._features("[N, H, size]", 3, query, key, value)
+        features = self._features("[N, H, size]", 3, query, key, value)
         if state is not None:
-            state = [part.to(state_dtype(operands[0])) for part in state]
-        out, pair = _attend(operands, 3, 1.0, None, state, True, True, self.eps)
+            state = [part.to(state_dtype(features[0])) for part in state]
+        out, pair = call(features, 3, 1.0, None, state, True, True, self.eps, lowers=False)
         return _narrowed(out, query, key, value), list(pair)

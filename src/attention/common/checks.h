@@ -10,16 +10,20 @@ typedef enum attention_operation {
     ATTENTION_ONE_STEP
 } attention_operation;
 
-enum { ATTENTION_MAX_OPERANDS = 24 };
+enum { ATTENTION_MAX_OPERANDS = 28 };
 
 typedef struct attention_call {
     attention_operation operation;
     ik_attention_inputs inputs;
     attention_problem problem;
-    attention_rows q, k, v, log_decay, out, denominator;
-    attention_rows grad_q, grad_k, grad_v, grad_log_decay, grad_out;
+    attention_rows q, k, v, beta, log_decay, out, denominator;
+    attention_rows grad_q, grad_k, grad_v, grad_beta, grad_log_decay, grad_out;
     attention_states initial, final, grad_initial, grad_final, ends;
-    bool decay_is_per_head, has_grad_final, wants_grad_decay; /* a query has no data to look at */
+    /* A query has no data to look at. */
+    bool decay_is_per_head, has_grad_final, wants_grad_decay, wants_grad_q, wants_grad_k;
+    int64_t states; /* in `initial` and `final` */
+    /* Where a scan writes these gradients: in their own tensors, or for attention_finish. */
+    attention_rows grad_q_per_head, grad_k_per_head, grad_decay_per_token;
     ik_operand operands[ATTENTION_MAX_OPERANDS];
     int operand_count;
 } attention_call;

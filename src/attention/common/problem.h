@@ -12,6 +12,7 @@ typedef struct attention_rows {
     ik_view view;
     int64_t batch_stride, head_stride;
     int dtype;
+    int group; /* if above 1, this many value heads share each of the tensor's heads */
 } attention_rows;
 
 /* States [index, H, K, V] with normalizers [index, H, K]. Either pointer may be NULL. */
@@ -21,22 +22,15 @@ typedef struct attention_states {
 } attention_states;
 
 typedef struct attention_problem {
-    int64_t batch, tokens, heads, sequences, segment;
+    int64_t batch, tokens, heads, sequences, segment; /* the heads are those of v */
     int keys, values, dtype, state_dtype;
-    bool normalize, gated;
+    bool normalize, normalize_qk, gated, gated_per_key, has_beta;
     /* NULL, or the checked bounds of packed sequences, then 1 if the caller's were malformed. */
     int64_t *bounds;
     void *table;   /* NULL, or [H, B T, TOKEN_FIELDS] */
-    char *scratch; /* scratch_bytes for each thread */
+    char *scratch; /* scratch_bytes: in linear/ for each thread, and in delta/ in all */
     size_t scratch_bytes;
     int threads;
 } attention_problem;
-
-typedef struct attention_bounds_job {
-    attention_problem problem;
-    const void *cu_seqlens;
-    int64_t stride;
-    int dtype;
-} attention_bounds_job;
 
 #endif

@@ -8,6 +8,8 @@
 
 #include <math.h>
 
+#define ATTENTION_NORM_EPS 1e-6
+
 /* Tokens `from` to `to` of one head of a sequence, counted from the sequence's start. */
 typedef struct attention_range {
     int64_t sequence, head, batch, start, length, from, to;
@@ -95,11 +97,16 @@ IK_INLINE int64_t attention_boundary_count(const attention_problem *problem, int
     return problem->tokens > unit ? (problem->batch * problem->tokens - 1) / unit : 0;
 }
 
+/* The tensor's own head that a value head reads. */
+IK_INLINE int64_t attention_head(const attention_rows *rows, int64_t head) {
+    return rows->group > 1 ? (unsigned)head / (unsigned)rows->group : head;
+}
+
 /* The offset of a token's first element. */
 IK_INLINE int64_t attention_row(const attention_rows *rows, const attention_range *range,
                                 int64_t token) {
     return range->batch * rows->batch_stride + (range->start + token) * rows->view.row_stride +
-           range->head * rows->head_stride;
+           attention_head(rows, range->head) * rows->head_stride;
 }
 
 /* `scale`, or NaN if cu_seqlens was malformed, so that every result is NaN. */
@@ -151,25 +158,26 @@ IK_INLINE double attention_log2_decay(double log_decay) {
     return log_decay <= 0 ? fmax(log_decay, -750.0) * 1.4426950408889634 : (double)NAN;
 }
 
-IK_INLINE int64_t attention_bound(const attention_bounds_job *job, int64_t index) {
-    return job->dtype == IK_INT32 ? ((const int32_t *)job->cu_seqlens)[index * job->stride]
-                                  : ((const int64_t *)job->cu_seqlens)[index * job->stride];
+/* beta, or NaN if it is bad. */
+IK_INLINE double attention_checked_beta(double beta) {
+    return beta >= 0 && beta <= 2 ? beta : (double)NAN;
 }
 
-IK_INLINE bool attention_bound_is_bad(const attention_bounds_job *job, int64_t index) {
-    int64_t bound = attention_bound(job, index), tokens = job->problem.tokens;
-    if (index == job->problem.sequences && bound != tokens)
-        return true;
-    return index == 0 ? bound != 0 : bound < attention_bound(job, index - 1) || bound > tokens;
+/* What normalize_qk multiplies a vector by, given the sum of its squares. */
+IK_INLINE double attention_inverse_norm(double squares) {
+    return 1 / sqrt(squares + ATTENTION_NORM_EPS);
 }
 
-/* An entry of problem.bounds. Malformed bounds are replaced by safe ones, which put every token in
- * the first sequence. */
-IK_INLINE int64_t attention_safe_bound(const attention_bounds_job *job, int64_t index,
-                                       bool malformed) {
-    if (index > job->problem.sequences)
-        return malformed;
-    return malformed ? (index ? job->problem.tokens : 0) : attention_bound(job, index);
+/* A token's own number in a tensor [B, T, H]. */
+IK_INLINE double attention_scalar(const attention_rows *rows, const attention_range *range,
+                                  int64_t token) {
+    return ik_load_double(rows->view.data, rows->dtype, attention_row(rows, range, token));
+}
+
+/* The status word for a bad decay or beta. */
+IK_INLINE int64_t attention_bad_token(const attention_problem *problem,
+                                      const attention_range *range, int64_t token) {
+    return problem->sequences + 1 + attention_token_index(problem, range, token);
 }
 
 #endif

@@ -83,25 +83,16 @@ typedef struct attention_gate_job {
     attention_problem problem;
     attention_rows q, k, v, grad_out;
     attention_states initial, checkpoints, grad_final, grad_checkpoints;
-    attention_rows per_token, per_head; /* per_head, if wanted, sums per_token */
+    attention_rows per_token;
 } attention_gate_job;
-
-typedef struct attention_step_job {
-    attention_problem problem;
-    attention_rows q, k, v, log_decay, out;
-    attention_states initial, final;
-    double scale, eps;
-} attention_step_job;
 
 typedef struct attention_kernels {
     /* Sets `segment`, a multiple of ATTENTION_CHUNK, and `scratch_bytes`. */
     void (*plan)(attention_problem *problem, bool with_gate_gradient);
-    ik_status (*check_bounds)(const ik_queue *queue, const attention_bounds_job *job);
     ik_status (*fill_table)(const ik_queue *queue, const attention_table_job *job);
     ik_status (*scan)(const ik_queue *queue, const attention_pass *job);
     ik_status (*fold)(const ik_queue *queue, const attention_pass *job);
     ik_status (*gate_gradient)(const ik_queue *queue, const attention_gate_job *job);
-    ik_status (*step)(const ik_queue *queue, const attention_step_job *job);
 } attention_kernels;
 
 const attention_kernels *attention_cpu_kernels(ik_isa isa, int dtype);

@@ -1,12 +1,11 @@
 /* The passes of each operation. One plan lays out the workspace for both the query and the run. */
-#include "attention/common/checks.h"
+#include "attention/linear/linear.h"
+
+#include "attention/common/passes.h"
 #include "attention/linear/scan.h"
 #include "runtime/tensor.h"
 
 IK_DEFINE_CPU_DISPATCH(attention_cpu_kernels, attention_kernels)
-
-/* Keeps a block for each chunk within a grid, and every size in bytes far from overflow. */
-static const int64_t most_chunks = INT64_C(1) << 28;
 
 enum { OF_STATE, OF_GRADIENT, DIRECTIONS };
 
@@ -15,7 +14,6 @@ typedef struct attention_plan {
     const attention_kernels *kernels;
     attention_states boundaries[DIRECTIONS], checkpoints[DIRECTIONS];
     double *segment_decays[DIRECTIONS];
-    attention_rows gate_gradient;
 } attention_plan;
 
 static attention_states take_states(ik_arena *arena, const attention_problem *problem,
@@ -45,10 +43,7 @@ static size_t lay_out(attention_plan *plan, char *workspace) {
     int64_t all_tokens = problem->batch * problem->tokens;
     size_t real_size = ik_dtype_size(problem->state_dtype);
     ik_arena arena = ik_arena_at(workspace);
-    if (call->operation == ATTENTION_ONE_STEP)
-        return 0;
-    if (call->inputs.cu_seqlens)
-        problem->bounds = IK_TAKE(&arena, int64_t, problem->sequences + 2);
+    attention_lay_out_common(&plan->call, &arena, problem->dtype);
     if (needs_table(call)) /* never empty, since kernels are chosen by whether it is there */
         problem->table =
             ik_arena_take(&arena, ik_max(1, all_tokens * problem->heads) * TOKEN_FIELDS, real_size);
@@ -61,23 +56,12 @@ static size_t lay_out(attention_plan *plan, char *workspace) {
         if (call->wants_grad_decay)
             plan->checkpoints[direction] = take_states(&arena, problem, ATTENTION_CHUNK);
     }
-    plan->gate_gradient = call->grad_log_decay;
-    if (call->wants_grad_decay && call->decay_is_per_head)
-        plan->gate_gradient = (attention_rows){
-            ik_view_row_major(ik_arena_take(&arena, all_tokens * problem->heads, real_size),
-                              problem->tokens, 1),
-            .batch_stride = problem->tokens, .head_stride = all_tokens,
-            .dtype = problem->state_dtype};
     return arena.peak;
 }
 
 static ik_status prepare(const ik_queue *queue, const attention_plan *plan) {
     const attention_call *call = &plan->call;
-    const ik_tensor *bounds = call->inputs.cu_seqlens;
-    if (bounds) {
-        attention_bounds_job job = {call->problem, bounds->data, bounds->strides[0], bounds->dtype};
-        IK_TRY(plan->kernels->check_bounds(queue, &job));
-    }
+    IK_TRY(attention_begin(queue, call));
     if (!call->problem.table)
         return IK_OK;
     attention_table_job job = {.problem = call->problem, .log_decay = call->log_decay, .scale = 1};
@@ -94,8 +78,8 @@ static attention_scan scan_of(const attention_plan *plan, attention_kind kind) {
     const attention_call *call = &plan->call;
     const attention_rows *const operands[][4] = {
         [ATTENTION_OUTPUT] = {&call->q, &call->k, &call->v, &call->out},
-        [ATTENTION_GRAD_QUERY] = {&call->grad_out, &call->v, &call->k, &call->grad_q},
-        [ATTENTION_GRAD_KEY] = {&call->v, &call->grad_out, &call->q, &call->grad_k},
+        [ATTENTION_GRAD_QUERY] = {&call->grad_out, &call->v, &call->k, &call->grad_q_per_head},
+        [ATTENTION_GRAD_KEY] = {&call->v, &call->grad_out, &call->q, &call->grad_k_per_head},
         [ATTENTION_GRAD_VALUE] = {&call->k, &call->q, &call->grad_out, &call->grad_v},
     };
     bool is_weighted = kind != ATTENTION_OUTPUT && call->problem.table;
@@ -175,9 +159,7 @@ static ik_status run_gate_gradient(const ik_queue *queue, const attention_plan *
                               .checkpoints = plan->checkpoints[OF_STATE],
                               .grad_final = call->grad_final,
                               .grad_checkpoints = plan->checkpoints[OF_GRADIENT],
-                              .per_token = plan->gate_gradient};
-    if (call->decay_is_per_head)
-        job.per_head = call->grad_log_decay;
+                              .per_token = call->grad_decay_per_token};
     return plan->kernels->gate_gradient(queue, &job);
 }
 
@@ -186,65 +168,23 @@ static ik_status launch(const ik_queue *queue, void *planned) {
     const attention_call *call = &plan->call;
     if (call->problem.heads == 0)
         return IK_OK;
-    if (call->operation == ATTENTION_ONE_STEP) {
-        attention_step_job job = {call->problem,      call->q,         call->k,       call->v,
-                                  call->log_decay,    call->out,       call->initial, call->final,
-                                  call->inputs.scale, call->inputs.eps};
-        return plan->kernels->step(queue, &job);
-    }
     lay_out(plan, queue->workspace);
     IK_TRY(prepare(queue, plan));
     IK_TRY(run_scans(queue, plan));
-    return call->wants_grad_decay ? run_gate_gradient(queue, plan) : IK_OK;
+    if (call->wants_grad_decay)
+        IK_TRY(run_gate_gradient(queue, plan));
+    return attention_finish(queue, call);
 }
 
-static ik_status serve(ik_request request, attention_operation operation,
-                       const ik_attention_inputs *inputs, const ik_attention_outputs *outputs,
-                       const ik_attention_gradients *gradients) {
-    attention_plan plan = {0};
-    IK_TRY(attention_check(operation, inputs, outputs, gradients, &plan.call));
+ik_status attention_serve_linear(ik_request request, const attention_call *call) {
+    attention_plan plan = {.call = *call};
     attention_problem *problem = &plan.call.problem;
-    int64_t chunks = problem->batch * problem->tokens / ATTENTION_CHUNK + problem->sequences;
-    if (chunks > most_chunks / ik_max(1, problem->heads))
-        return IK_FAIL(IK_ERR_SHAPE,
-                       "q has shape %s, in %" PRId64 " sequences: heads x (sequences + tokens / "
-                       "64) may be at most 2^28, so split the batch",
-                       ik_shape_name(inputs->q).text, problem->sequences);
-    ik_device device = inputs->q->device;
-    IK_TRY(ik_device_check(device));
-    plan.kernels = ik_is_gpu(device) ? attention_gpu_kernels()
-                                     : attention_cpu_kernels(ik_active_isa(), problem->dtype);
-    problem->threads = ik_get_num_threads();
-    plan.kernels->plan(problem, plan.call.wants_grad_decay);
+    plan.kernels = ik_is_gpu(call->inputs.q->device)
+                       ? attention_gpu_kernels()
+                       : attention_cpu_kernels(ik_active_isa(), problem->dtype);
+    plan.kernels->plan(problem, call->wants_grad_decay);
     if (!attention_is_segmented(problem, problem->tokens))
         problem->segment *= 2; /* so that no task is left without a range */
-    return ik_serve(request, plan.call.operands, plan.call.operand_count,
+    return ik_serve(request, call->operands, call->operand_count,
                     ik_workspace_bytes(lay_out(&plan, NULL)), launch, &plan);
-}
-
-ik_status ik_attention_forward(const ik_exec *exec, const ik_attention_inputs *inputs,
-                               const ik_attention_outputs *outputs) {
-    return serve(IK_RUN(exec), ATTENTION_FORWARD, inputs, outputs, NULL);
-}
-
-ik_status ik_attention_forward_workspace(const ik_attention_inputs *inputs,
-                                         const ik_attention_outputs *outputs, size_t *bytes) {
-    return serve(IK_MEASURE(bytes), ATTENTION_FORWARD, inputs, outputs, NULL);
-}
-
-ik_status ik_attention_backward(const ik_exec *exec, const ik_attention_inputs *inputs,
-                                const ik_attention_outputs *outputs,
-                                const ik_attention_gradients *gradients) {
-    return serve(IK_RUN(exec), ATTENTION_BACKWARD, inputs, outputs, gradients);
-}
-
-ik_status ik_attention_backward_workspace(const ik_attention_inputs *inputs,
-                                          const ik_attention_outputs *outputs,
-                                          const ik_attention_gradients *gradients, size_t *bytes) {
-    return serve(IK_MEASURE(bytes), ATTENTION_BACKWARD, inputs, outputs, gradients);
-}
-
-ik_status ik_attention_step(const ik_exec *exec, const ik_attention_inputs *inputs,
-                            const ik_attention_outputs *outputs) {
-    return serve(IK_RUN(exec), ATTENTION_ONE_STEP, inputs, outputs, NULL);
 }

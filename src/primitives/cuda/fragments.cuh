@@ -50,6 +50,26 @@ IK_DEVICE void mma_tf32(float (&c)[4], uint32_t a0, uint32_t a1, uint32_t a2, ui
         : "r"(a0), "r"(a1), "r"(a2), "r"(a3), "r"(b0), "r"(b1));
 }
 
+/* Four 8 x 8 blocks of 16-bit numbers. Lane l gives the address of row l % 8 of block l / 8. */
+template <bool TRANSPOSED> IK_DEVICE void load_blocks(uint32_t (&raw)[4], uint32_t at) {
+    if (TRANSPOSED)
+        asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
+                     : "=r"(raw[0]), "=r"(raw[1]), "=r"(raw[2]), "=r"(raw[3])
+                     : "r"(at)
+                     : "memory");
+    else
+        asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+                     : "=r"(raw[0]), "=r"(raw[1]), "=r"(raw[2]), "=r"(raw[3])
+                     : "r"(at)
+                     : "memory");
+}
+
+/* This lane's Pair of an 8 x 8 block's transpose. */
+IK_DEVICE uint32_t transpose_block(uint32_t pair) {
+    asm volatile("movmatrix.sync.aligned.m8n8.trans.b16 %0, %0;" : "+r"(pair));
+    return pair;
+}
+
 struct HalfPanels {
     using Element = uint16_t;
     using Raw = uint32_t;
@@ -62,16 +82,7 @@ struct HalfPanels {
         int lane = threadIdx.x % 32, odd = lane / 8 % 2, late = lane / 16;
         int row = lane % 8 + 8 * (ORDER == DOWN ? odd : late);
         uint32_t at = shared_address(corner) + row_offset(row) + 16 * (ORDER == DOWN ? late : odd);
-        if (TRANSPOSED)
-            asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
-                         : "=r"(raw[0]), "=r"(raw[1]), "=r"(raw[2]), "=r"(raw[3])
-                         : "r"(at)
-                         : "memory");
-        else
-            asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
-                         : "=r"(raw[0]), "=r"(raw[1]), "=r"(raw[2]), "=r"(raw[3])
-                         : "r"(at)
-                         : "memory");
+        load_blocks<TRANSPOSED>(raw, at);
     }
 };
 

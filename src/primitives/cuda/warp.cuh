@@ -17,6 +17,12 @@ template <class Real> IK_DEVICE Real sum_of_lanes(Real value, int lanes = WARP) 
     return value;
 }
 
+/* __syncthreads for warps that reach the barrier in different code, which it forbids. */
+IK_DEVICE void sync_block() {
+    __syncwarp();
+    asm volatile("barrier.sync 0;" : : : "memory");
+}
+
 IK_DEVICE int64_t thread_in_grid() {
     return (int64_t)blockIdx.x * blockDim.x + threadIdx.x;
 }

@@ -55,12 +55,6 @@ template <int PLANES> IK_DEVICE void fence_registers(Pairs (&planes)[PLANES]) {
         asm volatile("" : "+r"(planes[index / PAIRS][index % PAIRS]) : : "memory");
 }
 
-/* __syncthreads for warp groups that reach the barrier in different code, which it forbids. */
-IK_DEVICE void sync_block() {
-    __syncwarp();
-    asm volatile("barrier.sync 0;" : : : "memory");
-}
-
 /* A named barrier for `threads` of the block. Beside it, racecheck reports false hazards across
  * sync_block: see docs/architecture.md. */
 IK_DEVICE void sync_named(int threads) {

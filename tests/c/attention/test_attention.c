@@ -415,8 +415,9 @@ static void steps_update_the_state_in_place(void **state) {
         ik_tensor q = token_of(call->q, t), k = token_of(call->k, t), v = token_of(call->v, t);
         ik_tensor log_decay = token_of(call->log_decay, t), out = token_of(call->out, t);
         ik_attention_state own = {&matrix, &normalizer};
-        ik_attention_inputs inputs = {sizeof inputs, &q,  &k,   &v,   &log_decay, NULL,
-                                      own,           0.5, 0.25, true, false};
+        ik_attention_inputs inputs = {
+            sizeof inputs,    &q, &k, &v, &log_decay, .initial = own, .scale = 0.5, .eps = 0.25,
+            .normalize = true};
         ik_attention_outputs outputs = {.size = sizeof outputs, .out = &out, .final = own};
         assert_ok(ik_attention_step(&call->exec, &inputs, &outputs));
     }

@@ -9,6 +9,9 @@
 constexpr int REGISTERS = 65536;           /* of a multiprocessor */
 constexpr int BLOCK_OVERHEAD_BYTES = 1024; /* of shared memory, which the driver takes */
 
+/* Four numbers that move as one. */
+template <class Real> struct alignas(16) Four { Real at[4]; };
+
 /* An element of q, k, v or the like, in the state's precision. */
 template <class Real> IK_DEVICE Real load_real(const void *data, int dtype, int64_t at) {
     if constexpr (sizeof(Real) == 8)
@@ -22,6 +25,33 @@ template <class Real> IK_DEVICE void store_real(void *data, int dtype, int64_t a
         ((double *)data)[at] = value;
     else
         ik_store_float(data, dtype, at, value);
+}
+
+/* What normalize_qk multiplies a vector by, given the sum of its squares. */
+template <class Real> IK_DEVICE Real inverse_norm(Real squares) {
+    return 1 / sqrt(squares + (Real)ATTENTION_NORM_EPS);
+}
+
+/* An element of a tensor of any float dtype, as a gate is. */
+template <class Real> IK_DEVICE Real load_any(const attention_rows &rows, int64_t at) {
+    return rows.dtype == IK_FLOAT64 ? (Real)((const double *)rows.view.data)[at]
+                                    : ik_load_float(rows.view.data, rows.dtype, at);
+}
+
+template <class Real> IK_DEVICE void store_any(const attention_rows &rows, int64_t at, Real value) {
+    if (rows.dtype == IK_FLOAT64)
+        ((double *)rows.view.data)[at] = value;
+    else
+        ik_store_float(rows.view.data, rows.dtype, at, (float)value);
+}
+
+/* exp(g), or NaN if g is bad. */
+template <class Real> IK_DEVICE Real decay_of_log(Real log_decay) {
+    return log_decay <= 0 ? exp(log_decay) : (Real)NAN;
+}
+
+inline bool is_double(const attention_problem &problem) {
+    return problem.dtype == IK_FLOAT64;
 }
 
 /* Too many blocks must fail the launch, not wrap round. */

@@ -7,8 +7,6 @@
 
 namespace {
 
-constexpr int SUM_THREADS = 1024;
-
 /* Rows of q, k, v, do or a state. Normalising adds a column: `extra`, or else `constant`. */
 template <class Real> struct GateMatrix {
     const void *data;
@@ -246,34 +244,16 @@ __global__ void __launch_bounds__(GATE_THREADS)
     store_gate_gradients(shared, job);
 }
 
-__global__ void __launch_bounds__(SUM_THREADS)
-    sum_gates(attention_rows per_token, attention_rows per_head, int64_t count) {
-    __shared__ double warps[SUM_THREADS / WARP];
-    double sum = 0;
-    for (int64_t at = threadIdx.x; at < count; at += SUM_THREADS)
-        sum += ik_load_double(per_token.view.data, per_token.dtype,
-                              blockIdx.x * per_token.head_stride + at);
-    sum = sum_of_lanes(sum);
-    if (threadIdx.x % WARP == 0)
-        warps[threadIdx.x / WARP] = sum;
-    __syncthreads();
-    sum = sum_of_lanes(warps[threadIdx.x % WARP]);
-    if (threadIdx.x == 0)
-        ik_store_double(per_head.view.data, per_head.dtype, blockIdx.x * per_head.head_stride, sum);
-}
-
 template <class Real> ik_status launch_gates(const ik_queue *queue, const attention_gate_job *job) {
     const attention_problem *problem = &job->problem;
     const char *doing = "differentiating attention's decay";
     bool taken;
     IK_TRY(attention_gates_on_hopper(queue, job, &taken));
-    if (!taken)
-        IK_TRY(ik_cuda_launch(queue, doing, differentiate_gates<Real>,
-                              (unsigned)attention_range_count(problem, CHUNK), GATE_THREADS,
-                              sizeof(GateShared<Real>), *job));
-    return ik_cuda_launch(queue, doing, sum_gates,
-                          job->per_head.view.data ? (unsigned)problem->heads : 0, SUM_THREADS, 0,
-                          job->per_token, job->per_head, problem->batch * problem->tokens);
+    if (taken)
+        return IK_OK;
+    return ik_cuda_launch(queue, doing, differentiate_gates<Real>,
+                          (unsigned)attention_range_count(problem, CHUNK), GATE_THREADS,
+                          sizeof(GateShared<Real>), *job);
 }
 
 } // namespace

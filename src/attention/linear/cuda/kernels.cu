@@ -2,7 +2,6 @@
 #include "attention/linear/cuda/gates.cuh"
 #include "attention/linear/cuda/recurrent_scan.cuh"
 #include "attention/linear/cuda/short_scan.cuh"
-#include "attention/linear/cuda/step.cuh"
 
 namespace {
 
@@ -13,23 +12,6 @@ constexpr int THREADS = 256;
 void plan(attention_problem *problem, bool) {
     const int dtype = problem->dtype;
     problem->segment = dtype == IK_FLOAT64 ? 1024 : dtype == IK_FLOAT32 ? 2048 : 4096;
-}
-
-__global__ void __launch_bounds__(THREADS)
-    copy_bounds(const __grid_constant__ attention_bounds_job job, int64_t *bad_index) {
-    bool found = false;
-    for (int64_t index = threadIdx.x; index <= job.problem.sequences && !found; index += THREADS)
-        if ((found = attention_bound_is_bad(&job, index)))
-            ik_cuda_report_bad_index(bad_index, index);
-    bool malformed = __syncthreads_or(found);
-#pragma unroll 1
-    for (int64_t index = threadIdx.x; index <= job.problem.sequences + 1; index += THREADS)
-        job.problem.bounds[index] = attention_safe_bound(&job, index, malformed);
-}
-
-ik_status check_bounds(const ik_queue *queue, const attention_bounds_job *job) {
-    return ik_cuda_launch(queue, "checking cu_seqlens", copy_bounds, 1, THREADS, 0, *job,
-                          queue->bad_index);
 }
 
 /* Fills the table for one chunk. Each group of STEP lanes first sums do.o for a token at a time,
@@ -69,12 +51,9 @@ __global__ void __launch_bounds__(THREADS)
     double own = 0, log_prefix = 0, prefix = 1, suffix = 1, decay = 1;
     if (problem.gated) {
         if (token < range.to)
-            own =
-                attention_log2_decay(ik_load_double(job.log_decay.view.data, job.log_decay.dtype,
-                                                    attention_row(&job.log_decay, &range, token)));
+            own = attention_log2_decay(attention_scalar(&job.log_decay, &range, token));
         if (isnan(own))
-            ik_cuda_report_bad_index(bad_index, problem.sequences + 1 +
-                                                    attention_token_index(&problem, &range, token));
+            ik_cuda_report_bad_index(bad_index, attention_bad_token(&problem, &range, token));
         log_prefix = own;
         for (int span = 1; span < STEP; span *= 2) {
             double before = __shfl_up_sync(ALL_LANES, log_prefix, span, STEP);
@@ -104,10 +83,6 @@ __global__ void __launch_bounds__(THREADS)
         fields[TOKEN_EXTRA] = extras[threadIdx.x];
     }
     *(Entry *)((Real *)problem.table + attention_table_row(&problem, &range, token)) = entry;
-}
-
-bool is_double(const attention_problem &problem) {
-    return problem.dtype == IK_FLOAT64;
 }
 
 ik_status fill_table(const ik_queue *queue, const attention_table_job *job) {
@@ -201,17 +176,9 @@ ik_status gate_gradient(const ik_queue *queue, const attention_gate_job *job) {
                                    : launch_gates<float>(queue, job);
 }
 
-ik_status step(const ik_queue *queue, const attention_step_job *job) {
-    return ik_cuda_launch(queue, "running a step of attention",
-                          is_double(job->problem) ? take_step<double> : take_step<float>,
-                          (unsigned)(job->problem.batch * job->problem.heads), STEP_WARPS * WARP, 0,
-                          *job, queue->bad_index);
-}
-
 } // namespace
 
 const attention_kernels *attention_gpu_kernels(void) {
-    static const attention_kernels kernels = {plan, check_bounds,  fill_table, scan,
-                                              fold, gate_gradient, step};
+    static const attention_kernels kernels = {plan, fill_table, scan, fold, gate_gradient};
     return &kernels;
 }

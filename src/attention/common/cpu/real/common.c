@@ -1,5 +1,6 @@
 #include "attention/common/cpu/real/common.h"
 
+#include "primitives/exp2.h"
 #include "primitives/transpose.h"
 
 IK_INLINE real load_element(const void *data, int dtype, int64_t at) {
@@ -29,9 +30,17 @@ IK_INLINE void store_run(void *restrict data, int dtype, int64_t at, int64_t str
         store_element(data, dtype, at + c * stride, factor * from[c]);
 }
 
+/* Whether one of the tensor and `real` is float64 and the other is not, as a gate may be. */
+IK_INLINE bool differs_in_width(const attention_rows *rows) {
+    return (rows->dtype == IK_FLOAT64) != (IK_REAL_BITS == 64);
+}
+
 /* The constant arguments give each usual case a vector loop of its own. */
 void load_row(real *to, const attention_rows *rows, int64_t at, int count, real factor) {
-    if (rows->view.column_stride == 0) {
+    if (differs_in_width(rows)) {
+        for (int c = 0; c < count; c++, at += rows->view.column_stride)
+            to[c] = factor * (real)ik_load_double(rows->view.data, rows->dtype, at);
+    } else if (rows->view.column_stride == 0) {
         real value = factor * load_element(rows->view.data, rows->dtype, at);
         for (int c = 0; c < count; c++)
             to[c] = value;
@@ -47,7 +56,10 @@ void load_row(real *to, const attention_rows *rows, int64_t at, int count, real 
 }
 
 void store_row(const attention_rows *rows, int64_t at, const real *from, int count, real factor) {
-    if (rows->view.column_stride != 1)
+    if (differs_in_width(rows))
+        for (int c = 0; c < count; c++, at += rows->view.column_stride)
+            ik_store_double(rows->view.data, rows->dtype, at, factor * from[c]);
+    else if (rows->view.column_stride != 1)
         store_run(rows->view.data, rows->dtype, at, rows->view.column_stride, from, count, factor);
     else if (!is_half(rows->dtype))
         store_run(rows->view.data, IK_FLOAT32, at, 1, from, count, factor);
@@ -57,14 +69,34 @@ void store_row(const attention_rows *rows, int64_t at, const real *from, int cou
         store_run(rows->view.data, IK_FLOAT16, at, 1, from, count, factor);
 }
 
+void normalize_row(real *row, int count) {
+    real factor = (real)attention_inverse_norm(dot(row, row, count));
+    for (int at = 0; at < count; at += LANES)
+        vstore(row + at, factor * vload(row + at));
+}
+
+bool decays_of_logs(real *to, const real *logs, int count) {
+    vmask is_bad = {0};
+    for (int at = 0; at < count; at += LANES) {
+        vreal own = vload(logs + at), decay = vexp2(own * (real)M_LOG2E);
+        vmask is_good = own <= 0;
+        decay = vselect(decay < (real)LEAST_DECAY, vsplat(0), decay);
+        vstore(to + at, vselect(is_good, decay, vsplat(NAN)));
+        is_bad |= ~is_good;
+    }
+    return !vless_bits(vselect(is_bad, vsplat(0), vsplat(1)), vsplat(1));
+}
+
 /* Moves a held state in or out. Each column block holds all of an extra column; the first one
  * stores it. */
 static void move_state(const held_state *held, attention_state state, bool stores, real factor) {
     if (!state.matrix && !state.normalizer)
         return;
-    attention_rows matrix = {.view = {.data = state.matrix, .column_stride = state.column}};
+    attention_rows matrix = {.view = {.data = state.matrix, .column_stride = state.column},
+                             .dtype = REAL_DTYPE};
     attention_rows normalizer = {
-        .view = {.data = state.normalizer, .column_stride = state.normalizer_step}};
+        .view = {.data = state.normalizer, .column_stride = state.normalizer_step},
+        .dtype = REAL_DTYPE};
     for (int row = 0; row < held->rows + held->has_extra_row; row++) {
         const attention_rows *rows = row < held->rows ? &matrix : &normalizer;
         int64_t at =

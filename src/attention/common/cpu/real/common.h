@@ -12,8 +12,12 @@ enum { TILE_ROWS = 4, TILE_VECTORS = IK_VECTOR_REGISTERS == 32 ? 4 : 3 };
 /* Smaller decays count as zero, since subnormal numbers are slow. */
 #define LEAST_DECAY (IK_REAL_BITS == 32 ? 0x1p-80 : 0x1p-600)
 
+#define REAL_DTYPE (IK_REAL_BITS == 32 ? IK_FLOAT32 : IK_FLOAT64)
+
 #define load_row IK_REAL_NAME(attention_load_row)
 #define store_row IK_REAL_NAME(attention_store_row)
+#define normalize_row IK_REAL_NAME(attention_normalize_row)
+#define decays_of_logs IK_REAL_NAME(attention_decays_of_logs)
 #define load_state IK_REAL_NAME(attention_load_state)
 #define store_state IK_REAL_NAME(attention_store_state)
 #define transpose_rows IK_REAL_NAME(attention_transpose_rows)
@@ -22,6 +26,10 @@ enum { TILE_ROWS = 4, TILE_VECTORS = IK_VECTOR_REGISTERS == 32 ? 4 : 3 };
 /* `count` elements of a row, from the one at offset `at`, times `factor`. */
 void load_row(real *to, const attention_rows *rows, int64_t at, int count, real factor);
 void store_row(const attention_rows *rows, int64_t at, const real *from, int count, real factor);
+
+/* These two take a multiple of LANES, padded with zeros. A bad log decay gives NaN, and false. */
+void normalize_row(real *row, int count);
+bool decays_of_logs(real *to, const real *logs, int count);
 
 /* Columns `first` to `first + columns` of a state, held with rows `pitch` apart. The normalizer
  * is held as one more row, or one more column, or not at all. */

@@ -129,15 +129,6 @@ static void run_chunk(void *context, int64_t task, int thread) {
 
 ik_status IK_REAL_NAME(attention_gates)(const ik_queue *queue, const attention_gate_job *job) {
     const attention_problem *problem = &job->problem;
-    IK_TRY(ik_parallel_for(threads_for(problem), queue->cancel,
-                           attention_range_count(problem, CHUNK), run_chunk, (void *)job));
-    for (int64_t head = 0; job->per_head.view.data && head < problem->heads; head++) {
-        double sum = 0;
-        for (int64_t place = 0; place < problem->batch * problem->tokens; place++)
-            sum +=
-                ((const real *)job->per_token.view.data)[head * job->per_token.head_stride + place];
-        ik_store_double(job->per_head.view.data, job->per_head.dtype,
-                        head * job->per_head.head_stride, sum);
-    }
-    return IK_OK;
+    return ik_parallel_for(threads_for(problem), queue->cancel,
+                           attention_range_count(problem, CHUNK), run_chunk, (void *)job);
 }

@@ -11,17 +11,6 @@ static void plan(attention_problem *problem, bool with_gate_gradient) {
     problem->scratch_bytes = scan > gates ? scan : gates;
 }
 
-static ik_status check_bounds(const ik_queue *queue, const attention_bounds_job *job) {
-    int64_t sequences = job->problem.sequences, bad = 0;
-    while (bad <= sequences && !attention_bound_is_bad(job, bad))
-        bad++;
-    if (bad <= sequences)
-        ik_report_bad_index(queue, bad);
-    for (int64_t index = 0; index <= sequences + 1; index++)
-        job->problem.bounds[index] = attention_safe_bound(job, index, bad <= sequences);
-    return IK_OK;
-}
-
 typedef struct table_run {
     const ik_queue *queue;
     const attention_table_job *job;
@@ -41,12 +30,9 @@ static void fill_decays(const table_run *run, const attention_range *range, int6
         real *entry = table + index * TOKEN_FIELDS;
         double own = 0;
         if (problem->gated)
-            own = attention_log2_decay(ik_load_double(rows->view.data, rows->dtype,
-                                                      attention_row(rows, range, from + index)));
+            own = attention_log2_decay(attention_scalar(rows, range, from + index));
         if (isnan(own))
-            ik_report_bad_index(run->queue,
-                                problem->sequences + 1 +
-                                    attention_token_index(problem, range, from + index));
+            ik_report_bad_index(run->queue, attention_bad_token(problem, range, from + index));
         decays[index] = own == 0 ? 1 : exp2(own);
         log_prefix += own;
         prefix *= decays[index];
@@ -129,10 +115,8 @@ static ik_status fold(const ik_queue *queue, const attention_pass *job) {
 
 const attention_kernels IK_REAL_NAME(attention_kernels) = {
     .plan = plan,
-    .check_bounds = check_bounds,
     .fill_table = fill_table,
     .scan = IK_REAL_NAME(attention_scan),
     .fold = fold,
     .gate_gradient = IK_REAL_NAME(attention_gates),
-    .step = IK_REAL_NAME(attention_step),
 };

@@ -10,7 +10,6 @@ ik_status IK_REAL_NAME(attention_scan)(const ik_queue *queue, const attention_pa
 enum { NARROW_STATE = 9 };
 ik_status IK_REAL_NAME(attention_narrow_scan)(const ik_queue *queue, const attention_pass *job);
 ik_status IK_REAL_NAME(attention_gates)(const ik_queue *queue, const attention_gate_job *job);
-ik_status IK_REAL_NAME(attention_step)(const ik_queue *queue, const attention_step_job *job);
 size_t IK_REAL_NAME(attention_scan_scratch)(const attention_problem *problem);
 size_t IK_REAL_NAME(attention_gates_scratch)(const attention_problem *problem);
 

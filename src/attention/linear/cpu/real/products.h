@@ -2,24 +2,10 @@
 #ifndef IK_ATTENTION_LINEAR_CPU_PRODUCTS_H
 #define IK_ATTENTION_LINEAR_CPU_PRODUCTS_H
 
+#include "attention/common/cpu/real/lookahead.h"
 #include "attention/linear/cpu/real/kernels.h"
 
-enum { STEP = ATTENTION_STEP, CACHE_LINE = 64, MOST_STREAMS = 6 };
-
-/* The next step's rows of each tensor. Rows a head apart, or met in reverse, defeat the
- * hardware's prefetcher, and asking for them all at once stalls. So each tile asks for a few. */
-typedef struct lookahead {
-    uintptr_t rows[MOST_STREAMS * STEP];
-    int bytes[MOST_STREAMS], count, done;
-} lookahead;
-
-IK_INLINE void prefetch_rows(lookahead *next, int count) {
-    for (; count > 0 && next->done < next->count; count--, next->done++) {
-        const char *row = (const char *)next->rows[next->done]; // NOLINT(performance-no-int-to-ptr)
-        for (int byte = 0; byte < next->bytes[next->done / STEP]; byte += CACHE_LINE)
-            __builtin_prefetch(row + byte, 0, 2);
-    }
-}
+enum { STEP = ATTENTION_STEP };
 
 /* A step's tokens in the scan's order. */
 typedef struct buffers {

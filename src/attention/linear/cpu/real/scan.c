@@ -61,19 +61,6 @@ IK_INLINE real field(const scan_task *task, int index, int name) {
     return task->entry[index * task->direction * TOKEN_FIELDS + name];
 }
 
-static void look_ahead(const scan_task *task, const attention_rows *rows, int64_t at, int count) {
-    lookahead *next = task->work.next;
-    int size = IK_REAL_BITS == 64 ? 8 : rows->dtype == IK_FLOAT32 ? 4 : 2;
-    int64_t stride = task->direction * rows->view.row_stride * size;
-    if (stride >= -CACHE_LINE && stride <= CACHE_LINE)
-        return;
-    uintptr_t row = (uintptr_t)rows->view.data + (uintptr_t)(at * size + STEP * stride);
-    next->bytes[next->count / STEP] = rows->view.column_stride == 1 ? count * size : 0;
-    for (int index = 0; index < STEP; index++)
-        next->rows[next->count + index] = row + (uintptr_t)(index * stride);
-    next->count += STEP;
-}
-
 /* Whether rows move as vectors, with no conversion. */
 IK_INLINE bool is_native(const attention_rows *rows) {
     return rows->view.column_stride == 1 && (IK_REAL_BITS == 64 || rows->dtype == IK_FLOAT32);
@@ -103,7 +90,7 @@ static void load_rows(const scan_task *task, real *to, int pitch, const attentio
     int64_t at = attention_row(rows, &task->range, task->token) + first * rows->view.column_stride;
     const int64_t stride = task->direction * rows->view.row_stride;
     const real *native = is_native(rows) ? rows->view.data : NULL;
-    look_ahead(task, rows, at, count);
+    look_ahead(task->work.next, rows, at, task->direction, count);
     for (int index = 0, tokens = task->work.tokens; index < tokens; index++, at += stride) {
         real weight = is_weighted ? field(task, index, TOKEN_WEIGHT) : 1;
         if (native)
@@ -184,7 +171,7 @@ static void store_outputs(const scan_task *task) {
     int64_t at = attention_row(&scan->out, &task->range, task->token) +
                  held->first * scan->out.view.column_stride;
     real *native = is_native(&scan->out) ? scan->out.view.data : NULL;
-    look_ahead(task, &scan->out, at, held->columns);
+    look_ahead(task->work.next, &scan->out, at, task->direction, held->columns);
     const int64_t stride = task->direction * scan->out.view.row_stride;
     for (int index = 0, tokens = task->work.tokens; index < tokens; index++, at += stride) {
         int64_t token = task->token + index * task->direction;
@@ -256,7 +243,7 @@ static void run_step(scan_task *task, int64_t from, bool state_is_needed) {
     }
     if (state_is_needed)
         update_state(work);
-    prefetch_rows(work->next, MOST_STREAMS * STEP);
+    prefetch_rows(work->next, MOST_STREAMS * AHEAD);
 }
 
 typedef struct scan_run {

@@ -118,9 +118,14 @@ template <int SIZE> struct Producer : ChunkOrder {
         warp = uniform(threadIdx.x / WARP);
         panels = uniform((task.strips[warp].bytes + ROW_BYTES - 1) / ROW_BYTES);
         unmapped = ~layout.mapped[scan];
+        const attention_scan &own = job.scans[scan];
+        const attention_rows &operand = warp == OF_Y   ? own.y
+                                        : warp == OF_X ? own.x
+                                        : warp == OF_Z ? own.z
+                                                       : own.out;
         corner = {uniform(warp < OF_Z ? 0 : task.first_column),
-                  uniform((int)(range.start + range.from)), uniform((int)range.head),
-                  uniform((int)range.batch)};
+                  uniform((int)(range.start + range.from)),
+                  uniform((int)attention_head(&operand, range.head)), uniform((int)range.batch)};
         const bool ends_tensor = uniform(range.start + range.length == job.problem.tokens);
         short_chunk = ends_tensor || length % CHUNK == 0 ? chunks : goes_back() ? 0 : chunks - 1;
     }

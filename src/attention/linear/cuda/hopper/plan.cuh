@@ -46,7 +46,8 @@ inline bool map_operands(Layout *layout, const attention_pass *job) {
         for (int operand = 0; operand < OPERANDS; operand++) {
             const attention_rows &rows = *operands[operand];
             if (bulk::describe(&layout->maps[index][operand], rows.view.data, element_size(job),
-                               {rows.view.columns, problem.tokens, problem.heads, problem.batch},
+                               {rows.view.columns, problem.tokens,
+                                attention_head(&rows, problem.heads), problem.batch},
                                {rows.view.column_stride, rows.view.row_stride, rows.head_stride,
                                 rows.batch_stride}))
                 layout->mapped[index] |= 1 << operand;

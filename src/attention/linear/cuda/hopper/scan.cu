@@ -67,7 +67,7 @@ IK_DEVICE void run_producer(char *shared, Task &task, const attention_pass &job,
     for (PipelineState now = {-layout.stages, 0, -1};;) {
         const PipelineState next = now.next(layout);
         const bool is_past = now.chunk == producer.chunks;
-        warpgroup::sync_block();
+        sync_block();
         if (SPLITS || is_past)
             producer.store(now.chunk - 1);
         if (is_past)
@@ -77,7 +77,7 @@ IK_DEVICE void run_producer(char *shared, Task &task, const attention_pass &job,
             split(now, OF_Y);
             producer.template await<Z>(now, 1);
             producer.release_output(); /* the scores take its place */
-            warpgroup::sync_block();
+            sync_block();
             producer.template refill<Y>(now);
         }
         if (now.chunk >= 0 && producer.has_outputs) {
@@ -86,13 +86,13 @@ IK_DEVICE void run_producer(char *shared, Task &task, const attention_pass &job,
         }
         if constexpr (SPLITS) {
             producer.template await<X>(next, 1);
-            warpgroup::sync_block();
+            sync_block();
             producer.template refill<Z>(now);
             if (producer.has_outputs)
                 split(next, OF_X);
         } else {
             producer.release_output();
-            warpgroup::sync_block();
+            sync_block();
             producer.store(now.chunk - 1);
             producer.template refill<X | Y | Z>(now);
         }
@@ -146,7 +146,7 @@ IK_DEVICE bool run_consumer(char *shared, Task &task, const attention_pass &job,
     const bool normalizes = attention_has_ones(&job, &scan);
 #pragma unroll 1
     for (int left = layout.stages * (SPLITS ? 3 : 2); left > 0; left--)
-        warpgroup::sync_block(); /* the producer's barriers while it fills the pipeline */
+        sync_block(); /* the producer's barriers while it fills the pipeline */
 
     Consumer<Format, PLANES, SLICES, HAS_TABLE> own;
     own.is_reverse = order.is_reverse;
@@ -172,14 +172,14 @@ IK_DEVICE bool run_consumer(char *shared, Task &task, const attention_pass &job,
                 own.template move_state<true>(
                     attention_checkpoint(&job.problem, &scan, &task.range, step), scan, 1);
         }
-        warpgroup::sync_block();
+        sync_block();
         Pairs z[PLANES];
         if (!order.has_outputs) {
             if (SPLITS)
-                warpgroup::sync_block();
+                sync_block();
             own.update_state(z, y, z_tile, factors);
             own.finish_state();
-            warpgroup::sync_block();
+            sync_block();
             continue;
         }
 
@@ -188,7 +188,7 @@ IK_DEVICE bool run_consumer(char *shared, Task &task, const attention_pass &job,
         if (!REWINDS || !order.rewinds) {
             own.read_state(out, x, factors);
             if (SPLITS)
-                warpgroup::sync_block();
+                sync_block();
             own.update_state(z, y, z_tile, factors);
             own.finish_state();
             warpgroup::fence_registers(out);
@@ -207,7 +207,7 @@ IK_DEVICE bool run_consumer(char *shared, Task &task, const attention_pass &job,
         if (HAS_TABLE)
             own.read_z(z, z_tile);
         own.remove_non_finite(z, out);
-        warpgroup::sync_block();
+        sync_block();
 
         own.add_chunk(out, z, shared + layout.scores);
         if (normalizes && warp == 4)
@@ -227,7 +227,7 @@ IK_DEVICE bool run_consumer(char *shared, Task &task, const attention_pass &job,
                                   out);
         warpgroup::fence_async_proxy();
     }
-    warpgroup::sync_block();
+    sync_block();
     const bool leaves_end = REWINDS && scan.kind == ATTENTION_OUTPUT && layout.uses_ends &&
                             attention_has_end(&scan, &task.range) &&
                             attention_is_last(&scan, &task.range);

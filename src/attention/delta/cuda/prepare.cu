@@ -1,0 +1,127 @@
+/* A record with its operands, for any dtype and gate. A warp takes a chunk, 32 keys at a time.
+ *
+ * First a lane has a key, and decays it through the tokens. Then a lane has a column of P and L,
+ * and every other key, ascending; the two halves are added last. Floor per chunk and key: 768 FMAs.
+ */
+#include "attention/delta/cuda/header.cuh"
+
+namespace delta {
+namespace {
+
+constexpr int WARPS = 2, PITCH = CHUNK + 4;
+
+template <class Real> union Staged {
+    struct {
+        alignas(16) Real q[WARP][PITCH], k[WARP][PITCH], decay[WARP][PITCH];
+    } keys;
+    HeaderScratch<Real> scratch;
+};
+
+template <bool AS_TILES, class Real>
+IK_DEVICE void write_operands(char *record, const Plan &plan, const Key<Real> &own,
+                              Real log_total) {
+    const bool has_beta = plan.job.problem.has_beta;
+    Real *const totals = (Real *)(record + sizeof(Header<Real>));
+    Real total;
+#pragma unroll
+    for (int which = WRITE; which <= QUERY; which++) {
+        if (which == READ && !has_beta)
+            continue;
+        Real column[CHUNK];
+        char *const to = (char *)(totals + 2 * plan.key_pitch) +
+                         operand_index((Operand)which, has_beta) * plan.operand_bytes;
+        total = own.operand(column, (Operand)which);
+        const bool has_low = has_beta && (which != QUERY || plan.job.is_backward);
+        if constexpr (AS_TILES)
+            store_tile_row(to + own.key / 16 * TILE_BYTES, has_low ? PLANE_BYTES : 0, own.key % 16,
+                           column);
+        else
+            store_tokens((Real *)to + own.key * CHUNK, column);
+    }
+    /* A weak decay would round the same way in every chunk, so keep what rounding takes. */
+    totals[own.key] = total;
+    if (!AS_TILES)
+        totals[plan.key_pitch + own.key] =
+            log_total > (Real)-0.5 ? expm1(log_total) + (1 - total) : 0;
+}
+
+template <class Real> IK_DEVICE void add_scores(Column<Real> &column, const Staged<Real> &staged) {
+    const int j = threadIdx.x % CHUNK;
+#pragma unroll 2
+    for (int key = threadIdx.x % WARP / CHUNK; key < WARP; key += 2) {
+        Real q[CHUNK], k[CHUNK], decay[CHUNK];
+        load_tokens(q, staged.keys.q[key]);
+        load_tokens(k, staged.keys.k[key]);
+        load_tokens(decay, staged.keys.decay[key]);
+        const Real own_q = staged.keys.q[key][j];
+        Real decayed = staged.keys.k[key][j];
+        column.q_squares = fma(own_q, own_q, column.q_squares);
+        column.k_squares = fma(decayed, decayed, column.k_squares);
+#pragma unroll
+        for (int i = 0; i < CHUNK; i++) {
+            if (i > j)
+                decayed *= decay[i];
+            column.p[i] = fma(q[i], decayed, column.p[i]);
+            column.l[i] = fma(k[i], decayed, column.l[i]);
+        }
+    }
+}
+
+template <class Real, bool AS_TILES>
+__global__ void __launch_bounds__(WARPS *WARP)
+    prepare_chunks(const __grid_constant__ Plan plan, int64_t count, int64_t *bad_index) {
+    __shared__ Staged<Real> all[WARPS];
+    Staged<Real> &staged = all[threadIdx.x / WARP];
+    const delta_job &job = plan.job;
+    const int64_t task = thread_in_grid() / WARP;
+    const int lane = threadIdx.x % WARP;
+    if (task >= count)
+        return;
+    const attention_range range = attention_locate(&job.problem, CHUNK, task);
+    if (range.from >= range.length)
+        return;
+    char *const record = plan.records + task * plan.record_bytes;
+    const Gates<Real> gates(job, range, bad_index);
+    Column<Real> column = {.entering = 1, .leaving = 1, .total = 1};
+#pragma unroll 1
+    for (int first = 0; first < plan.key_pitch; first += WARP) {
+        Key<Real> own;
+        const Real log_total = own.load(job, range, range.from, first + lane, nullptr);
+        unsigned bad = 0;
+#pragma unroll
+        for (int token = 0; token < CHUNK; token++)
+            bad |= isnan(own.decay[token]) << token;
+        if (bad)
+            ik_cuda_report_bad_index(
+                bad_index, attention_bad_token(&job.problem, &range, range.from + __ffs(bad) - 1));
+        write_operands<AS_TILES>(record, plan, own, log_total);
+        if (first >= job.problem.keys)
+            continue;
+        __syncwarp();
+        store_tokens(staged.keys.q[lane], own.q);
+        store_tokens(staged.keys.k[lane], own.k);
+        store_tokens(staged.keys.decay[lane], own.decay);
+        __syncwarp();
+        add_scores(column, staged);
+    }
+    auto join = [](Real &half) { half += __shfl_xor_sync(ALL_LANES, half, CHUNK); };
+#pragma unroll
+    for (int i = 0; i < CHUNK; i++)
+        join(column.p[i]), join(column.l[i]);
+    join(column.q_squares), join(column.k_squares);
+    write_header<AS_TILES>((Header<Real> *)record, staged.scratch, job, column, gates);
+}
+
+} // namespace
+
+ik_status prepare(const ik_queue *queue, const Plan &plan) {
+    const int64_t count = attention_range_count(&plan.job.problem, CHUNK);
+    return ik_cuda_launch(queue, "preparing the delta rule",
+                          plan.on_tensor_cores          ? prepare_chunks<float, true>
+                          : is_double(plan.job.problem) ? prepare_chunks<double, false>
+                                                        : prepare_chunks<float, false>,
+                          grid_of(ik_ceil_div(count, WARPS)), WARPS * WARP, 0, plan, count,
+                          queue->bad_index);
+}
+
+} // namespace delta
