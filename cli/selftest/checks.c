@@ -90,18 +90,21 @@ static void check_hmm_fit(trial *run) {
     record_values(run, (const double *)&arrays, sizeof arrays / sizeof(double));
 }
 
-static void check_attention(trial *run, ik_dtype dtype) {
-    enum { B = 2, T = 333, H = 2, K = 48, V = 40 };
-    ik_attention_inputs inputs = {sizeof inputs, .scale = 0.2};
-    inputs.q = SAMPLE(run, dtype, -1, 1, B, T, H, K);
-    inputs.k = SAMPLE(run, dtype, -1, 1, B, T, H, K);
-    inputs.v = SAMPLE(run, dtype, -1, 1, B, T, H, V);
-    inputs.log_decay = SAMPLE(run, IK_FLOAT32, -0.1, 0, B, T, H);
-    ik_attention_outputs outputs = {sizeof outputs, .out = RESULT(run, dtype, B, T, H, V)};
+/* With `is_delta`, the delta rule on two value heads for each key head. */
+static void check_attention(trial *run, ik_dtype dtype, bool is_delta) {
+    enum { B = 2, T = 333, HV = 2, K = 48, V = 40 };
+    const int64_t heads = is_delta ? 1 : HV;
+    ik_attention_inputs inputs = {sizeof inputs, .scale = 0.2, .normalize_qk = is_delta};
+    inputs.q = SAMPLE(run, dtype, -1, 1, B, T, heads, K);
+    inputs.k = SAMPLE(run, dtype, -1, 1, B, T, heads, K);
+    inputs.v = SAMPLE(run, dtype, -1, 1, B, T, HV, V);
+    inputs.log_decay = SAMPLE(run, IK_FLOAT32, -0.1, 0, B, T, HV);
+    inputs.beta = is_delta ? SAMPLE(run, IK_FLOAT32, 0, 2, B, T, HV) : NULL;
+    ik_attention_outputs outputs = {sizeof outputs, .out = RESULT(run, dtype, B, T, HV, V)};
     ik_attention_gradients gradients = {sizeof gradients, .out = inputs.v};
-    gradients.q = RESULT(run, dtype, B, T, H, K);
-    gradients.k = RESULT(run, dtype, B, T, H, K);
-    gradients.v = RESULT(run, dtype, B, T, H, V);
+    gradients.q = RESULT(run, dtype, B, T, heads, K);
+    gradients.k = RESULT(run, dtype, B, T, heads, K);
+    gradients.v = RESULT(run, dtype, B, T, HV, V);
     size_t *bytes = &run->exec.workspace_bytes;
     STEP(run, ik_attention_forward_workspace(&inputs, &outputs, bytes));
     STEP(run, ik_attention_forward(with_workspace(run), &inputs, &outputs));
@@ -114,11 +117,19 @@ static void check_attention(trial *run, ik_dtype dtype) {
 }
 
 static void check_attention_float32(trial *run) {
-    check_attention(run, IK_FLOAT32);
+    check_attention(run, IK_FLOAT32, false);
 }
 
 static void check_attention_bfloat16(trial *run) {
-    check_attention(run, IK_BFLOAT16);
+    check_attention(run, IK_BFLOAT16, false);
+}
+
+static void check_delta_float32(trial *run) {
+    check_attention(run, IK_FLOAT32, true);
+}
+
+static void check_delta_bfloat16(trial *run) {
+    check_attention(run, IK_BFLOAT16, true);
 }
 
 static ik_quantum_plan *compile_ring(trial *run, int32_t qubits) {
@@ -224,6 +235,8 @@ const selftest_check selftest_checks[] = {
     {"hmm fit", check_hmm_fit, 1e-10, false},
     {"attention float32", check_attention_float32, 1e-5, false},
     {"attention bfloat16", check_attention_bfloat16, 1e-2, false},
+    {"attention delta f32", check_delta_float32, 1e-5, false},
+    {"attention delta bf16", check_delta_bfloat16, 1e-2, false},
     {"quantum", check_quantum, 1e-5, false},
     {"gp product", check_product, 1e-5, true},
     {"gp cholesky", check_cholesky, 1e-10, true},

@@ -3,7 +3,7 @@
 #include <math.h>
 #include <stdio.h>
 
-enum { NAME_WIDTH = 20, DEVICE_WIDTH = 14 };
+enum { NAME_WIDTH = 22, DEVICE_WIDTH = 14 };
 
 typedef struct selftest {
     ik_device *devices;

@@ -94,3 +94,9 @@ def tokens_of(arguments, index):
         name: value[:, index] if has_tokens(name, value) else value
         for name, value in arguments.items()
     }
+
+
+def step_arguments(arguments, token):
+    own = tokens_of(arguments, token)
+    own["state"] = own.pop("initial_state")
+    return {name: x for name, x in own.items() if name not in ("output_final_state", "cu_seqlens")}

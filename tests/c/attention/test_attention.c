@@ -8,7 +8,7 @@
 #include <math.h>
 #include <pthread.h>
 
-enum { GPU = 2, HEADS = 2, MAX_BUFFERS = 40 };
+enum { GPU = 2, HEADS = 2, MAX_BUFFERS = 48 };
 
 /* A call with every option on, of two sequences, and all that it owns. */
 typedef struct example {
@@ -18,6 +18,7 @@ typedef struct example {
     ik_tensor q, k, v, log_decay, cu_seqlens, state, normalizer;
     ik_tensor out, denominator, final_state, final_normalizer;
     ik_tensor grad_out, grad_q, grad_k, grad_v, grad_decay, grad_state, grad_normalizer;
+    ik_tensor beta, grad_beta;
     ik_attention_inputs inputs;
     ik_attention_outputs outputs;
     ik_attention_gradients gradients;
@@ -211,16 +212,14 @@ static void runs_on_the_device_of_its_tensors(void **state) {
             }
 }
 
-static void gradients_match_differences(void **state) {
-    (void)state;
-    example example_call, *call = &example_call;
-    make(call, GPU, IK_FLOAT64, 330, 5, 3);
+static void assert_slopes_match(example *call, const ik_tensor *own,
+                                const ik_tensor *own_gradient) {
     assert_ok(run(call, false));
     assert_ok(run(call, true));
     const ik_tensor *pairs[][2] = {
         {&call->q, &call->grad_q},         {&call->k, &call->grad_k},
         {&call->v, &call->grad_v},         {&call->log_decay, &call->grad_decay},
-        {&call->state, &call->grad_state}, {&call->normalizer, &call->grad_normalizer}};
+        {&call->state, &call->grad_state}, {own, own_gradient}};
     const double step = 1e-6;
     for (size_t p = 0; p < sizeof pairs / sizeof *pairs; p++) {
         ik_tensor direction = wavy(LIKE(*pairs[p][0]), 0.2, 1, 0.37);
@@ -236,6 +235,44 @@ static void gradients_match_differences(void **state) {
         assert_true(fabs(dot(pairs[p][1], &direction) - slope) < 1e-6 * (1 + fabs(slope)));
     }
     release(call);
+}
+
+static void gradients_match_differences(void **state) {
+    (void)state;
+    example call;
+    make(&call, GPU, IK_FLOAT64, 330, 5, 3);
+    assert_slopes_match(&call, &call.normalizer, &call.grad_normalizer);
+}
+
+/* The delta rule with a decay for each key, and one key head for both value heads. */
+static void the_delta_rule_matches_differences(void **state) {
+    (void)state;
+    const int64_t shapes[][3] = {{1, 2, 1}, {170, 5, 3}, {21, 33, 17}};
+    for (size_t index = 0; index < 2 * sizeof shapes / sizeof *shapes; index++) {
+        const int64_t tokens = shapes[index / 2][0], keys = shapes[index / 2][1];
+        example example_call, *call = &example_call;
+        assert_ok(ik_set_max_isa(index % 2 ? "portable" : NULL));
+        make(call, GPU, IK_FLOAT64, tokens, keys, shapes[index / 2][2]);
+        call->beta = wavy(LIKE(call->log_decay), 1, 0.9, 0.4);
+        call->grad_beta = LIKE(call->beta);
+        call->log_decay = wavy(LIKE(call->q), -0.1, 0.09, 1.1);
+        call->grad_decay = LIKE(call->log_decay);
+        call->q.shape[2] = call->k.shape[2] = call->grad_q.shape[2] = call->grad_k.shape[2] = 1;
+        call->q = wavy(LIKE(call->q), 0.1, 1, 1.7);
+        call->k = wavy(LIKE(call->q), 0.1, 1, 2.3);
+        call->grad_q = LIKE(call->q);
+        call->grad_k = LIKE(call->q);
+        call->inputs.beta = &call->beta;
+        call->gradients.beta = &call->grad_beta;
+        call->inputs.normalize_qk = true;
+        assert_fails(run(call, false), IK_ERR_ARGUMENT, "normalize does not go with beta");
+        call->inputs.normalize = false;
+        call->inputs.initial.normalizer = call->gradients.initial.normalizer = NULL;
+        call->outputs.denominator = call->outputs.final.normalizer = NULL;
+        checking_reset();
+        assert_slopes_match(call, &call->beta, &call->grad_beta);
+        assert_int_equal(checking_violations() + checking_waits() + call->allocations, 0);
+    }
 }
 
 /* Without options the output is linear in each of q, k and v, and the scans take other paths. */
@@ -431,6 +468,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test_teardown(runs_on_the_device_of_its_tensors, restore_settings),
         cmocka_unit_test(gradients_match_differences),
+        cmocka_unit_test_teardown(the_delta_rule_matches_differences, restore_settings),
         cmocka_unit_test_teardown(plain_gradients_give_back_the_loss, restore_settings),
         cmocka_unit_test(threads_keep_to_their_own_devices),
         cmocka_unit_test(refuses_memory_of_another_device),

@@ -6,7 +6,16 @@ import torch
 import attention_support
 import isokern as ik
 from attention_support import DTYPES, everything, tolerance
-from delta_support import VARIANTS, assert_agrees, attend, problem, recurrence, step, tokens_of
+from delta_support import (
+    VARIANTS,
+    assert_agrees,
+    attend,
+    problem,
+    recurrence,
+    step,
+    step_arguments,
+    tokens_of,
+)
 from support import relative_error
 
 MAIN = ["gated", "kda", "gla"]
@@ -204,13 +213,6 @@ def test_grouped_heads_in_linear_attention(device, dtype, decay, normalize):
         attention_support.assert_agrees(arguments, formula=repeated)
 
 
-def _step_arguments(arguments, token):
-    own = tokens_of(arguments, token)
-    own["state"] = own.pop("initial_state")
-    del own["output_final_state"]
-    return own
-
-
 @pytest.mark.parametrize("dtype", [torch.float64, torch.float32, torch.bfloat16])
 @pytest.mark.parametrize(
     ("variant", "keys", "values"),
@@ -221,7 +223,7 @@ def test_steps_follow_the_recurrence_whatever_the_strides(backend, dtype, varian
     expected, final = recurrence(**arguments)
     state = arguments["initial_state"]
     for token in range(2):
-        own = _step_arguments(arguments, token)
+        own = step_arguments(arguments, token)
         turned = step(**own | {"state": state.mT.contiguous().mT})
         out, state = step(**own | {"state": state})
         assert relative_error(out, expected[:, token]) < tolerance(dtype)
@@ -234,7 +236,7 @@ def test_steps_follow_the_recurrence_whatever_the_strides(backend, dtype, varian
 @pytest.mark.parametrize("variant", MAIN)
 @pytest.mark.parametrize("v_first", [False, True])
 def test_a_step_updates_a_pool_in_place(backend, variant, v_first):
-    own = _step_arguments(problem(backend, torch.bfloat16, (4, 1, 1, 2, 16, 68), variant), 0)
+    own = step_arguments(problem(backend, torch.bfloat16, (4, 1, 1, 2, 16, 68), variant), 0)
     expected, states = step(**own)
     pool = torch.randn(7, 2, 68, 16, device=backend).mT
     pool = pool if v_first else pool.contiguous()
@@ -247,7 +249,7 @@ def test_a_step_updates_a_pool_in_place(backend, variant, v_first):
 
 @pytest.mark.parametrize("bad", [3, -2, 0, 2**40])
 def test_an_index_out_of_range_or_repeated_leaves_its_state_alone(device, bad):
-    own = _step_arguments(problem(device, torch.float32, (3, 1, 1, 1, 4, 4), "gated"), 0)
+    own = step_arguments(problem(device, torch.float32, (3, 1, 1, 1, 4, 4), "gated"), 0)
     before, own["state_indices"] = own["state"].clone(), torch.tensor([2, bad, 0], device=device)
     out, pool = step(**own, validate_args=False)
     assert out.isnan().flatten(1).all(1).tolist() == [False, True, bad == 0]
@@ -272,7 +274,7 @@ def test_a_bad_gate_is_named(device, dtype, variant, name, place, bad):
     arguments[name][place] = bad
     for function, given, shown in (
         (attend, arguments, list(place)),
-        (step, _step_arguments(arguments, 21), [1, *place[2:]]),
+        (step, step_arguments(arguments, 21), [1, *place[2:]]),
     ):
         with pytest.raises(ik.InputError) as error:
             function(**given)
