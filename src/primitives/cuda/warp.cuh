@@ -23,6 +23,12 @@ IK_DEVICE void sync_block() {
     asm volatile("barrier.sync 0;" : : : "memory");
 }
 
+/* A barrier, numbered from 1 to 15, for `threads` of the block. Beside it, racecheck reports false
+ * hazards across sync_block: see docs/architecture.md. */
+IK_DEVICE void sync_warps(int barrier, int threads) {
+    asm volatile("bar.sync %0, %1;" : : "r"(barrier), "r"(threads) : "memory");
+}
+
 IK_DEVICE int64_t thread_in_grid() {
     return (int64_t)blockIdx.x * blockDim.x + threadIdx.x;
 }

@@ -15,7 +15,8 @@ template <class Real> struct Column {
 };
 
 template <class Real> struct alignas(16) HeaderScratch {
-    Real l[CHUNK][CHUNK], q_norm[CHUNK], k_norm[CHUNK], beta[CHUNK];
+    Real p[CHUNK][CHUNK], l[CHUNK][CHUNK];
+    Real q_norm[CHUNK], k_norm[CHUNK], beta[CHUNK], write[CHUNK];
 };
 
 /* This lane's token's beta, and its decay if the keys share one. */
@@ -46,6 +47,21 @@ IK_DEVICE void store_matrix(Real *matrix, const Real (&column)[CHUNK]) {
         store_tokens(matrix + threadIdx.x % CHUNK * CHUNK, column);
 }
 
+template <class Real>
+IK_DEVICE Real dot_first(const Real *row, const Real (&column)[CHUNK], int count) {
+    Real sum = 0;
+#pragma unroll
+    for (int at = 0; at < CHUNK; at += 4) {
+        if (at >= count)
+            break;
+        const Four<Real> four = *(const Four<Real> *)(row + at);
+#pragma unroll
+        for (int index = 0; index < 4; index++)
+            sum = at + index < count ? fma(four.at[index], column[at + index], sum) : sum;
+    }
+    return sum;
+}
+
 template <bool AS_TILES, class Real>
 IK_DEVICE void write_header(Header<Real> *header, HeaderScratch<Real> &scratch,
                             const delta_job &job, Column<Real> &own, Gates<Real> gates) {
@@ -63,36 +79,43 @@ IK_DEVICE void write_header(Header<Real> *header, HeaderScratch<Real> &scratch,
         factors.decay[j] = gates.decay;
         factors.query[j] = scale * q_norm * own.entering;
         factors.read[j] = k_norm * own.entering;
-        factors.write[j] = k_norm * own.leaving;
+        scratch.write[j] = factors.write[j] = k_norm * own.leaving;
         if (j == 0)
             factors.total = own.total;
     }
     __syncwarp();
+    const bool is_fused = AS_TILES && job.problem.has_beta && !job.is_backward;
 #pragma unroll
     for (int i = 0; i < CHUNK; i++) {
         own.p[i] = i >= j ? scale * k_norm * scratch.q_norm[i] * own.p[i] : 0;
-        if (!is_late)
-            scratch.l[i][j] = k_norm * scratch.k_norm[i] * own.l[i];
+        (is_late ? scratch.p : scratch.l)[i][j] =
+            is_late ? own.p[i] : k_norm * scratch.k_norm[i] * own.l[i];
     }
-    if (is_late)
+    if (is_late && !is_fused)
         store_matrix<AS_TILES>(header->scores, own.p);
     if (!job.problem.has_beta)
         return;
     __syncwarp();
     /* Column j of each inverse, by substitution. They differ only in where beta comes in. */
+    const bool is_reverse = is_late && job.is_backward;
     Real inverse[CHUNK], weighted[CHUNK];
 #pragma unroll
     for (int i = 0; i < CHUNK; i++) {
-        Real sum = 0;
-#pragma unroll
-        for (int before = 0; before < i; before++)
-            sum = fma(scratch.l[i][before], weighted[before], sum);
-        const Real beta = scratch.beta[i];
-        inverse[i] = i == j ? 1 : is_late ? -beta * sum : -sum;
-        weighted[i] = is_late ? inverse[i] : beta * inverse[i];
+        const Real sum = dot_first(scratch.l[i], weighted, i), beta = scratch.beta[i];
+        inverse[i] = i == j ? 1 : is_reverse ? -beta * sum : -sum;
+        weighted[i] = is_reverse ? inverse[i] : beta * inverse[i];
     }
-    if (!is_late || job.is_backward)
-        store_matrix<AS_TILES>(is_late ? header->reverse_inverse : header->inverse, inverse);
+    if (is_fused) {
+#pragma unroll
+        for (int i = 0; i < CHUNK; i++)
+            inverse[i] =
+                is_late ? dot_first(scratch.p[i], weighted, i + 1) : scratch.write[i] * weighted[i];
+    }
+    if (!is_late || is_reverse || is_fused)
+        store_matrix<AS_TILES>(!is_late   ? header->inverse
+                               : is_fused ? header->scores
+                                          : header->reverse_inverse,
+                               inverse);
 }
 
 } // namespace delta

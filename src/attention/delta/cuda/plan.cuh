@@ -29,7 +29,8 @@ template <class Real> struct alignas(16) Factors {
 };
 
 /* The start of a record. Each matrix is stored transposed: as Reals, or for tensor cores as two
- * bfloat16 tiles that add up to it. */
+ * bfloat16 tiles that add up to it. A forward pass on tensor cores has no use for R, so it gets
+ * P beta T and write beta T instead, with T the inverse: both then multiply V - K' S at once. */
 template <class Real> struct alignas(128) Header {
     Real reverse_inverse[CHUNK * CHUNK]; /* (I + beta L)^-1, for the backward pass */
     Real scores[CHUNK * CHUNK];          /* scale P */

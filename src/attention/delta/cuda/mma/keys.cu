@@ -95,7 +95,7 @@ template <bool HAS_BETA> struct KeysWarp {
             __syncwarp();
 #pragma unroll
             for (int other = 0; other < 2; other++)
-                operands[which][2 * pair + other] = read_planes<false, HAS_BETA>(
+                operands[which][2 * pair + other] = read_planes<LEFT, false, HAS_BETA>(
                     fragments::shared_address(turn.planes[other]), TILE_BYTES);
         }
     }
@@ -114,21 +114,22 @@ template <bool HAS_BETA> struct KeysWarp {
             return first_kept + (chunk * KINDS_KEPT + kind) * TILE_BYTES;
         };
         auto checkpoint = [&](int which) {
-            return read_tile<true>(fragments::shared_address(stage.checkpoints[which]) +
-                                   warp() * TILE_BYTES);
+            return read_tile<LEFT, true>(fragments::shared_address(stage.checkpoints[which]) +
+                                         warp() * TILE_BYTES);
         };
         Tile states[SPAN_CHUNKS] = {checkpoint(0)};
         Sums carried = widened(states[0]);
 #pragma unroll
         for (int chunk = 0; chunk < SPAN_CHUNKS; chunk++) {
-            multiply_add(dq[chunk], states[chunk], read_tile<true>(kept(chunk, GRAD_OUT)));
+            multiply_add(dq[chunk], states[chunk], read_tile<RIGHT, true>(kept(chunk, GRAD_OUT)));
             if (HAS_BETA)
-                multiply_add(dk[chunk], states[chunk], read_tile<true>(kept(chunk, GRAD_UPDATE)));
+                multiply_add(dk[chunk], states[chunk],
+                             read_tile<RIGHT, true>(kept(chunk, GRAD_UPDATE)));
             if (chunk + 1 == SPAN_CHUNKS)
                 break;
             decay(carried, shared, chunk);
             multiply_add(carried, operands[WRITE][chunk],
-                         read_planes<false, HAS_BETA>(kept(chunk, RESIDUAL), R_LOW));
+                         read_planes<RIGHT, false, HAS_BETA>(kept(chunk, RESIDUAL), R_LOW));
             states[chunk + 1] = rounded(carried);
         }
         carried = widened(checkpoint(1));
@@ -139,23 +140,25 @@ template <bool HAS_BETA> struct KeysWarp {
             for (int index = 0; index < 8; index++)
                 through[chunk][index / 2 % 2] =
                     fma(state[index], carried[index], through[chunk][index / 2 % 2]);
-            multiply_add(dg[chunk], rounded(carried), read_tile<true>(kept(chunk, RESIDUAL)));
+            multiply_add(dg[chunk], rounded(carried),
+                         read_tile<RIGHT, true>(kept(chunk, RESIDUAL)));
             if (chunk == 0)
                 break;
             decay(carried, shared, chunk);
-            multiply_add(carried, operands[QUERY][chunk], read_tile<false>(kept(chunk, GRAD_OUT)));
+            multiply_add(carried, operands[QUERY][chunk],
+                         read_tile<RIGHT, false>(kept(chunk, GRAD_OUT)));
             if constexpr (HAS_BETA)
                 multiply_add(carried, operands[READ][chunk],
-                             read_planes<false, true>(kept(chunk, GRAD_UPDATE), DU_LOW));
+                             read_planes<RIGHT, false, true>(kept(chunk, GRAD_UPDATE), DU_LOW));
         }
         /* Each warp has dP or dL of one chunk. */
         const int chunk = warp() % SPAN_CHUNKS;
-        const Narrow residual = read_planes<true, HAS_BETA>(kept(chunk, RESIDUAL), R_LOW);
+        const Narrow residual = read_planes<LEFT, true, HAS_BETA>(kept(chunk, RESIDUAL), R_LOW);
         if (warp() < SPAN_CHUNKS)
-            multiply_add(scores, residual, read_tile<true>(kept(chunk, GRAD_OUT)));
+            multiply_add(scores, residual, read_tile<RIGHT, true>(kept(chunk, GRAD_OUT)));
         else if (HAS_BETA)
             multiply_add(scores, residual,
-                         read_planes<true, true>(kept(chunk, GRAD_UPDATE), DU_LOW));
+                         read_planes<RIGHT, true, true>(kept(chunk, GRAD_UPDATE), DU_LOW));
     }
 
     /* From the tiles of two chunks to this lane's key of one of them. */

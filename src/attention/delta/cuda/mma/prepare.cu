@@ -90,16 +90,16 @@ __global__ void __launch_bounds__(WARPS *WARP, 4)
         if (threadIdx.x % WARP < CHUNK)
             products.decay[j] = own.decay;
         __syncwarp();
+        float decay[CHUNK];
+        load_tokens(decay, products.decay);
         Column<float> column = {.q_squares = products.qq[j],
                                 .k_squares = products.kk[j][j],
                                 .entering = 1,
                                 .leaving = 1};
 #pragma unroll
         for (int i = 0; i < CHUNK; i++) {
-            if (i > j)
-                column.leaving *= products.decay[i];
-            else
-                column.entering *= products.decay[i];
+            column.leaving *= i > j ? decay[i] : 1;
+            column.entering *= i > j ? 1 : decay[i];
             column.p[i] = column.leaving * products.qk[i][j];
             column.l[i] = column.leaving * products.kk[i][j];
         }

@@ -14,59 +14,62 @@ namespace {
 constexpr int MOST_WARPS = MMA_KEYS / 16; /* as many columns as a panel has */
 
 template <class Scan>
-__global__ void __launch_bounds__((MOST_WARPS + 1) * WARP, 1)
+__global__ void __launch_bounds__((MOST_WARPS / Scan::PARTS + 1) * WARP, 1)
     scan_tiles(const __grid_constant__ Plan plan) {
 #if IK_HAS_TENSOR_CORES
     constexpr bool IS_REVERSE = Scan::IS_REVERSE;
     extern __shared__ __align__(128) char stages[];
     const delta_job &job = plan.job;
     const attention_problem &problem = job.problem;
-    const int warp = threadIdx.x / WARP, width = (blockDim.x / WARP - 1) * 16;
+    const int warp = threadIdx.x / WARP, warps = blockDim.x / WARP - 1;
+    const int width = warps / Scan::PARTS * 16, offset = warp / Scan::PARTS * 16;
     const unsigned blocks = (plan.value_pitch + width - 1) / width;
     const attention_range range = delta_sequence(&problem, blockIdx.x / blocks);
-    const int block_column = blockIdx.x % blocks * width, first = block_column + 16 * warp;
-    const int64_t chunks = ik_ceil_div(range.length, CHUNK);
-    if (16 * warp == width)
+    const int block_column = blockIdx.x % blocks * width, first = block_column + offset;
+    const int chunks = (int)ik_ceil_div(range.length, CHUNK), start = IS_REVERSE ? chunks - 1 : 0;
+    if (warp == warps)
         return fetch_chunks<Scan>(stages, plan, range, block_column, width);
     if (first >= plan.value_pitch) {
-        for (int64_t done = 0; done < chunks; done++)
+        for (int done = 0; done < chunks; done++)
             sync_block();
         return;
     }
     auto state_in = [&](const attention_states &states) {
         return attention_state_at(&problem, &states, range.sequence, range.head, false);
     };
-    const Results results(IS_REVERSE ? job.grad_v : job.out, range, first);
-    constexpr int KINDS = Scan::HAS_BETA ? KINDS_KEPT : GRAD_UPDATE;
-    char *const kept = plan.kept + task_of(problem, range, CHUNK, 0) * plan.kept_bytes +
-                       first / 16 * KINDS * TILE_BYTES;
-    char *const checkpoints = plan.checkpoints[IS_REVERSE] +
-                              task_of(problem, range, SPAN, 0) * plan.checkpoint_bytes +
-                              first / 16 * PLANE_BYTES;
     ScanWarp<Scan> own;
+    own.part = warp % Scan::PARTS;
+    own.exchange = (Exchange *)(stages + Scan::STAGES * Scan::STAGE_BYTES) + warp / Scan::PARTS;
     own.template move<false>(problem, state_in(IS_REVERSE ? job.grad_final : job.initial), first);
-    int stage = 0;
+    const int64_t from = (int64_t)start * CHUNK, step = IS_REVERSE ? -problem.heads : problem.heads;
+    const int last_tokens = (int)((range.length - 1) % CHUNK) + 1;
+    Results results(IS_REVERSE ? job.grad_v : job.out, range, from, first);
+    char *kept = plan.kept + task_of(problem, range, CHUNK, from) * plan.kept_bytes +
+                 first / 16 * (Scan::HAS_BETA ? KINDS_KEPT : GRAD_UPDATE) * TILE_BYTES;
+    char *checkpoint = plan.checkpoints[IS_REVERSE] +
+                       task_of(problem, range, SPAN, from) * plan.checkpoint_bytes +
+                       first / 16 * PLANE_BYTES + own.part * own.TILES * TILE_BYTES;
 #pragma unroll 1
-    for (int64_t done = 0; done < chunks; done++) {
-        const uint64_t chunk = IS_REVERSE ? chunks - 1 - done : done;
-        if (Scan::PASS != OUTPUTS && (done == 0 || (chunk + IS_REVERSE) % SPAN_CHUNKS == 0)) {
-            char *const to =
-                checkpoints + chunk / SPAN_CHUNKS * problem.heads * plan.checkpoint_bytes;
+    for (unsigned chunk = start, stage = 0; chunk < (unsigned)chunks;
+         IS_REVERSE ? chunk-- : chunk++) {
+        if (Scan::PASS != OUTPUTS &&
+            (chunk == (unsigned)start || (chunk + IS_REVERSE) % SPAN_CHUNKS == 0)) {
 #pragma unroll
-            for (int tile = 0; tile < KEY_TILES; tile++)
-                write_tile(to + tile * TILE_BYTES, rounded(own.state[tile]));
+            for (int tile = 0; tile < own.TILES; tile++)
+                write_tile(checkpoint + tile * TILE_BYTES, rounded(own.state[tile]));
+            checkpoint += step * plan.checkpoint_bytes;
         }
         sync_block();
         own.stage = stages + stage * Scan::STAGE_BYTES;
         own.address = fragments::shared_address(own.stage);
         stage = stage + 1 == Scan::STAGES ? 0 : stage + 1;
-        const Sums given = widened(read_tile<true, true>(own.address + Scan::VALUES + 32 * warp),
-                                   !Scan::READS_INPUTS && problem.dtype == IK_FLOAT16);
-        char *const own_kept = kept + chunk * problem.heads * plan.kept_bytes;
-        const Sums result =
-            IS_REVERSE ? own.reverse(given, own_kept) : own.forward(given, own_kept);
-        if (Scan::PASS != RESIDUALS)
-            results.store(result, chunk * CHUNK, (int)ik_min(CHUNK, range.length - chunk * CHUNK));
+        const Sums given =
+            widened(read_tile<LEFT, true, true>(own.address + Scan::VALUES + 2 * offset),
+                    !Scan::READS_INPUTS && problem.dtype == IK_FLOAT16);
+        const Sums result = IS_REVERSE ? own.reverse(given, kept) : own.forward(given, kept);
+        if (Scan::PASS != RESIDUALS && own.part == 0)
+            results.store<Scan>(result, chunk + 1 == (unsigned)chunks ? last_tokens : CHUNK);
+        kept += step * plan.kept_bytes;
     }
     if (Scan::PASS != RESIDUALS)
         own.template move<true>(problem, state_in(IS_REVERSE ? job.grad_initial : job.final),
@@ -76,24 +79,33 @@ __global__ void __launch_bounds__((MOST_WARPS + 1) * WARP, 1)
 #endif
 }
 
-/* Narrow blocks spread few heads over the card, and wide ones fetch each record less often. */
-template <class Scan> ik_status launch(const ik_queue *queue, const Plan &plan) {
-    const int64_t heads = plan.job.problem.sequences * plan.job.problem.heads;
-    const int tiles = plan.value_pitch / 16;
-    int warps = 4;
-    while (warps < MOST_WARPS && heads * ik_ceil_div(tiles, warps) > queue->gpu->multiprocessors)
-        warps *= 2;
-    warps = (int)ik_min(warps, tiles);
-    return ik_cuda_launch(queue, "running the delta rule", scan_tiles<Scan>,
-                          grid_of(heads * ik_ceil_div(tiles, warps)), (warps + 1) * WARP,
-                          Scan::STAGES * Scan::STAGE_BYTES, plan);
+int64_t block_count(const Plan &plan, int tiles) {
+    const attention_problem &problem = plan.job.problem;
+    return problem.sequences * problem.heads * ik_ceil_div(plan.value_pitch / 16, tiles);
 }
 
+/* A block has `tiles` times 16 columns. */
+template <class Scan> ik_status launch(const ik_queue *queue, const Plan &plan, int tiles) {
+    tiles = (int)ik_min(tiles, plan.value_pitch / 16);
+    const size_t exchanges = Scan::PARTS > 1 ? tiles * sizeof(Exchange) : 0;
+    return ik_cuda_launch(queue, "running the delta rule", scan_tiles<Scan>,
+                          grid_of(block_count(plan, tiles)), (tiles * Scan::PARTS + 1) * WARP,
+                          Scan::STAGES * Scan::STAGE_BYTES + exchanges, plan);
+}
+
+/* Narrow blocks spread few heads over the card, and wide ones fetch each record less often. */
 template <Pass PASS> ik_status launch_pass(const ik_queue *queue, const Plan &plan) {
+    int tiles = 2;
+    while (tiles < MOST_WARPS && block_count(plan, tiles) > queue->gpu->multiprocessors)
+        tiles *= 2;
+    if (getenv("H19_TILES"))
+        tiles = atoi(getenv("H19_TILES")); // TUNE
     if (plan.reads_inputs)
-        return launch<Scan<true, true, PASS>>(queue, plan);
-    return plan.job.problem.has_beta ? launch<Scan<true, false, PASS>>(queue, plan)
-                                     : launch<Scan<false, false, PASS>>(queue, plan);
+        return tiles == 2 ? launch<Scan<true, true, PASS, 2>>(queue, plan, tiles)
+                          : launch<Scan<true, true, PASS>>(queue, plan, tiles);
+    tiles = (int)ik_max(tiles, 4);
+    return plan.job.problem.has_beta ? launch<Scan<true, false, PASS>>(queue, plan, tiles)
+                                     : launch<Scan<false, false, PASS>>(queue, plan, tiles);
 }
 
 } // namespace

@@ -7,9 +7,10 @@
 namespace delta {
 
 /* A stage is a record, then a panel of v or dO, then if the plan reads inputs panels of k and q. */
-template <bool HAS_BETA_, bool READS_INPUTS_, Pass PASS_> struct Scan {
+template <bool HAS_BETA_, bool READS_INPUTS_, Pass PASS_, int PARTS_ = 1> struct Scan {
     static constexpr bool HAS_BETA = HAS_BETA_, READS_INPUTS = READS_INPUTS_;
     static constexpr Pass PASS = PASS_;
+    static constexpr int PARTS = PARTS_; /* warps that share the keys of 16 columns */
     static constexpr bool IS_REVERSE = PASS == REVERSE;
     static constexpr int TOTALS = sizeof(Header<float>);
 
@@ -27,6 +28,22 @@ template <bool HAS_BETA_, bool READS_INPUTS_, Pass PASS_> struct Scan {
     static constexpr int VALUES = PAST, K = VALUES + PANEL_BYTES, Q = K + PANEL_BYTES;
     static constexpr int STAGE_BYTES = READS_INPUTS ? Q + PANEL_BYTES : K;
     static constexpr int STAGES = 4 * STAGE_BYTES <= 99 * 1024 ? 4 : 3; /* as sm_86 has room for */
+};
+
+/* Where the two warps of 16 columns pass their halves of each sum over the keys. */
+struct Exchange {
+    Four<float> keyed[2][2][WARP], queried[2][WARP];
+
+    IK_DEVICE void put(Four<float> (&to)[2][WARP], const Sums &sums) {
+#pragma unroll
+        for (int at = 0; at < 8; at += 4)
+            to[at / 4][threadIdx.x % WARP] = {sums[at], sums[at + 1], sums[at + 2], sums[at + 3]};
+    }
+
+    IK_DEVICE Sums get(const Four<float> (&from)[2][WARP]) {
+        const Four<float> a = from[0][threadIdx.x % WARP], b = from[1][threadIdx.x % WARP];
+        return {a.at[0], a.at[1], a.at[2], a.at[3], b.at[0], b.at[1], b.at[2], b.at[3]};
+    }
 };
 
 #if IK_HAS_TENSOR_CORES

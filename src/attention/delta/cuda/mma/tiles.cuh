@@ -20,6 +20,8 @@
 
 namespace delta {
 
+using fragments::LEFT, fragments::RIGHT, fragments::Side;
+
 constexpr int BLOCK_BYTES = 128, TILE_BYTES = 4 * BLOCK_BYTES, KEY_TILES = MMA_KEYS / 16;
 constexpr int PLANE_BYTES = KEY_TILES * TILE_BYTES;
 constexpr int PANEL_ROW_BYTES = 2 * MMA_KEYS + 16, PANEL_BYTES = CHUNK * PANEL_ROW_BYTES;
@@ -129,6 +131,13 @@ IK_DEVICE Sums widened(const Tile &tile, bool is_float16 = false) {
     return sums;
 }
 
+IK_DEVICE Sums operator+(Sums a, const Sums &b) {
+#pragma unroll
+    for (int index = 0; index < 8; index++)
+        a[index] += b[index];
+    return a;
+}
+
 /* Each element times the factor of its place along the line. */
 IK_DEVICE Sums scaled(Sums sums, const float *factors) {
 #pragma unroll
@@ -163,23 +172,28 @@ IK_DEVICE void multiply_add(Sums &sums, const Planes &a, const Planes &b) {
     multiply_add(sums, a, b.high);
 }
 
-/* A tile in shared memory. Its lines are its rows there, or if TRANSPOSED its columns. */
-template <bool TRANSPOSED, bool IN_PANEL = false> IK_DEVICE Tile read_tile(uint32_t corner) {
+/* A tile in shared memory. Its lines are its rows there, or if TRANSPOSED its columns. The blocks
+ * are loaded in the order that puts each product's operands in neighbouring registers. */
+template <Side SIDE, bool TRANSPOSED, bool IN_PANEL = false>
+IK_DEVICE Tile read_tile(uint32_t corner) {
+    constexpr bool GOES_DOWN = (SIDE == LEFT) != TRANSPOSED;
     const unsigned lane = threadIdx.x % WARP, odd = lane / 8 % 2, late = lane / 16;
-    const unsigned row = lane % 8 + 8 * (TRANSPOSED ? late : odd), half = TRANSPOSED ? odd : late;
-    Tile tile;
-    fragments::load_blocks<TRANSPOSED>(tile.pairs,
+    const unsigned row = lane % 8 + 8 * (GOES_DOWN ? odd : late), half = GOES_DOWN ? late : odd;
+    uint32_t raw[4];
+    fragments::load_blocks<TRANSPOSED>(raw,
                                        corner + (IN_PANEL ? row * PANEL_ROW_BYTES + 16 * half
                                                           : 16 * row + 2 * half * BLOCK_BYTES));
-    return tile;
+    return {raw[0], raw[SIDE == LEFT ? 1 : 2], raw[SIDE == LEFT ? 2 : 1], raw[3]};
 }
 
 /* Both planes if SPLIT, and else the high one. */
-template <bool TRANSPOSED, bool SPLIT> IK_DEVICE auto read_planes(uint32_t corner, int to_low) {
+template <Side SIDE, bool TRANSPOSED, bool SPLIT>
+IK_DEVICE auto read_planes(uint32_t corner, int to_low) {
     if constexpr (SPLIT)
-        return Planes{read_tile<TRANSPOSED>(corner), read_tile<TRANSPOSED>(corner + to_low)};
+        return Planes{read_tile<SIDE, TRANSPOSED>(corner),
+                      read_tile<SIDE, TRANSPOSED>(corner + to_low)};
     else
-        return read_tile<TRANSPOSED>(corner);
+        return read_tile<SIDE, TRANSPOSED>(corner);
 }
 
 IK_DEVICE void write_tile(char *to, const Tile &tile) {

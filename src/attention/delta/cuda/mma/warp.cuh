@@ -9,9 +9,10 @@
 
 namespace delta {
 
-/* sums += the product of a lower-triangular matrix with x, whose places are tokens. A masked zero
- * must not meet a later token's NaN, so that is taken out of x and put into the sums by hand. */
-IK_DEVICE void add_causal(Sums &sums, Sums x, const Planes &matrix) {
+/* Readies x, whose places are tokens, for products with lower-triangular matrices that are added to
+ * `out` and `update`. A masked zero must not meet a later token's NaN, so that is taken out of x
+ * and put into those sums by hand. */
+IK_DEVICE Planes split_causally(Sums x, Sums &out, Sums &update) {
     constexpr float LIMIT = 3e38F; /* below which nothing rounds to infinity */
     const float size = ((fabsf(x[0]) + fabsf(x[1])) + (fabsf(x[2]) + fabsf(x[3]))) +
                        ((fabsf(x[4]) + fabsf(x[5])) + (fabsf(x[6]) + fabsf(x[7])));
@@ -27,56 +28,70 @@ IK_DEVICE void add_causal(Sums &sums, Sums x, const Planes &matrix) {
                 min(first[index % 2], __shfl_xor_sync(ALL_LANES, first[index % 2], 1 + index / 2));
 #pragma unroll
         for (int index = 0; index < 8; index++)
-            sums[index] = place_of(index) >= first[index / 2 % 2] ? NAN : sums[index];
+            if (place_of(index) >= first[index / 2 % 2])
+                out[index] = update[index] = NAN;
     }
-    multiply_add(sums, split(x), matrix);
+    return split(x);
 }
 
 /* Where a warp's outputs go. A lane stores four neighbouring columns of two tokens. */
 struct Results {
-    uint16_t *data;
+    uint16_t *data; /* in the next chunk */
     int64_t row_stride, column_stride;
     int columns; /* from the lane's first on */
-    bool is_dense, is_float16;
+    bool is_whole, is_float16;
 
-    __device__ Results(const attention_rows &rows, const attention_range &range, int first)
+    __device__ Results(const attention_rows &rows, const attention_range &range, int64_t from,
+                       int first)
         : row_stride(rows.view.row_stride), column_stride(rows.view.column_stride),
-          is_dense(is_aligned(rows)), is_float16(rows.dtype == IK_FLOAT16) {
+          is_whole(rows.view.data && is_aligned(rows) && first + 16 <= rows.view.columns),
+          is_float16(rows.dtype == IK_FLOAT16) {
         first += threadIdx.x % 2 * 8 + threadIdx.x % 4 / 2 * 4;
         columns = rows.view.data ? (int)rows.view.columns - first : 0;
-        data = (uint16_t *)rows.view.data + attention_row(&rows, &range, line_of(0)) +
+        data = (uint16_t *)rows.view.data + attention_row(&rows, &range, from + line_of(0)) +
                first * column_stride;
     }
 
-    __device__ __forceinline__ void store(const Sums &sums, int64_t from, int tokens) const {
-        uint32_t pairs[4];
-#pragma unroll
-        for (int pair = 0; pair < 4; pair++)
-            pairs[pair] = fragments::transpose_block(
-                is_float16 ? fragments::Float16::narrow(sums[2 * pair], sums[2 * pair + 1])
-                           : pack(sums[2 * pair], sums[2 * pair + 1]));
+    template <class Scan> __device__ __forceinline__ void store(const Sums &sums, int tokens) {
+        const bool is_odd = threadIdx.x % 2;
+        uint2 fours[2];
 #pragma unroll
         for (int half = 0; half < 2; half++) {
-            const bool is_odd = threadIdx.x % 2;
-            const uint32_t early = pairs[2 * half], late = pairs[2 * half + 1];
+            auto turned = [&](int at) {
+                return fragments::transpose_block(
+                    !Scan::READS_INPUTS && is_float16
+                        ? fragments::Float16::narrow(sums[at], sums[at + 1])
+                        : pack(sums[at], sums[at + 1]));
+            };
+            const uint32_t early = turned(4 * half), late = turned(4 * half + 2);
             const uint32_t other = __shfl_xor_sync(ALL_LANES, is_odd ? early : late, 1);
-            const uint2 four = is_odd ? make_uint2(other, late) : make_uint2(early, other);
-            uint16_t *const to = data + (from + 8 * half) * row_stride;
-            const int count = line_of(2 * half) < tokens ? columns : 0;
-            if (is_dense && count > 0)
-                *(uint2 *)to = four;
-#pragma unroll 1
-            for (int index = 0; !is_dense && index < min(count, 4); index++)
-                to[index * column_stride] =
-                    (uint16_t)((index < 2 ? four.x : four.y) >> index % 2 * 16);
+            fours[half] = is_odd ? make_uint2(other, late) : make_uint2(early, other);
         }
+        if (is_whole && tokens == CHUNK) {
+            *(uint2 *)data = fours[0];
+            *(uint2 *)(data + 8 * row_stride) = fours[1];
+        } else {
+#pragma unroll 1
+            for (int index = 0; index < 8; index++) {
+                const uint2 four = index < 4 ? fours[0] : fours[1];
+                const int row = index / 4 * 8, column = index % 4;
+                if (line_of(0) + row < tokens && column < columns)
+                    data[row * row_stride + column * column_stride] =
+                        (uint16_t)((column < 2 ? four.x : four.y) >> column % 2 * 16);
+            }
+        }
+        data += (Scan::IS_REVERSE ? -CHUNK : CHUNK) * row_stride;
     }
 };
 
 template <class Scan> struct ScanWarp {
     static constexpr bool HAS_BETA = Scan::HAS_BETA, READS_INPUTS = Scan::READS_INPUTS;
 
-    Sums state[KEY_TILES];
+    static constexpr int TILES = KEY_TILES / Scan::PARTS;
+
+    Sums state[TILES];
+    int part; /* which of the keys those are. Part 0 has the results. */
+    Exchange *exchange;
     const char *stage;
     uint32_t address; /* of the stage */
 
@@ -84,8 +99,8 @@ template <class Scan> struct ScanWarp {
     __device__ __forceinline__ void move(const attention_problem &problem, attention_state at,
                                          int first) {
 #pragma unroll
-        for (int index = 0; index < 8 * KEY_TILES; index++) {
-            const int key = index / 8 * 16 + place_of(index % 8),
+        for (int index = 0; index < 8 * TILES; index++) {
+            const int key = (part * TILES + index / 8) * 16 + place_of(index % 8),
                       column = first + line_of(index % 8);
             const bool exists = at.matrix && key < problem.keys && column < problem.values;
             float *const element = (float *)at.matrix + key * at.row + column * at.column;
@@ -102,25 +117,27 @@ template <class Scan> struct ScanWarp {
 
     /* One of the header's matrices, for the scan's direction. */
     __device__ __forceinline__ Planes matrix(int offset) const {
-        return read_planes<!Scan::IS_REVERSE, true>(address + offset, TILE_BYTES);
+        return read_planes<RIGHT, !Scan::IS_REVERSE, true>(address + offset, TILE_BYTES);
     }
 
     /* A tile of Q', K' or K", whose lines are tokens or else keys. */
     template <Operand WHICH, bool BY_TOKEN, bool SPLIT = HAS_BETA>
     __device__ __forceinline__ auto operand(int tile) const {
+        tile += part * TILES;
         if constexpr (READS_INPUTS)
-            return read_tile<!BY_TOKEN, true>(address + (WHICH == QUERY ? Scan::Q : Scan::K) +
-                                              32 * tile);
+            return read_tile<RIGHT, !BY_TOKEN, true>(
+                address + (WHICH == QUERY ? Scan::Q : Scan::K) + 32 * tile);
         else
-            return read_planes<BY_TOKEN, SPLIT>(address + Scan::operand(WHICH) + tile * TILE_BYTES,
-                                                PLANE_BYTES);
+            return read_planes<RIGHT, BY_TOKEN, SPLIT>(
+                address + Scan::operand(WHICH) + tile * TILE_BYTES, PLANE_BYTES);
     }
 
     /* The state's products with K' or K", and with Q', each if the pass needs it. */
-    __device__ __forceinline__ void read_state(Sums &keyed, Sums &queried) const {
+    __device__ __forceinline__ void read_half(Sums &keyed, Sums &queried, int first) const {
         Sums small = {};
+        keyed = queried = {};
 #pragma unroll
-        for (int tile = 0; tile < KEY_TILES; tile++) {
+        for (int tile = first; tile < first + KEY_TILES / 2; tile++) {
             const Planes planes = split(state[tile]);
             if constexpr (HAS_BETA || Scan::IS_REVERSE) {
                 const auto keys = operand < Scan::IS_REVERSE ? WRITE : READ, true > (tile);
@@ -137,9 +154,26 @@ template <class Scan> struct ScanWarp {
             if (Scan::PASS == OUTPUTS)
                 multiply_add(queried, planes.high, operand<QUERY, true, false>(tile));
         }
-#pragma unroll
-        for (int index = 0; HAS_BETA && index < 8; index++)
-            keyed[index] += small[index];
+        if (HAS_BETA)
+            keyed = keyed + small;
+    }
+
+    /* Each half of the keys is summed alone, so the bits are the same for one warp as for two. */
+    __device__ __forceinline__ void read_state(Sums &keyed, Sums &queried) const {
+        Sums other_keyed, other_queried;
+        read_half(keyed, queried, 0);
+        if constexpr (Scan::PARTS == 1) {
+            read_half(other_keyed, other_queried, KEY_TILES / 2);
+        } else {
+            Exchange::put(exchange->keyed[part], keyed);
+            if (Scan::PASS == OUTPUTS && part == 1)
+                Exchange::put(exchange->queried, queried);
+            sync_warps(1 + threadIdx.x / (2 * WARP), 2 * WARP);
+            other_keyed = Exchange::get(exchange->keyed[1 - part]);
+            other_queried = Scan::PASS == OUTPUTS ? Exchange::get(exchange->queried) : queried;
+        }
+        keyed = keyed + other_keyed;
+        queried = queried + other_queried;
     }
 
     IK_DEVICE auto narrowed(const Sums &sums) {
@@ -153,22 +187,25 @@ template <class Scan> struct ScanWarp {
      * tensor core would truncate the state in every chunk. */
     template <class Add> __device__ __forceinline__ void update_state(Add add) {
 #pragma unroll
-        for (int tile = 0; tile < KEY_TILES; tile++) {
+        for (int tile = 0; tile < TILES; tile++) {
             Sums added = {};
             add(added, tile);
 #pragma unroll
             for (int index = 0; index < 8; index += 2) {
-                const float2 total = READS_INPUTS
-                                         ? make_float2(factors().total, factors().total)
-                                         : *(const float2 *)(stage + Scan::TOTALS +
-                                                             4 * (16 * tile + place_of(index)));
+                const float2 total =
+                    READS_INPUTS
+                        ? make_float2(factors().total, factors().total)
+                        : *(const float2 *)(stage + Scan::TOTALS +
+                                            4 * (16 * (part * TILES + tile) + place_of(index)));
                 state[tile][index] = fma(total.x, state[tile][index], added[index]);
                 state[tile][index + 1] = fma(total.y, state[tile][index + 1], added[index + 1]);
             }
         }
     }
 
-    IK_DEVICE void keep(char *kept, Kept high, Kept low, const Sums &sums) {
+    __device__ __forceinline__ void keep(char *kept, Kept high, Kept low, const Sums &sums) const {
+        if (part != Scan::PARTS - 1)
+            return;
         const Planes planes = split(sums);
         write_tile(kept + high * TILE_BYTES, planes.high);
         if (HAS_BETA)
@@ -177,25 +214,28 @@ template <class Scan> struct ScanWarp {
 
     /* Takes V, and returns O. */
     __device__ __forceinline__ Sums forward(Sums given, char *kept) {
-        Sums keyed = {}, out = {};
+        Sums keyed, out, update = {};
         read_state(keyed, out);
+        out = scaled(out, factors().query);
         if (HAS_BETA) {
-            Sums solved = {};
-            keyed = scaled(keyed, factors().read);
 #pragma unroll
             for (int index = 0; index < 8; index++)
-                given[index] -= keyed[index];
-            add_causal(solved, given, matrix(offsetof(Header<float>, inverse)));
-            given = solved;
+                given[index] = fma(-factors().read[place_of(index)], keyed[index], given[index]);
         }
-        if (Scan::PASS == RESIDUALS)
-            keep(kept, RESIDUAL, RESIDUAL_LOW, given);
-        const Sums update = HAS_BETA ? scaled(given, factors().beta) : given;
-        if (Scan::PASS == OUTPUTS) {
-            out = scaled(out, factors().query);
-            add_causal(out, update, matrix(offsetof(Header<float>, scores)));
-        }
-        const auto written = narrowed(scaled(update, factors().write));
+        const Planes x = Scan::PASS == OUTPUTS ? split_causally(given, out, update) : split(given);
+        if (HAS_BETA)
+            multiply_add(update, x, matrix(offsetof(Header<float>, inverse)));
+        else
+            update = given;
+        if (Scan::PASS == OUTPUTS)
+            multiply_add(out, x, matrix(offsetof(Header<float>, scores)));
+        else
+            keep(kept, RESIDUAL, RESIDUAL_LOW, update);
+        if (HAS_BETA && Scan::PASS == RESIDUALS)
+            update = scaled(update, factors().beta);
+        if (!HAS_BETA || Scan::PASS == RESIDUALS)
+            update = scaled(update, factors().write);
+        const auto written = narrowed(update);
         update_state([&](Sums &added, int tile) {
             multiply_add(added, written, operand<WRITE, false>(tile));
         });
@@ -204,9 +244,10 @@ template <class Scan> struct ScanWarp {
 
     /* Takes dO, and returns dV. */
     __device__ __forceinline__ Sums reverse(const Sums &given, char *kept) {
-        Sums grad = {}, unused;
+        Sums grad, unused;
         const Tile grad_out = rounded(given);
-        write_tile(kept + GRAD_OUT * TILE_BYTES, grad_out);
+        if (part == Scan::PARTS - 1)
+            write_tile(kept + GRAD_OUT * TILE_BYTES, grad_out);
         read_state(grad, unused);
         grad = scaled(grad, factors().write);
         multiply_add(grad, grad_out, matrix(offsetof(Header<float>, scores)));
