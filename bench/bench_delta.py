@@ -113,7 +113,9 @@ def cpu_step() -> None:
     given = {"initial_state": torch.randn(1, 16, SIZE, SIZE), "output_final_state": True}
     peer = torch_code("torch_recurrent_gated_delta_rule")
     works = [
-        functools.partial(function, *tensors, use_qk_l2norm_in_kernel=True, **given)
+        functools.partial(
+            function, *tensors[:4], beta=tensors[4], use_qk_l2norm_in_kernel=True, **given
+        )
         for function in (fla.fused_recurrent_gated_delta_rule, peer or fla.chunk_gated_delta_rule)
     ]
     for found, expected in zip(works[0](), works[1](), strict=True):
@@ -167,7 +169,7 @@ def cpu_model() -> None:
             last[0] = model(token.view(1, 1), past_key_values=last[0].past_key_values)
 
     rounds, logits = [], []
-    for index in range(6):
+    for index in range(4):
         if index % 2:
             isokern.transformers.patch("qwen3_5")
         rounds.append([seconds_in_library(work) for work in (prefill, decode)])

@@ -107,9 +107,8 @@ IK_API ik_status ik_attention_backward_workspace(const ik_attention_inputs *inpu
                                                  size_t *bytes);
 
 /* One token of each sequence, for decoding, in one launch and with no workspace. The tensors have
- * no T axis: q is [B, H, K], and log_decay is [HV], [B, HV] or [B, HV, K]. cu_seqlens and the
- * denominator must be NULL. The final state may be the initial one, which is then updated in place.
- */
+ * T = 1, or all lack that axis, as in q [B, H, K]. cu_seqlens and the denominator must be NULL. The
+ * final state may be the initial one, which is then updated in place. */
 IK_API ik_status ik_attention_step(const ik_exec *exec, const ik_attention_inputs *inputs,
                                    const ik_attention_outputs *outputs);
 

@@ -5,13 +5,14 @@ typedef struct request {
     ik_attention_inputs in;
     ik_attention_outputs out;
     ik_attention_gradients grad;
+    int32_t is_step;
 } request;
 
 /* clang-format off */
 #define F(name, path) NAMED_FIELD(request, #name, path)
 static const field fields[] = {
     F(scale, in.scale), F(eps, in.eps), F(normalize, in.normalize), F(heads_first, in.heads_first),
-    F(normalize_qk, in.normalize_qk), F(state_indices, in.state_indices),
+    F(normalize_qk, in.normalize_qk), F(state_indices, in.state_indices), F(is_step, is_step),
     F(out, out.out), F(denominator, out.denominator), F(ends, out.ends),
     F(final_state, out.final.matrix), F(final_normalizer, out.final.normalizer),
     F(grad_out, grad.out), F(grad_q, grad.q), F(grad_k, grad.k), F(grad_v, grad.v),
@@ -27,7 +28,7 @@ static bool read_request(call *c, request *r) {
     return read_keywords(c, fields, r);
 }
 
-/* One step, if q has no axis of tokens. */
+/* One step, if asked or if q has no axis of tokens. */
 FUNCTION(attention_forward, "ttttttttv") {
     request r;
     if (!read_request(c, &r))
@@ -35,7 +36,7 @@ FUNCTION(attention_forward, "ttttttttv") {
     use_huge_pages(r.out.out);
     if (!r.in.state_indices)
         use_huge_pages(r.out.final.matrix);
-    if (r.in.q && r.in.q->ndim == 3)
+    if (r.is_step || (r.in.q && r.in.q->ndim == 3))
         return LAUNCH(c, ik_attention_step, &r.in, &r.out);
     return RUN_BATCH(c, ik_attention_forward, ik_attention_forward_workspace, &r.in, &r.out);
 }

@@ -98,27 +98,22 @@ def _attend(
     may_step: bool = False,
 ) -> Result:
     q = qkv[0]
-    if state is not None:
+    if state is not None and (v_first or state.dtype != state_dtype(q)):
         state = (state.mT if v_first else state).to(state_dtype(q))
-    is_step = may_step and q.ndim == 4 and q.shape[1] == 1 and cu_seqlens is None
-    given: list[Any] = [*qkv, log_decay, beta]
-    if is_step:
-        given = [one if one is None or one.ndim < 2 else one.squeeze(1) for one in given]
     out, final = call(
-        given[:3],
-        3 if is_step else 4,
+        qkv,
+        4,
         scale,
-        given[3],
+        log_decay,
         state,
         wants_state,
         cu_seqlens=cu_seqlens,
         validate=not q.is_cuda,
-        beta=given[4],
+        beta=beta,
         normalize_qk=normalize_qk,
+        may_step=may_step,
     )
-    if v_first and final is not None:
-        final = final.mT.contiguous()
-    return out.unsqueeze(1) if is_step else out, final
+    return out, final.mT.contiguous() if v_first and final is not None else final
 
 
 def chunk_gated_delta_rule(

@@ -44,10 +44,12 @@ def _check_tensors(names: Sequence[str], values: Sequence[Any], are_optional: bo
             raise InputError(f"{name} is a {type(value).__name__}, but must be a torch tensor")
 
 
-def results_of(given: Sequence[Any], options: Options, ndim: int, lowers: bool) -> Sequence[Tensor]:
+def results_of(
+    given: Sequence[Any], options: Options, ndim: int, lowers: bool, may_step: bool = False
+) -> Sequence[Tensor]:
     q, k, v = given[:3]
     if is_direct(given) and k is not None and v is not None and q.ndim == k.ndim == v.ndim == ndim:
-        return run(given, options)
+        return run(given, options, may_step and q.shape[1] == 1)
     layout = "[N, H, L, size]" if options.heads_first else _LAYOUTS[ndim]
     tensors = [*operands(layout, ndim, lowers, q, k, v), *given[3:]]
     names = ("log_decay", "cu_seqlens", "initial_state", "initial_state", "beta")
@@ -91,8 +93,10 @@ def call(
     beta: Tensor | None = None,
     normalize_qk: bool = False,
     state_indices: Tensor | None = None,
+    may_step: bool = False,
 ) -> tuple[Tensor, Any]:
-    """A whole sequence, or one step if q, k and v have no axis of tokens."""
+    """A whole sequence, or one step if q, k and v have no axis of tokens. With `may_step`, a
+    sequence of one token takes the step's kernel too, where torch need not see the call."""
     q, k, v = qkv
     state, normalizer = _attention.split_state(initial_state, normalize)
     has_no_values = (
@@ -109,7 +113,7 @@ def call(
     given = (q, k, v, log_decay, cu_seqlens, state, normalizer, beta)
     if state_indices is not None:
         return _step_in_pool(given, state_indices, options), state
-    results = results_of(given, options, ndim, lowers)
+    results = results_of(given, options, ndim, lowers, may_step and cu_seqlens is None)
     if not wants_state:
         return results[0], None
     return results[0], (results[-2], results[-1]) if normalize else results[-1]

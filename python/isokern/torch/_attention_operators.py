@@ -70,7 +70,7 @@ def _new_results(tensors: Tensors, options: Options) -> dict[str, Tensor]:
     return results
 
 
-def run(tensors: Tensors, options: Options) -> list[Tensor]:
+def run(tensors: Tensors, options: Options, is_step: bool = False) -> list[Tensor]:
     """The output, then those there are of the denominators or ends, the state and its normalizer.
     Without an axis of tokens it is one step, which has no denominators."""
     results = _new_results(tensors, options)
@@ -83,6 +83,7 @@ def run(tensors: Tensors, options: Options) -> list[Tensor]:
         normalize=normalize,
         heads_first=heads_first,
         normalize_qk=normalize_qk,
+        is_step=is_step,
         **results,
     )
     if bad_index is not None:

@@ -30,13 +30,13 @@ static ik_status expect(attention_call *call, const char *name, const ik_tensor 
     return IK_OK;
 }
 
-/* The axes of the heads and the tokens. A step has no axis of tokens. */
+/* The axes of the heads and the tokens. A step may lack the second. */
 static int head_axis(const attention_call *call) {
-    return call->operation == ATTENTION_ONE_STEP || call->inputs.heads_first ? 1 : 2;
+    return call->inputs.q->ndim == 3 || call->inputs.heads_first ? 1 : 2;
 }
 
 static int token_axis(const attention_call *call) {
-    return call->operation == ATTENTION_ONE_STEP ? -1 : 3 - head_axis(call);
+    return call->inputs.q->ndim == 3 ? -1 : 3 - head_axis(call);
 }
 
 static ik_status view_heads(attention_call *call, const char *name, const ik_tensor *tensor,
@@ -193,7 +193,8 @@ static ik_status check_gates(attention_call *call) {
 static ik_status check_inputs(attention_call *call) {
     const ik_attention_inputs *inputs = &call->inputs;
     attention_problem *problem = &call->problem;
-    int ndim = call->operation == ATTENTION_ONE_STEP ? 3 : 4;
+    bool is_step = call->operation == ATTENTION_ONE_STEP;
+    int ndim = is_step && !(inputs->q && inputs->q->ndim == 4) ? 3 : 4;
     IK_TRY(read_width("q", inputs->q, ndim, &problem->keys));
     IK_TRY(read_width("v", inputs->v, ndim, &problem->values));
     if (!isfinite(inputs->scale))
@@ -205,6 +206,9 @@ static ik_status check_inputs(attention_call *call) {
     problem->state_dtype = dtype == IK_FLOAT64 ? IK_FLOAT64 : IK_FLOAT32;
     problem->sequences = problem->batch = inputs->q->shape[0];
     problem->tokens = token_axis(call) < 0 ? 1 : inputs->q->shape[token_axis(call)];
+    if (is_step && problem->tokens != 1)
+        return IK_FAIL(IK_ERR_SHAPE, "q has shape %s, but a step takes one token",
+                       ik_shape_name(inputs->q).text);
     problem->normalize = inputs->normalize;
     problem->normalize_qk = inputs->normalize_qk;
     problem->gated = inputs->log_decay;

@@ -118,10 +118,8 @@ static void differentiate_chunk(delta_task *task, const chunk *own, const real *
     const int keys = task->key_pitch, values = task->value_pitch, columns = task->columns;
     const int rows = job->problem.has_beta ? 2 * CHUNK : CHUNK; /* of `reads` that are in use */
     real *minus_grad_v = work->grads + CHUNK * values;
-    task->next.count = task->next.done = 0;
     load_tokens(task, own, work->grads, &job->grad_out, 0, columns,
                 (real)attention_nan_if_malformed(&job->problem, job->scale));
-    task->next.count = 0;
     transpose_rows(work->turned, own->writes, keys, CHUNK, CHUNK);
     multiply(minus_grad_v, values, work->turned, keys, work->grad_state, values, CHUNK, values,
              job->problem.keys);
@@ -145,6 +143,8 @@ static void differentiate_chunk(delta_task *task, const chunk *own, const real *
         differentiate_keys(task, own, work);
         store_key_gradients(task, own, work);
     }
+    expect_chunk(task, own->from - DELTA_SPAN);
+    expect_tokens(task, &job->grad_out, own->from - CHUNK, 0, columns);
     transpose_rows(work->turned, own->reads, rows, keys, keys);
     advance_state(task, own, work->grad_state, work->grad_state, work->turned, rows, work->grads,
                   rows);
@@ -160,6 +160,8 @@ static int run_span(delta_task *task, buffers *work, int64_t span, real *after) 
         real *next = index + 1 < count ? work->states[index + 1] : after;
         prepare_chunk(task, own, from + index * CHUNK);
         solve_chunk(task, own, work->states[index], false);
+        if (after)
+            expect_chunk(task, own->from + CHUNK);
         if (next)
             advance_state(task, own, next, work->states[index], own->writes, CHUNK, own->update,
                           own->tokens);

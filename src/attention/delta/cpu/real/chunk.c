@@ -2,6 +2,8 @@
  * the earlier tokens. */
 #include "attention/delta/cpu/real/chunk.h"
 
+#include "runtime/tensor.h"
+
 void take_chunk(chunk *own, const delta_task *task, ik_arena *arena) {
     const int keys = task->key_pitch, values = task->value_pitch;
     own->q = IK_TAKE(arena, real, CHUNK * keys);
@@ -17,6 +19,39 @@ void take_chunk(chunk *own, const delta_task *task, ik_arena *arena) {
     own->update = IK_TAKE(arena, real, CHUNK * values);
 }
 
+/* For a tensor whose tokens are dense, as a convolution leaves them. It has too many streams for
+ * the hardware's prefetcher. */
+static void load_columns(real *to, const attention_rows *rows, int64_t at, int count, real factor) {
+    const attention_rows turned = {.view = ik_view_transposed(rows->view), .dtype = rows->dtype};
+    const int64_t size = (int64_t)ik_dtype_size(rows->dtype), stride = rows->view.column_stride;
+    for (int column = 0; column < count; column++, at += stride, to += CHUNK) {
+        const char *from = (const char *)rows->view.data + at * size;
+        __builtin_prefetch(from + (2 * CHUNK - 1) * size, 0, 2);
+        for (int token = 0; rows->dtype == REAL_DTYPE && token < CHUNK; token += LANES)
+            vstore(to + token, factor * vload((const real *)from + token));
+        if (rows->dtype != REAL_DTYPE)
+            load_row(to, &turned, at, CHUNK, factor);
+    }
+    memset(to, 0, (size_t)((delta_pitch(count) - count) * CHUNK) * sizeof(real));
+}
+
+void expect_tokens(delta_task *task, const attention_rows *rows, int64_t from, int first,
+                   int count) {
+    int64_t at = attention_row(rows, &task->range, from - AHEAD) + first * rows->view.column_stride;
+    if (from >= 0 && from < task->range.length)
+        look_ahead(&task->next, rows, at, 1, count);
+}
+
+void expect_chunk(delta_task *task, int64_t from) {
+    const delta_job *job = task->job;
+    task->next.count = task->next.done = 0;
+    expect_tokens(task, &job->q, from, 0, job->problem.keys);
+    expect_tokens(task, &job->k, from, 0, job->problem.keys);
+    expect_tokens(task, &job->v, from, task->first_column, task->columns);
+    if (job->problem.gated_per_key)
+        expect_tokens(task, &job->log_decay, from, 0, job->problem.keys);
+}
+
 void load_tokens(delta_task *task, const chunk *own, real *to, const attention_rows *rows,
                  int first, int count, real factor) {
     const int pitch = delta_pitch(count);
@@ -25,15 +60,10 @@ void load_tokens(delta_task *task, const chunk *own, real *to, const attention_r
     if (count < pitch || own->tokens < CHUNK)
         memset(to, 0, (size_t)(CHUNK * pitch) * sizeof(real));
     if (view->row_stride == 1 && view->column_stride != 1 && own->tokens == CHUNK) {
-        /* The tokens are dense, as a convolution leaves them. */
-        attention_rows turned = {.view = ik_view_transposed(*view), .dtype = rows->dtype};
-        memset(task->spare + count * CHUNK, 0, (size_t)((pitch - count) * CHUNK) * sizeof(real));
-        for (int column = 0; column < count; column++, at += view->column_stride)
-            load_row(task->spare + column * CHUNK, &turned, at, CHUNK, factor);
+        load_columns(task->spare, rows, at, count, factor);
         transpose_rows(to, task->spare, pitch, CHUNK, CHUNK);
         return;
     }
-    look_ahead(&task->next, rows, at, 1, count);
     for (int token = 0; token < own->tokens; token++, at += view->row_stride)
         load_row(to + token * pitch, rows, at, count, factor);
 }
@@ -187,7 +217,6 @@ void prepare_chunk(delta_task *task, chunk *own, int64_t from) {
     const int keys = job->problem.keys, pitch = task->key_pitch;
     own->from = from;
     own->tokens = (int)ik_min(CHUNK, task->range.length - from);
-    task->next.count = task->next.done = 0;
     load_tokens(task, own, own->q, &job->q, 0, keys, 1);
     load_tokens(task, own, own->k, &job->k, 0, keys, 1);
     load_tokens(task, own, own->update, &job->v, task->first_column, task->columns, 1);

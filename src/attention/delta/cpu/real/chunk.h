@@ -8,6 +8,8 @@
 enum { CHUNK = DELTA_CHUNK };
 
 #define take_chunk IK_REAL_NAME(delta_take_chunk)
+#define expect_chunk IK_REAL_NAME(delta_expect_chunk)
+#define expect_tokens IK_REAL_NAME(delta_expect_tokens)
 #define load_tokens IK_REAL_NAME(delta_load_tokens)
 #define store_tokens IK_REAL_NAME(delta_store_tokens)
 #define prepare_chunk IK_REAL_NAME(delta_prepare_chunk)
@@ -45,6 +47,12 @@ IK_INLINE int delta_pitch(int count) {
 }
 
 void take_chunk(chunk *own, const delta_task *task, ik_arena *arena);
+
+/* Lists the inputs of the chunk that starts at `from`, for advance_state to prefetch, in place of
+ * what was listed. The second adds columns of another tensor. */
+void expect_chunk(delta_task *task, int64_t from);
+void expect_tokens(delta_task *task, const attention_rows *rows, int64_t from, int first,
+                   int count);
 
 /* `count` columns from `first` on, of the chunk's tokens. Loading fills the padding with zeros. */
 void load_tokens(delta_task *task, const chunk *own, real *to, const attention_rows *rows,

@@ -14,9 +14,8 @@ static void run_forward(delta_task *task, ik_arena *arena) {
     start_state(task, state, &job->initial);
     for (int64_t from = 0; from < task->range.length; from += CHUNK) {
         prepare_chunk(task, &own, from);
-        look_ahead(&task->next, &job->out,
-                   attention_row(&job->out, &task->range, from) + task->first_column, 1,
-                   task->columns);
+        expect_chunk(task, from + CHUNK);
+        expect_tokens(task, &job->out, from + CHUNK, task->first_column, task->columns);
         solve_chunk(task, &own, state, true);
         store_tokens(task, &own, &job->out, own.out, task->first_column, task->columns, scale);
         if (job->final.matrix || from + CHUNK < task->range.length)
