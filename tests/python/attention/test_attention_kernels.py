@@ -224,9 +224,15 @@ def test_a_late_outlier_spares_earlier_gradients(outlier, sizes):
 @dtypes
 @pytest.mark.parametrize("decay", [None, "token"])
 @pytest.mark.parametrize("normalize", [False, True])
-def test_short_sequences_without_a_state(dtype, decay, normalize):
-    bounds = [0, 1, 1, 25, 50, 82, 115]
-    assert_agrees(problem("cuda:0", dtype, (1, 115, 2, 33, 70), decay, normalize, bounds=bounds))
+@pytest.mark.parametrize("sizes", [(33, 70), (136, 64)])
+def test_short_sequences_without_a_state(dtype, decay, normalize, sizes):
+    bounds = torch.tensor([0, 1, 0, 15, 16, 17, 32, 33, 64, 65, 96, 97]).cumsum(0).tolist()
+    arguments = problem("cuda:0", dtype, (1, bounds[-1], 2, *sizes), decay, normalize, False, bounds)
+    packed = assert_agrees(arguments)["out"]
+    del arguments["cu_seqlens"]
+    for a, b in pairwise(bounds):
+        own = {name: x[:, a:b] for name, x in arguments.items() if torch.is_tensor(x)}
+        assert torch.equal(ikt.linear_attention(**arguments | own)[0], packed[:, a:b])
 
 
 @dtypes

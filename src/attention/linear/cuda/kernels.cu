@@ -95,13 +95,10 @@ ik_status fill_table(const ik_queue *queue, const attention_table_job *job) {
 
 /* Neighbouring scans of one shape share a launch. */
 ik_status scan(const ik_queue *queue, const attention_pass *job) {
-    const int short_tokens = longest_short_sequence(job);
-    const bool all_are_short = short_tokens && job->problem.tokens <= short_tokens;
-    if (all_are_short || (short_tokens && job->problem.bounds))
-        IK_TRY(launch_short_scan(queue, job, short_tokens));
+    attention_pass alike = *job;
+    IK_TRY(scan_short_sequences(queue, &alike));
+    const bool all_are_short = alike.short_tokens && job->problem.tokens <= alike.short_tokens;
     for (int first = 0; first < job->count && !all_are_short;) {
-        attention_pass alike = *job;
-        alike.short_tokens = short_tokens;
         for (alike.count = 0; first < job->count; first++) {
             if (alike.count && job->scans[first].rows != alike.scans[0].rows)
                 break;

@@ -12,7 +12,11 @@ constexpr int STEP = ATTENTION_STEP, CHUNK = ATTENTION_CHUNK;
 ik_status attention_scan_on_tensor_cores(const ik_queue *queue, const attention_pass *job,
                                          bool *taken);
 
-/* The same, and the gradient of the decays, by Hopper's kernels for some dtypes and shapes. */
+/* Launches the scans of the short sequences of a pass that has no state, and sets `short_tokens`.
+ * Does neither if the loaded code has no tensor-core kernels. */
+ik_status attention_short_scan_on_tensor_cores(const ik_queue *queue, attention_pass *job);
+
+/* The scans, and the gradient of the decays, by Hopper's kernels for some dtypes and shapes. */
 ik_status attention_scan_on_hopper(const ik_queue *queue, const attention_pass *job, bool *taken);
 ik_status attention_gates_on_hopper(const ik_queue *queue, const attention_gate_job *job,
                                     bool *taken);

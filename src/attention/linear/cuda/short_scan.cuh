@@ -1,4 +1,5 @@
 /* The scan of a short sequence that takes and leaves no state: the quadratic formula, by one warp.
+ * It is for cards without tensor cores; mma/short.cu has it for the others.
  *
  * Order: a score adds its slices of 32 columns ascending, and an output its tokens.
  */
@@ -87,7 +88,7 @@ IK_DEVICE void weigh_short_scores(ShortTile &scores, const attention_pass &job,
 
 template <int DTYPE>
 __global__ void __launch_bounds__(SHORT_WARPS *WARP)
-    scan_short(const __grid_constant__ attention_pass job, int longest) {
+    scan_short(const __grid_constant__ attention_pass job) {
     __shared__ __align__(16) ShortTile tiles[SHORT_WARPS][2];
     const attention_problem &problem = job.problem;
     const unsigned warp = threadIdx.x / WARP, task = blockIdx.x * SHORT_WARPS + warp;
@@ -97,7 +98,7 @@ __global__ void __launch_bounds__(SHORT_WARPS *WARP)
     const attention_scan &scan = job.scans[task % count];
     const attention_range range =
         attention_sequence(&problem, task / count / heads, task / count % heads, SHORT_TOKENS);
-    if (range.length == 0 || range.length > longest || !scan.out.view.data)
+    if (range.length == 0 || range.length > SHORT_TOKENS || !scan.out.view.data)
         return;
     ShortTile &scores = tiles[warp][0], &tile = tiles[warp][1];
     const int lane = threadIdx.x % WARP, tokens = (int)range.length;
@@ -147,27 +148,31 @@ __global__ void __launch_bounds__(SHORT_WARPS *WARP)
     }
 }
 
-/* 0 if the pass has a state. Tensor cores overtake this kernel sooner in 16 bits. */
-int longest_short_sequence(const attention_pass *job) {
+bool is_stateless(const attention_pass *job) {
     for (int index = 0; index < job->count; index++) {
         const attention_scan &scan = job->scans[index];
         if (scan.entering.matrix || scan.entering.normalizer || scan.leaving.matrix ||
             scan.leaving.normalizer)
-            return 0;
+            return false;
     }
-    const int dtype = job->problem.dtype;
-    return job->summarises || dtype == IK_FLOAT64 ? 0 : dtype == IK_FLOAT32 ? SHORT_TOKENS : 24;
+    return !job->summarises;
 }
 
-ik_status launch_short_scan(const ik_queue *queue, const attention_pass *job, int longest) {
+/* Scans the short sequences, and sets `short_tokens` to the length up to which it has. */
+ik_status scan_short_sequences(const ik_queue *queue, attention_pass *job) {
     const attention_problem &problem = job->problem;
+    if (is_double(problem) || !is_stateless(job))
+        return IK_OK;
+    IK_TRY(attention_short_scan_on_tensor_cores(queue, job));
+    if (job->short_tokens || (!problem.bounds && problem.tokens > SHORT_TOKENS))
+        return IK_OK;
+    job->short_tokens = SHORT_TOKENS;
     auto kernel = problem.dtype == IK_FLOAT32    ? scan_short<IK_FLOAT32>
                   : problem.dtype == IK_BFLOAT16 ? scan_short<IK_BFLOAT16>
                                                  : scan_short<IK_FLOAT16>;
     const int64_t tasks = problem.sequences * problem.heads * job->count;
     return ik_cuda_launch(queue, "running attention", kernel,
-                          grid_of(ik_ceil_div(tasks, SHORT_WARPS)), SHORT_WARPS * WARP, 0, *job,
-                          longest);
+                          grid_of(ik_ceil_div(tasks, SHORT_WARPS)), SHORT_WARPS * WARP, 0, *job);
 }
 
 } // namespace
