@@ -69,6 +69,6 @@ FAKE_KERNEL(delta, run, delta_job, INPUTS(job), job->out.view.data, STATES(job->
             STATES(job->grad_initial), STATES(job->grad_final))
 
 const delta_kernels *delta_gpu_kernels(void) {
-    static const delta_kernels kernels = {scratch_bytes, run};
+    static const delta_kernels kernels = {scratch_bytes, run, NULL};
     return &kernels;
 }

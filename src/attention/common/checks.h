@@ -24,6 +24,7 @@ typedef struct attention_call {
     int64_t states; /* in `initial` and `final` */
     /* Where a scan writes these gradients: in their own tensors, or for attention_finish. */
     attention_rows grad_q_per_head, grad_k_per_head, grad_decay_per_token;
+    bool scan_sums_groups;
     ik_operand operands[ATTENTION_MAX_OPERANDS];
     int operand_count;
 } attention_call;

@@ -17,7 +17,7 @@ static attention_indices indices_of(const ik_tensor *tensor) {
 }
 
 static bool sums_groups(const attention_call *call) {
-    return call->q.group > 1 || call->problem.normalize_qk;
+    return (call->q.group > 1 || call->problem.normalize_qk) && !call->scan_sums_groups;
 }
 
 static bool sums_tokens(const attention_call *call) {

@@ -59,6 +59,8 @@ ik_status attention_serve_delta(ik_request request, const attention_call *call) 
     delta_plan plan = {*call, ik_is_gpu(device)
                                   ? delta_gpu_kernels()
                                   : delta_cpu_kernels(ik_active_isa(), call->problem.dtype)};
+    plan.call.scan_sums_groups =
+        plan.kernels->sums_groups && plan.kernels->sums_groups(device, &call->problem);
     lay_out(&plan.call, NULL); /* so that the back end sees which buffers there are */
     delta_job job = job_of(&plan.call);
     plan.call.problem.scratch_bytes = plan.kernels->scratch_bytes(device, &job);

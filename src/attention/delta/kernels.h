@@ -37,7 +37,8 @@ typedef struct delta_job {
     bool is_backward;
     attention_rows q, k, v, beta, log_decay, out;
     attention_states initial, final;
-    /* The gradients of q and k are for each value head, and of q and k after normalize_qk. */
+    /* Unless the back end sums groups, the gradients of q and k are for each value head, and of q
+     * and k after normalize_qk. */
     attention_rows grad_out, grad_q, grad_k, grad_v, grad_beta, grad_log_decay;
     attention_states grad_initial, grad_final;
     double scale;
@@ -52,6 +53,8 @@ typedef struct delta_kernels {
     /* The size of problem.scratch, which the back end lays out. */
     size_t (*scratch_bytes)(ik_device device, const delta_job *job);
     ik_status (*run)(const ik_queue *queue, const delta_job *job);
+    /* Optional: whether `run` itself does the work of attention_group_job. */
+    bool (*sums_groups)(ik_device device, const attention_problem *problem);
 } delta_kernels;
 
 const delta_kernels *delta_cpu_kernels(ik_isa isa, int dtype);

@@ -227,7 +227,9 @@ def test_a_late_outlier_spares_earlier_gradients(outlier, sizes):
 @pytest.mark.parametrize("sizes", [(33, 70), (136, 64)])
 def test_short_sequences_without_a_state(dtype, decay, normalize, sizes):
     bounds = torch.tensor([0, 1, 0, 15, 16, 17, 32, 33, 64, 65, 96, 97]).cumsum(0).tolist()
-    arguments = problem("cuda:0", dtype, (1, bounds[-1], 2, *sizes), decay, normalize, False, bounds)
+    arguments = problem(
+        "cuda:0", dtype, (1, bounds[-1], 2, *sizes), decay, normalize, False, bounds
+    )
     packed = assert_agrees(arguments)["out"]
     del arguments["cu_seqlens"]
     for a, b in pairwise(bounds):

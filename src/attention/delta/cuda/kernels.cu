@@ -14,13 +14,24 @@ bool has_tensor_cores(const ik_gpu_properties *gpu) {
     return false;
 }
 
+bool fits_tensor_cores(const ik_gpu_properties *gpu, const attention_problem &problem) {
+    const bool is_half = problem.dtype == IK_BFLOAT16 || problem.dtype == IK_FLOAT16;
+    return is_half && problem.keys <= MMA_KEYS && has_tensor_cores(gpu);
+}
+
+bool reads_inputs(const ik_gpu_properties *gpu, const attention_problem &problem) {
+    return fits_tensor_cores(gpu, problem) && problem.dtype == IK_BFLOAT16 && problem.has_beta &&
+           !problem.gated_per_key;
+}
+
+bool sums_groups(ik_device device, const attention_problem *problem) {
+    return reads_inputs(ik_gpu.properties(device.index), *problem);
+}
+
 Plan plan_for(const ik_gpu_properties *gpu, const delta_job *job, ik_arena *arena) {
     const attention_problem &problem = job->problem;
-    const bool is_half = problem.dtype == IK_BFLOAT16 || problem.dtype == IK_FLOAT16;
     const int64_t real_size = is_double(problem) ? 8 : 4;
-    Plan plan = {*job, is_half && problem.keys <= MMA_KEYS && has_tensor_cores(gpu)};
-    plan.reads_inputs = plan.on_tensor_cores && problem.dtype == IK_BFLOAT16 && problem.has_beta &&
-                        !problem.gated_per_key;
+    Plan plan = {*job, fits_tensor_cores(gpu, problem), reads_inputs(gpu, problem)};
     plan.key_pitch = plan.on_tensor_cores ? MMA_KEYS : (int)ik_round_up(problem.keys, WARP);
     plan.value_pitch = (int)ik_round_up(problem.values, 16);
     const int64_t size = plan.on_tensor_cores ? 2 : real_size;
@@ -57,18 +68,19 @@ ik_status run(const ik_queue *queue, const delta_job *job) {
     IK_TRY(plan.reads_inputs ? prepare_on_tensor_cores(queue, plan) : prepare(queue, plan));
     if (!job->is_backward)
         return scan(queue, plan, OUTPUTS);
-    IK_TRY(scan(queue, plan, REVERSE));
     if (!job->grad_q.view.data && !job->grad_k.view.data && !job->grad_beta.view.data &&
         !job->grad_log_decay.view.data)
-        return IK_OK;
-    IK_TRY(scan(queue, plan, RESIDUALS));
-    return plan.on_tensor_cores ? keys_on_tensor_cores(queue, plan) : keys_by_fma(queue, plan);
+        return scan(queue, plan, REVERSE);
+    IK_TRY(scan(queue, plan, BOTH_WAYS));
+    return plan.reads_inputs      ? keys_by_pairs(queue, plan)
+           : plan.on_tensor_cores ? keys_on_tensor_cores(queue, plan)
+                                  : keys_by_fma(queue, plan);
 }
 
 } // namespace
 } // namespace delta
 
 const delta_kernels *delta_gpu_kernels(void) {
-    static const delta_kernels kernels = {delta::scratch_bytes, delta::run};
+    static const delta_kernels kernels = {delta::scratch_bytes, delta::run, delta::sums_groups};
     return &kernels;
 }

@@ -50,7 +50,8 @@ IK_INLINE constexpr int operand_index(Operand operand, bool has_beta) {
  * rounding took from R and dU. Without beta there are only the first two. */
 enum Kept { RESIDUAL, GRAD_OUT, GRAD_UPDATE, RESIDUAL_LOW, GRAD_UPDATE_LOW, KINDS_KEPT };
 
-enum Pass { OUTPUTS, RESIDUALS, REVERSE };
+/* BOTH_WAYS is RESIDUALS beside REVERSE, neither of which needs the other. */
+enum Pass { OUTPUTS, RESIDUALS, REVERSE, BOTH_WAYS };
 
 struct Plan {
     delta_job job;
@@ -78,6 +79,7 @@ ik_status scan_by_fma(const ik_queue *queue, const Plan &plan, Pass pass);
 ik_status scan_on_tensor_cores(const ik_queue *queue, const Plan &plan, Pass pass);
 ik_status keys_by_fma(const ik_queue *queue, const Plan &plan);
 ik_status keys_on_tensor_cores(const ik_queue *queue, const Plan &plan);
+ik_status keys_by_pairs(const ik_queue *queue, const Plan &plan); /* if reads_inputs */
 
 } // namespace delta
 

@@ -110,4 +110,4 @@ static ik_status run(const ik_queue *queue, const delta_job *job) {
     return ik_parallel_for(thread_count(job), queue->cancel, task_count(job), run_task, &context);
 }
 
-const delta_kernels IK_REAL_NAME(delta_kernels) = {scratch_bytes, run};
+const delta_kernels IK_REAL_NAME(delta_kernels) = {scratch_bytes, run, NULL};

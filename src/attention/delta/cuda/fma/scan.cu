@@ -186,6 +186,10 @@ template <class Real> ik_status launch(const ik_queue *queue, const Plan &plan, 
 } // namespace
 
 ik_status scan_by_fma(const ik_queue *queue, const Plan &plan, Pass pass) {
+    if (pass == BOTH_WAYS) {
+        IK_TRY(scan_by_fma(queue, plan, RESIDUALS));
+        pass = REVERSE;
+    }
     return is_double(plan.job.problem) ? launch<double>(queue, plan, pass)
                                        : launch<float>(queue, plan, pass);
 }

@@ -13,10 +13,9 @@ namespace {
 
 constexpr int MOST_WARPS = MMA_KEYS / 16; /* as many columns as a panel has */
 
-template <class Scan>
-__global__ void __launch_bounds__((MOST_WARPS / Scan::PARTS + 1) * WARP, 1)
-    scan_tiles(const __grid_constant__ Plan plan) {
 #if IK_HAS_TENSOR_CORES
+
+template <class Scan> IK_DEVICE void scan_block(const Plan &plan, unsigned block) {
     constexpr bool IS_REVERSE = Scan::IS_REVERSE;
     extern __shared__ __align__(128) char stages[];
     const delta_job &job = plan.job;
@@ -24,8 +23,8 @@ __global__ void __launch_bounds__((MOST_WARPS / Scan::PARTS + 1) * WARP, 1)
     const int warp = threadIdx.x / WARP, warps = blockDim.x / WARP - 1;
     const int width = warps / Scan::PARTS * 16, offset = warp / Scan::PARTS * 16;
     const unsigned blocks = (plan.value_pitch + width - 1) / width;
-    const attention_range range = delta_sequence(&problem, blockIdx.x / blocks);
-    const int block_column = blockIdx.x % blocks * width, first = block_column + offset;
+    const attention_range range = delta_sequence(&problem, block / blocks);
+    const int block_column = block % blocks * width, first = block_column + offset;
     const int chunks = (int)ik_ceil_div(range.length, CHUNK), start = IS_REVERSE ? chunks - 1 : 0;
     if (warp == warps)
         return fetch_chunks<Scan>(stages, plan, range, block_column, width);
@@ -39,7 +38,7 @@ __global__ void __launch_bounds__((MOST_WARPS / Scan::PARTS + 1) * WARP, 1)
     };
     ScanWarp<Scan> own;
     own.part = warp % Scan::PARTS;
-    own.exchange = (Exchange *)(stages + Scan::STAGES * Scan::STAGE_BYTES) + warp / Scan::PARTS;
+    own.exchange = (Exchange *)(stages + Scan::BYTES) + warp / Scan::PARTS;
     own.template move<false>(problem, state_in(IS_REVERSE ? job.grad_final : job.initial), first);
     const int64_t from = (int64_t)start * CHUNK, step = IS_REVERSE ? -problem.heads : problem.heads;
     const int last_tokens = (int)((range.length - 1) % CHUNK) + 1;
@@ -74,6 +73,20 @@ __global__ void __launch_bounds__((MOST_WARPS / Scan::PARTS + 1) * WARP, 1)
     if (Scan::PASS != RESIDUALS)
         own.template move<true>(problem, state_in(IS_REVERSE ? job.grad_initial : job.final),
                                 first);
+}
+
+#endif
+
+/* With two scans, neighbouring blocks take one each. */
+template <class Scan, class... Other>
+__global__ void __launch_bounds__((MOST_WARPS / Scan::PARTS + 1) * WARP, Scan::PARTS)
+    scan_tiles(const __grid_constant__ Plan plan) {
+#if IK_HAS_TENSOR_CORES
+    constexpr unsigned SCANS = 1 + sizeof...(Other);
+    if (blockIdx.x % SCANS == 0)
+        scan_block<Scan>(plan, blockIdx.x / SCANS);
+    else
+        (scan_block<Other>(plan, blockIdx.x / SCANS), ...);
 #else
     __trap();
 #endif
@@ -85,35 +98,38 @@ int64_t block_count(const Plan &plan, int tiles) {
 }
 
 /* A block has `tiles` times 16 columns. */
-template <class Scan> ik_status launch(const ik_queue *queue, const Plan &plan, int tiles) {
+template <bool HAS_BETA, bool READS_INPUTS, int PARTS>
+ik_status launch(const ik_queue *queue, const Plan &plan, Pass pass, int tiles) {
+    using Outputs = Scan<HAS_BETA, READS_INPUTS, OUTPUTS, PARTS>;
+    using Reverse = Scan<HAS_BETA, READS_INPUTS, REVERSE, PARTS>;
+    using Residuals = Scan<HAS_BETA, READS_INPUTS, RESIDUALS, PARTS>;
     tiles = (int)ik_min(tiles, plan.value_pitch / 16);
-    const size_t exchanges = Scan::PARTS > 1 ? tiles * sizeof(Exchange) : 0;
-    return ik_cuda_launch(queue, "running the delta rule", scan_tiles<Scan>,
-                          grid_of(block_count(plan, tiles)), (tiles * Scan::PARTS + 1) * WARP,
-                          Scan::STAGES * Scan::STAGE_BYTES + exchanges, plan);
-}
-
-/* Narrow blocks spread few heads over the card, and wide ones fetch each record less often. */
-template <Pass PASS> ik_status launch_pass(const ik_queue *queue, const Plan &plan) {
-    int tiles = 2;
-    while (tiles < MOST_WARPS && block_count(plan, tiles) > queue->gpu->multiprocessors)
-        tiles *= 2;
-    if (getenv("H19_TILES"))
-        tiles = atoi(getenv("H19_TILES")); // TUNE
-    if (plan.reads_inputs)
-        return tiles == 2 ? launch<Scan<true, true, PASS, 2>>(queue, plan, tiles)
-                          : launch<Scan<true, true, PASS>>(queue, plan, tiles);
-    tiles = (int)ik_max(tiles, 4);
-    return plan.job.problem.has_beta ? launch<Scan<true, false, PASS>>(queue, plan, tiles)
-                                     : launch<Scan<false, false, PASS>>(queue, plan, tiles);
+    const size_t stages =
+        pass == OUTPUTS ? Outputs::BYTES : ik_max(Reverse::BYTES, Residuals::BYTES);
+    return ik_cuda_launch(queue, "running the delta rule",
+                          pass == OUTPUTS   ? scan_tiles<Outputs>
+                          : pass == REVERSE ? scan_tiles<Reverse>
+                                            : scan_tiles<Reverse, Residuals>,
+                          grid_of(block_count(plan, tiles) * (pass == BOTH_WAYS ? 2 : 1)),
+                          (tiles * PARTS + 1) * WARP,
+                          stages + (PARTS > 1 ? tiles * sizeof(Exchange) : 0), plan);
 }
 
 } // namespace
 
+/* Narrow blocks spread few heads over the card, and wide ones fetch each record less often. */
 ik_status scan_on_tensor_cores(const ik_queue *queue, const Plan &plan, Pass pass) {
-    return pass == OUTPUTS     ? launch_pass<OUTPUTS>(queue, plan)
-           : pass == RESIDUALS ? launch_pass<RESIDUALS>(queue, plan)
-                               : launch_pass<REVERSE>(queue, plan);
+    const int scans = pass == BOTH_WAYS ? 2 : 1;
+    int tiles = plan.reads_inputs ? 2 : 4;
+    while (tiles < MOST_WARPS && scans * block_count(plan, tiles) > queue->gpu->multiprocessors)
+        tiles *= 2;
+    if (getenv("H19_TILES"))
+        tiles = atoi(getenv("H19_TILES")); // TUNE
+    if (plan.reads_inputs)
+        return (tiles == 2 ? launch<true, true, 2> : launch<true, true, 1>)(queue, plan, pass,
+                                                                            tiles);
+    return (plan.job.problem.has_beta ? launch<true, false, 1>
+                                      : launch<false, false, 1>)(queue, plan, pass, tiles);
 }
 
 } // namespace delta

@@ -28,6 +28,7 @@ template <bool HAS_BETA_, bool READS_INPUTS_, Pass PASS_, int PARTS_ = 1> struct
     static constexpr int VALUES = PAST, K = VALUES + PANEL_BYTES, Q = K + PANEL_BYTES;
     static constexpr int STAGE_BYTES = READS_INPUTS ? Q + PANEL_BYTES : K;
     static constexpr int STAGES = 4 * STAGE_BYTES <= 99 * 1024 ? 4 : 3; /* as sm_86 has room for */
+    static constexpr int BYTES = STAGES * STAGE_BYTES;
 };
 
 /* Where the two warps of 16 columns pass their halves of each sum over the keys. */

@@ -151,8 +151,7 @@ template <class Format> struct ShortWarp {
             const float2 two = Format::widen(z[block]);
             bad[block] = fragments::pack_bfloat16(!isfinite(two.x), !isfinite(two.y));
             z[block] = Format::narrow(isfinite(two.x) ? two.x : 0, isfinite(two.y) ? two.y : 0);
-            seen[block] =
-                fragments::pack_bfloat16(sees(2 * block), sees(2 * block + 1));
+            seen[block] = fragments::pack_bfloat16(sees(2 * block), sees(2 * block + 1));
         }
 #pragma unroll
         for (int half = 0; half < 2; half++) {
