@@ -18,6 +18,7 @@ SCRIPTS = (
     "gp_product",
     "gp_devices",
     "attention",
+    "delta",
     "quantum",
     "mvn",
     "hmm",

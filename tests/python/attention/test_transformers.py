@@ -105,15 +105,15 @@ def test_logits_gradients_and_generation_match(device, family, monkeypatch):
     model = small_model(family).to(device)
     expected = behaviour(model, device)
     assert adapter.patch([family]) == [family]
-    axes, forward = set(), ik._native.attention_forward
+    steps, forward = set(), ik._native.attention_forward
 
     def watched(q, *rest, **named):
-        axes.add(q.ndim)
+        steps.add(q.ndim == 3 or named.get("is_step", False))
         return forward(q, *rest, **named)
 
     monkeypatch.setattr(ik._native, "attention_forward", watched)
     found = behaviour(model, device)
-    assert axes == {3, 4}, "both the prefill and the step must reach the library"
+    assert steps == {False, True}, "both the prefill and the step must reach the library"
     for name, value in expected.items():
         assert (found[name] - value).norm() <= 1e-3 * value.norm() + 1e-5, name
     assert all(
