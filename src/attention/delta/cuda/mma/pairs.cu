@@ -59,7 +59,8 @@ struct Fetcher {
 #pragma unroll
             for (int first = 0; first < BYTES; first += 16 * SHARERS)
                 if (const int byte = first + own; byte < BYTES)
-                    fragments::copy_async<16>((char *)stage.kept[chunk] + byte, kept + byte, exists);
+                    fragments::copy_async<16>((char *)stage.kept[chunk] + byte, kept + byte,
+                                              exists);
             const auto *header = (const Header<float> *)plan.records + chunk_task;
             if (slice == 0 && own < sizeof(Factors<float>))
                 fragments::copy_async<16>((char *)&stage.factors[chunk] + own,
