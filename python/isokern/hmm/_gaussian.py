@@ -225,7 +225,7 @@ class GaussianHMM(Estimator):
         steps = np.arange(len(rows))
         gaps = np.maximum.accumulate(np.where(np.isnan(rows[:, 0]), steps + 1, 0))
         since = np.maximum(gaps, np.repeat(lengths.cumsum() - lengths, lengths))
-        scored = max(np.count_nonzero(steps - since >= self.lags), 1)
+        scored = max(int(np.count_nonzero(steps - since >= self.lags)), 1)
         return -2 * score + math.log(scored) * sum(self._get_n_fit_scalars_per_param().values())
 
     def get_stationary_distribution(self) -> np.ndarray:
@@ -247,7 +247,7 @@ class GaussianHMM(Estimator):
             raise InputError(
                 f"means_ has shape {list(shape)}, but must be [n_components, features]"
             )
-        return shape[1]
+        return int(shape[1])
 
     def _parameter_counts(self, d: int) -> dict[str, int]:
         k, triangle = self.n_components, d * (d + 1) // 2

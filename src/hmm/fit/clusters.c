@@ -43,7 +43,7 @@ static double nearby(const hmm_problem *problem, const hmm_series *series, int64
 static ik_status describe(hmm_problem *problem, hmm_shape shape, const hmm_series *series,
                           hmm_likeness likeness, const int64_t *steps, const points *self) {
     const int64_t d = shape.features, window = shape.window, pairs = d * window;
-    double chances[MOST_PRODUCTS];
+    double chances[MOST_PRODUCTS] = {0};
     IK_TRY(draw(problem, MOST_PRODUCTS, chances));
     for (int64_t c = 0; c < self->width; c++) {
         int64_t first = c, second = -1;
@@ -89,7 +89,7 @@ static ik_status seed(hmm_problem *problem, const points *self, int clusters, in
     for (int64_t i = 0; i < self->count; i++)
         self->nearest[i] = 1;
     for (int cluster = 0; cluster < clusters && total > 0; cluster++) {
-        double chances[CANDIDATES], least = INFINITY;
+        double chances[CANDIDATES] = {0}, least = INFINITY;
         IK_TRY(draw(problem, CANDIDATES, chances));
         for (int candidate = 0; candidate < (cluster ? CANDIDATES : 1); candidate++) {
             int64_t chosen = 0;

@@ -42,6 +42,7 @@ static ik_status check_operand(const call *self, int index) {
     IK_TRY((index >= LIKELIHOOD ? ik_tensor_check_output : ik_tensor_check)(
         operand->name, tensor, IK_ANY_NDIM,
         index == PATH ? IK_DTYPE_BIT(IK_INT64) : IK_REAL_DTYPES));
+    // NOLINTBEGIN(clang-analyzer-core.NullDereference): that check refuses NULL
     if (index != PATH && tensor->dtype != self->job.dtype)
         return IK_FAIL(IK_ERR_DTYPE, "%s is %s but %s is %s: convert one of them", operand->name,
                        ik_dtype_name(tensor->dtype), emissions->name,
@@ -51,6 +52,7 @@ static ik_status check_operand(const call *self, int index) {
         return IK_FAIL(IK_ERR_SHAPE, "%s has shape %s, but must have shape %s, since %s has %s",
                        operand->name, ik_shape_name(tensor).text, ik_shape_name(&wanted).text,
                        emissions->name, ik_shape_name(emissions->tensor).text);
+    // NOLINTEND(clang-analyzer-core.NullDereference)
     return IK_OK;
 }
 

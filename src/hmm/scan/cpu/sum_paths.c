@@ -26,7 +26,7 @@ static void exponentiate(scan *self, ik_view logs) {
     for (int first = 0; first < logs.rows; first += LANES) {
         vload_columns(self->columns, 1, rows_from(logs, first));
         vreal top = vsplat(-INFINITY);
-        vmask is_valid = top == top;
+        vmask is_valid = top < INFINITY;
         for (int state = 0; state < states; state++) {
             top = vmax(top, self->columns[state]);
             is_valid &= self->columns[state] < INFINITY;
