@@ -194,7 +194,8 @@ static ik_status check_inputs(attention_call *call) {
     const ik_attention_inputs *inputs = &call->inputs;
     attention_problem *problem = &call->problem;
     bool is_step = call->operation == ATTENTION_ONE_STEP;
-    int ndim = is_step && !(inputs->q && inputs->q->ndim == 4) ? 3 : 4;
+    IK_TRY(ik_tensor_check("q", inputs->q, IK_ANY_NDIM, FLOAT_DTYPES));
+    int ndim = is_step && inputs->q->ndim != 4 ? 3 : 4;
     IK_TRY(read_width("q", inputs->q, ndim, &problem->keys));
     IK_TRY(read_width("v", inputs->v, ndim, &problem->values));
     if (!isfinite(inputs->scale))
