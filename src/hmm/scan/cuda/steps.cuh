@@ -99,7 +99,7 @@ template <int WIDTH> struct column {
 #pragma unroll
         for (int i = 0; i < WIDTH; i++)
             sums[i % 4] = fma(row[i], held[i], sums[i % 4]);
-#pragma unroll 2
+#pragma unroll 4
         for (int i = 0; !WIDTH && i < states; i += 4)
 #pragma unroll
             for (int k = 0; k < 4; k++)
@@ -137,7 +137,7 @@ template <int WIDTH> struct column {
 #pragma unroll
         for (int i = 0; i < WIDTH; i++)
             consider(i, held[i]);
-#pragma unroll 4
+#pragma unroll 16
         for (int i = first; !WIDTH && i < end; i++)
             consider(i, __ldg(way.plain + i * pitch + threadIdx.x));
         return best;
