@@ -159,7 +159,7 @@ def _gradients(arguments):
 @pytest.mark.parametrize("variant", MAIN)
 def test_bits_ignore_the_batch_packing_threads_and_strides(device, dtype, variant):
     rows = 3 if device == "cpu" else 70
-    arguments = problem(device, dtype, (rows, 70, 1, 2, 32, 72), variant)
+    arguments = problem(device, dtype, (rows, 70, 1, 2, 96, 72), variant)
     tensors = {name: x for name, x in arguments.items() if torch.is_tensor(x)}
     whole = _gradients(arguments)
     ik.set_num_threads(5)

@@ -78,8 +78,9 @@ def test_compile(device):
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32], ids=str)
 def test_cuda_graph_on_a_side_stream(dtype):
     arguments = problem("cuda:0", dtype, (1, 300, 1, 2, 64, 64), "gated", bounds=[0, 9, 300])
-    function, tensors = as_function(arguments)
+    # Sliced before it needs gradients, or autograd would tie the leaves to the default stream.
     token = step_arguments(arguments, 0) | {"state_indices": torch.tensor([1], device="cuda:0")}
+    function, tensors = as_function(arguments)
 
     def work():
         out = function(*tensors)[0]

@@ -45,6 +45,11 @@ template <class Real> IK_DEVICE void store_any(const attention_rows &rows, int64
         ik_store_float(rows.view.data, rows.dtype, at, (float)value);
 }
 
+/* Starts to bring a line of global memory into L2. */
+IK_DEVICE void prefetch_line(const void *address) {
+    asm volatile("prefetch.global.L2 [%0];" : : "l"(address));
+}
+
 /* exp(g), or NaN if g is bad. */
 template <class Real> IK_DEVICE Real decay_of_log(Real log_decay) {
     return log_decay <= 0 ? exp(log_decay) : (Real)NAN;

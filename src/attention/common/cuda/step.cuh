@@ -163,6 +163,11 @@ __global__ void __launch_bounds__(MOST_PATCHES_DOWN *PATCHES_ACROSS, sizeof(Real
     const int key_step = patches_down * PATCH_ROWS;
     Patch<Real> patch;
     patch.template move<false>(from, problem, first_key, across * PATCH_COLUMNS);
+    /* The next columns are asked for now, or too few bytes would be on their way. */
+    if (const int next = STEP_COLUMNS + across * PATCH_COLUMNS;
+        from.matrix && next < problem.values)
+        for (int key = first_key; key < min(first_key + PATCH_ROWS, problem.keys); key++)
+            prefetch_line((const Real *)from.matrix + key * from.row + next * from.column);
     const StepFactors<Real> factors = load_token(shared, job, range, from, to, bad_index);
 #pragma unroll 1
     for (int first = 0; first < problem.values; first += STEP_COLUMNS) {
@@ -202,6 +207,8 @@ __global__ void __launch_bounds__(MOST_PATCHES_DOWN *PATCHES_ACROSS, sizeof(Real
                 patch.template move<false>(from, problem, key, column);
 #pragma unroll
             for (int r = 0; r < PATCH_ROWS; r++) {
+                if (key + r >= problem.keys) /* whose zero k would make NaN of an infinite v */
+                    break;
                 const Real q = shared.q[key + r], k = shared.k[key + r];
                 const Real decay = shared.decay[key + r];
 #pragma unroll

@@ -4,6 +4,10 @@
 
 #include "attention/delta/cuda/plan.cuh"
 
+#include <cuda_bf16.h>
+#include <cuda_fp16.h>
+#include <type_traits>
+
 #define DELTA_FUNCTION template <class Real> IK_DEVICE
 #define DELTA_UNROLL _Pragma("unroll")
 #define DELTA_KEY Real
@@ -15,43 +19,62 @@
 namespace delta {
 
 /* The first `count` tokens of a column, from the element at offset `at`, and zeros after them. */
+template <class Element>
+IK_DEVICE void load_elements(Element (&to)[CHUNK], const attention_rows &rows, int64_t at,
+                             int count) {
+    const Element *from = (const Element *)rows.view.data + at;
+#pragma unroll
+    for (int token = 0; token < CHUNK; token++, from += rows.view.row_stride)
+        to[token] = token < count ? *from : 0;
+}
+
+template <class Real>
+IK_DEVICE void widen_column(Real (&to)[CHUNK], const uint16_t (&from)[CHUNK], int dtype) {
+#pragma unroll
+    for (int token = 0; token < CHUNK; token++)
+        to[token] = dtype == IK_BFLOAT16 ? ik_from_bfloat16(from[token])
+                                         : fragments::Float16::widen(from[token]).x;
+}
+
+/* The same for any float dtype. */
 template <class Real>
 IK_DEVICE void load_column(Real (&to)[CHUNK], const attention_rows &rows, int64_t at, int count) {
-    auto load = [&](auto *from, auto widen) {
-        from += at;
+    if (rows.dtype == (sizeof(Real) == 8 ? IK_FLOAT64 : IK_FLOAT32)) {
+        load_elements(to, rows, at, count);
+    } else if (rows.dtype == IK_BFLOAT16 || rows.dtype == IK_FLOAT16) {
+        uint16_t halves[CHUNK];
+        load_elements(halves, rows, at, count);
+        widen_column(to, halves, rows.dtype);
+    } else {
+        std::conditional_t<sizeof(Real) == 8, float, double> others[CHUNK];
+        load_elements(others, rows, at, count);
 #pragma unroll
-        for (int token = 0; token < CHUNK; token++, from += rows.view.row_stride)
-            to[token] = (Real)widen(token < count ? *from : 0);
-    };
-    auto same = [](auto value) { return value; };
-    if (rows.dtype == IK_BFLOAT16)
-        load((const uint16_t *)rows.view.data, [](uint16_t x) { return ik_from_bfloat16(x); });
-    else if (rows.dtype == IK_FLOAT16)
-        load((const uint16_t *)rows.view.data,
-             [](uint16_t x) { return fragments::Float16::widen(x).x; });
-    else if (rows.dtype == IK_FLOAT32)
-        load((const float *)rows.view.data, same);
-    else
-        load((const double *)rows.view.data, same);
+        for (int token = 0; token < CHUNK; token++)
+            to[token] = (Real)others[token];
+    }
 }
 
 template <class Real>
 IK_DEVICE void store_column(const attention_rows &rows, int64_t at, const Real (&from)[CHUNK],
                             int count) {
-    if (!rows.view.data)
-        return;
-    if (rows.dtype == (sizeof(Real) == 8 ? IK_FLOAT64 : IK_FLOAT32)) {
-        Real *to = (Real *)rows.view.data + at;
+    auto store = [&](auto *to, auto narrow) {
+        to += at;
 #pragma unroll
         for (int token = 0; token < CHUNK; token++, to += rows.view.row_stride)
             if (token < count)
-                *to = from[token];
+                *to = narrow(from[token]);
+    };
+    if (!rows.view.data)
         return;
-    }
-#pragma unroll
-    for (int token = 0; token < CHUNK; token++, at += rows.view.row_stride)
-        if (token < count)
-            store_any(rows, at, from[token]);
+    if (rows.dtype == IK_FLOAT32)
+        store((float *)rows.view.data, [](Real x) { return (float)x; });
+    else if (rows.dtype == IK_BFLOAT16)
+        store((__nv_bfloat16 *)rows.view.data,
+              [](Real x) { return __float2bfloat16_rn((float)x); });
+    else if (rows.dtype == IK_FLOAT16)
+        store((__half *)rows.view.data, [](Real x) { return __float2half_rn((float)x); });
+    else
+        store((double *)rows.view.data, [](Real x) { return (double)x; });
 }
 
 template <class Real> IK_DEVICE void load_tokens(Real (&to)[CHUNK], const Real *from) {
@@ -70,8 +93,9 @@ template <class Real> IK_DEVICE void store_tokens(Real *to, const Real (&from)[C
         *(Four<Real> *)(to + at) = {from[at], from[at + 1], from[at + 2], from[at + 3]};
 }
 
-/* Tokens past the sequence's end, and keys past the last, are zeros. */
-template <class Real> struct Key {
+/* Tokens past the sequence's end, and keys past the last, are zeros. IS_HALF says that q and k
+ * have 16 bits: then all the loads are under way before the first is awaited. */
+template <class Real, bool IS_HALF = false> struct Key {
     Real q[CHUNK], k[CHUNK], decay[CHUNK];
     int64_t from;
     int key, tokens; /* `tokens` is 0 for a key past the last */
@@ -90,8 +114,14 @@ template <class Real> struct Key {
         Real log_total = 0;
         from = first_token, key = own_key;
         tokens = key < problem.keys ? (int)ik_max(0, ik_min(CHUNK, range.length - from)) : 0;
-        load_column(q, job.q, offset(job.q, range), tokens);
-        load_column(k, job.k, offset(job.k, range), tokens);
+        uint16_t halves[2][CHUNK];
+        if constexpr (IS_HALF) {
+            load_elements(halves[0], job.q, offset(job.q, range), tokens);
+            load_elements(halves[1], job.k, offset(job.k, range), tokens);
+        } else {
+            load_column(q, job.q, offset(job.q, range), tokens);
+            load_column(k, job.k, offset(job.k, range), tokens);
+        }
         if (factors && !problem.gated_per_key) {
             load_tokens(decay, factors->decay);
         } else {
@@ -104,6 +134,10 @@ template <class Real> struct Key {
                 log_total += decay[token];
                 decay[token] = decay_of_log(decay[token]);
             }
+        }
+        if constexpr (IS_HALF) {
+            widen_column(q, halves[0], problem.dtype);
+            widen_column(k, halves[1], problem.dtype);
         }
 #pragma unroll
         for (int token = 0; factors && token < CHUNK; token++) {

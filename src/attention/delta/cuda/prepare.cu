@@ -18,7 +18,7 @@ template <class Real> union Staged {
 };
 
 template <bool AS_TILES, class Real>
-IK_DEVICE void write_operands(char *record, const Plan &plan, const Key<Real> &own,
+IK_DEVICE void write_operands(char *record, const Plan &plan, const Key<Real, AS_TILES> &own,
                               Real log_total) {
     const bool has_beta = plan.job.problem.has_beta;
     Real *const totals = (Real *)(record + sizeof(Header<Real>));
@@ -68,7 +68,7 @@ template <class Real> IK_DEVICE void add_scores(Column<Real> &column, const Stag
 }
 
 template <class Real, bool AS_TILES>
-__global__ void __launch_bounds__(WARPS *WARP)
+__global__ void __launch_bounds__(WARPS *WARP, sizeof(Real) == 4 ? 8 : 4)
     prepare_chunks(const __grid_constant__ Plan plan, int64_t count, int64_t *bad_index) {
     __shared__ Staged<Real> all[WARPS];
     Staged<Real> &staged = all[threadIdx.x / WARP];
@@ -85,7 +85,7 @@ __global__ void __launch_bounds__(WARPS *WARP)
     Column<Real> column = {.entering = 1, .leaving = 1, .total = 1};
 #pragma unroll 1
     for (int first = 0; first < plan.key_pitch; first += WARP) {
-        Key<Real> own;
+        Key<Real, AS_TILES> own;
         const Real log_total = own.load(job, range, range.from, first + lane, nullptr);
         unsigned bad = 0;
 #pragma unroll

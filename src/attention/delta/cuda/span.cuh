@@ -6,7 +6,7 @@
 
 namespace delta {
 
-template <class Real, int WARPS> struct Span {
+template <class Real, int WARPS, bool IS_HALF = false> struct Span {
     Factors<Real> factors[SPAN_CHUNKS];
     /* dP^T above dL^T. The padding spreads the chunks over the banks. */
     alignas(16) Real scores[SPAN_CHUNKS][2 * CHUNK * CHUNK + 4];
@@ -40,14 +40,14 @@ template <class Real, int WARPS> struct Span {
         return true;
     }
 
-    __device__ __forceinline__ void load(Key<Real> &own, const delta_job &job, int chunk,
+    __device__ __forceinline__ void load(Key<Real, IS_HALF> &own, const delta_job &job, int chunk,
                                          int key) const {
         own.load(job, range, range.from + chunk * CHUNK, key, &factors[chunk]);
     }
 
     /* A key's column of the left operand that meets R, dU or dO in a state's update. */
-    __device__ __forceinline__ Real operand(Real (&to)[CHUNK], const Key<Real> &own, Operand which,
-                                            int chunk, Real scale) const {
+    __device__ __forceinline__ Real operand(Real (&to)[CHUNK], const Key<Real, IS_HALF> &own,
+                                            Operand which, int chunk, Real scale) const {
         const Real total = own.operand(to, which);
 #pragma unroll
         for (int token = 0; token < CHUNK; token++) {
@@ -74,7 +74,7 @@ template <class Real, int WARPS> struct Span {
     __device__ __forceinline__ void finish_key(const delta_job &job, int chunk, int key,
                                                Real (&dq)[CHUNK], Real (&dk)[CHUNK],
                                                Real (&dg)[CHUNK], Real through, Real scale) {
-        Key<Real> own;
+        Key<Real, IS_HALF> own;
         load(own, job, chunk, key);
 #pragma unroll
         for (int token = 0; token < CHUNK; token++) {

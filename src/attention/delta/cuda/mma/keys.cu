@@ -22,7 +22,7 @@ struct alignas(128) Shared {
         float sums[2][16][PITCH];
     } turns[WARPS];
     float totals[SPAN_CHUNKS][MMA_KEYS];
-    Span<float, WARPS> span;
+    Span<float, WARPS, true> span;
 };
 
 #if IK_HAS_TENSOR_CORES
@@ -60,6 +60,19 @@ template <bool HAS_BETA> struct Fetcher {
     }
 };
 
+/* Asks for the span's q, k and gates, whose first loads would otherwise wait one after another. A
+ * thread has a quarter of a token. */
+IK_DEVICE void prefetch_inputs(const delta_job &job, const attention_range &range) {
+    const int64_t token = range.from + threadIdx.x / 4, key = threadIdx.x % 4 * (MMA_KEYS / 4);
+    auto ask = [&](const attention_rows &rows) {
+        const int size = rows.dtype == IK_FLOAT64 ? 8 : rows.dtype == IK_FLOAT32 ? 4 : 2;
+        const int64_t at = attention_row(&rows, &range, token) + key * rows.view.column_stride;
+        if (token < range.to && key < rows.view.columns)
+            prefetch_line((const char *)rows.view.data + size * at);
+    };
+    ask(job.q), ask(job.k), ask(job.log_decay);
+}
+
 template <bool HAS_BETA> struct KeysWarp {
     using Narrow = std::conditional_t<HAS_BETA, Planes, Tile>;
 
@@ -74,7 +87,7 @@ template <bool HAS_BETA> struct KeysWarp {
     __device__ __forceinline__ void find_operands(Shared &shared, const delta_job &job,
                                                   float scale) {
         Shared::Turn &turn = shared.turns[warp()];
-        Key<float> own[2];
+        Key<float, true> own[2];
 #pragma unroll
         for (int pair = 0; pair < 2; pair++)
             shared.span.load(own[pair], job, 2 * pair + half(), own_key());
@@ -209,6 +222,7 @@ __global__ void __launch_bounds__(THREADS, 1)
     extern __shared__ __align__(128) char memory[];
     Shared &shared = *(Shared *)memory;
     const delta_job &job = plan.job;
+    prefetch_inputs(job, attention_locate(&job.problem, SPAN, blockIdx.x));
     if (!shared.span.start(plan))
         return;
     const float scale = (float)attention_nan_if_malformed(&job.problem, job.scale);

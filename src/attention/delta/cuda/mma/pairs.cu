@@ -390,7 +390,7 @@ __global__ void __launch_bounds__(THREADS, 1)
     const int tokens = (int)(range.to - range.from);
     const float scale = (float)attention_nan_if_malformed(&job.problem, job.scale);
     PairsWarp own(shared, warp);
-    PanelSource(own.half ? job.k : job.q, range, 0, MMA_KEYS)
+    PanelSource<WARP>(own.half ? job.k : job.q, range, threadIdx.x % WARP, 0, MMA_KEYS)
         .fetch((own.half ? shared.k : shared.q)[own.chunk], range.from + own.chunk * CHUNK,
                min(CHUNK, tokens - own.chunk * CHUNK));
     Fetcher fetcher(plan, range);

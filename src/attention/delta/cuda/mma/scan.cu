@@ -4,7 +4,7 @@
  * it where the plan reads inputs, and else 124. A sequence's chunks are in series, so a call with
  * few heads waits on one warp's latency instead.
  *
- * Warps split the state's columns and share nothing but the stages, which one more warp fills. So
+ * Warps split the state's columns and share nothing but the stages, which four more warps fill. So
  * no sum depends on how many warps a block has. */
 #include "attention/delta/cuda/mma/warp.cuh"
 
@@ -20,13 +20,15 @@ template <class Scan> IK_DEVICE void scan_block(const Plan &plan, unsigned block
     extern __shared__ __align__(128) char stages[];
     const delta_job &job = plan.job;
     const attention_problem &problem = job.problem;
-    const int warp = threadIdx.x / WARP, warps = blockDim.x / WARP - 1;
+    /* The shuffle tells the compiler that a warp branches as one. */
+    const int warp = __shfl_sync(ALL_LANES, (int)threadIdx.x / WARP, 0),
+              warps = (blockDim.x - FETCHERS) / WARP;
     const int width = warps / Scan::PARTS * 16, offset = warp / Scan::PARTS * 16;
     const unsigned blocks = (plan.value_pitch + width - 1) / width;
     const attention_range range = delta_sequence(&problem, block / blocks);
     const int block_column = block % blocks * width, first = block_column + offset;
     const int chunks = (int)ik_ceil_div(range.length, CHUNK), start = IS_REVERSE ? chunks - 1 : 0;
-    if (warp == warps)
+    if (warp >= warps)
         return fetch_chunks<Scan>(stages, plan, range, block_column, width);
     if (first >= plan.value_pitch) {
         for (int done = 0; done < chunks; done++)
@@ -79,7 +81,7 @@ template <class Scan> IK_DEVICE void scan_block(const Plan &plan, unsigned block
 
 /* With two scans, neighbouring blocks take one each. */
 template <class Scan, class... Other>
-__global__ void __launch_bounds__((MOST_WARPS / Scan::PARTS + 1) * WARP, Scan::PARTS)
+__global__ void __launch_bounds__(MOST_WARPS *WARP + FETCHERS, 1)
     scan_tiles(const __grid_constant__ Plan plan) {
 #if IK_HAS_TENSOR_CORES
     constexpr unsigned SCANS = 1 + sizeof...(Other);
@@ -104,32 +106,39 @@ ik_status launch(const ik_queue *queue, const Plan &plan, Pass pass, int tiles) 
     using Reverse = Scan<HAS_BETA, READS_INPUTS, REVERSE, PARTS>;
     using Residuals = Scan<HAS_BETA, READS_INPUTS, RESIDUALS, PARTS>;
     tiles = (int)ik_min(tiles, plan.value_pitch / 16);
-    const size_t stages =
-        pass == OUTPUTS ? Outputs::BYTES : ik_max(Reverse::BYTES, Residuals::BYTES);
+    const int64_t bytes =
+        (pass == OUTPUTS ? Outputs::BYTES : ik_max(Reverse::BYTES, Residuals::BYTES)) +
+        (PARTS > 1 ? tiles * sizeof(Exchange) : 0);
+    if (PARTS > 1 && bytes > queue->gpu->max_shared_bytes)
+        return launch<HAS_BETA, READS_INPUTS, 1>(queue, plan, pass, tiles);
     return ik_cuda_launch(queue, "running the delta rule",
                           pass == OUTPUTS   ? scan_tiles<Outputs>
                           : pass == REVERSE ? scan_tiles<Reverse>
                                             : scan_tiles<Reverse, Residuals>,
                           grid_of(block_count(plan, tiles) * (pass == BOTH_WAYS ? 2 : 1)),
-                          (tiles * PARTS + 1) * WARP,
-                          stages + (PARTS > 1 ? tiles * sizeof(Exchange) : 0), plan);
+                          tiles * PARTS * WARP + FETCHERS, bytes, plan);
+}
+
+/* Narrow blocks spread few heads over the card, and wide ones fetch each record less often. */
+template <bool HAS_BETA, bool READS_INPUTS>
+ik_status spread(const ik_queue *queue, const Plan &plan, Pass pass) {
+    const int scans = pass == BOTH_WAYS ? 2 : 1;
+    int tiles = 2;
+    while (tiles < MOST_WARPS && scans * block_count(plan, tiles) > queue->gpu->multiprocessors)
+        tiles *= 2;
+    bool two = tiles == 2;
+    if (getenv("H19_TILES"))
+        tiles = atoi(getenv("H19_TILES")) / 10, two = atoi(getenv("H19_TILES")) % 10 == 2; // TUNE
+    return (two ? launch<HAS_BETA, READS_INPUTS, 2>
+                : launch<HAS_BETA, READS_INPUTS, 1>)(queue, plan, pass, tiles);
 }
 
 } // namespace
 
-/* Narrow blocks spread few heads over the card, and wide ones fetch each record less often. */
 ik_status scan_on_tensor_cores(const ik_queue *queue, const Plan &plan, Pass pass) {
-    const int scans = pass == BOTH_WAYS ? 2 : 1;
-    int tiles = plan.reads_inputs ? 2 : 4;
-    while (tiles < MOST_WARPS && scans * block_count(plan, tiles) > queue->gpu->multiprocessors)
-        tiles *= 2;
-    if (getenv("H19_TILES"))
-        tiles = atoi(getenv("H19_TILES")); // TUNE
-    if (plan.reads_inputs)
-        return (tiles == 2 ? launch<true, true, 2> : launch<true, true, 1>)(queue, plan, pass,
-                                                                            tiles);
-    return (plan.job.problem.has_beta ? launch<true, false, 1>
-                                      : launch<false, false, 1>)(queue, plan, pass, tiles);
+    return (plan.reads_inputs           ? spread<true, true>
+            : plan.job.problem.has_beta ? spread<true, false>
+                                        : spread<false, false>)(queue, plan, pass);
 }
 
 } // namespace delta

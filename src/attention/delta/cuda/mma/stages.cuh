@@ -1,10 +1,12 @@
-/* A scan's chunks on their way into shared memory, and the warp that fetches them. */
+/* A scan's chunks on their way into shared memory, and the warps that fetch them. */
 #ifndef IK_ATTENTION_DELTA_CUDA_MMA_STAGES_CUH
 #define IK_ATTENTION_DELTA_CUDA_MMA_STAGES_CUH
 
 #include "attention/delta/cuda/mma/tiles.cuh"
 
 namespace delta {
+
+constexpr int FETCHERS = 4 * WARP; /* a warp for each scheduler, so that none is held up alone */
 
 /* A stage is a record, then a panel of v or dO, then if the plan reads inputs panels of k and q. */
 template <bool HAS_BETA_, bool READS_INPUTS_, Pass PASS_, int PARTS_ = 1> struct Scan {
@@ -49,17 +51,18 @@ struct Exchange {
 
 #if IK_HAS_TENSOR_CORES
 
-/* A lane's share of a panel: eight columns of every other row. */
-struct PanelSource {
+/* A share of a panel, for one of THREADS threads: eight columns of some rows. */
+template <int THREADS> struct PanelSource {
+    static constexpr int APART = THREADS / 16;
     const uint16_t *data;
     int64_t row_stride, column_stride;
-    int columns; /* from the lane's first on */
+    int top, columns; /* from the thread's first on */
     bool is_used, is_dense;
 
-    __device__ PanelSource(const attention_rows &rows, const attention_range &range, int first,
-                           int width)
+    __device__ PanelSource(const attention_rows &rows, const attention_range &range, int thread,
+                           int first, int width)
         : row_stride(rows.view.row_stride), column_stride(rows.view.column_stride),
-          is_dense(is_aligned(rows)) {
+          top(thread / 16), is_dense(is_aligned(rows)) {
         const int own = threadIdx.x % 16 * 8;
         is_used = own < width;
         columns = (int)rows.view.columns - first - own;
@@ -70,18 +73,17 @@ struct PanelSource {
     __device__ __forceinline__ void fetch(char *panel, int64_t from, int tokens) const {
         if (!is_used)
             return;
-        const int odd = threadIdx.x % WARP / 16;
-        char *const to = panel + odd * PANEL_ROW_BYTES + threadIdx.x % 16 * 16;
-        const uint16_t *source = data + (from + odd) * row_stride;
+        char *const to = panel + top * PANEL_ROW_BYTES + threadIdx.x % 16 * 16;
+        const uint16_t *source = data + (from + top) * row_stride;
         if (is_dense && tokens == CHUNK) {
 #pragma unroll
-            for (int row = 0; row < CHUNK; row += 2, source += 2 * row_stride)
+            for (int row = 0; row < CHUNK; row += APART, source += APART * row_stride)
                 fragments::copy_async<16>(to + row * PANEL_ROW_BYTES, source, columns > 0);
             return;
         }
 #pragma unroll 1
-        for (int row = 0; row < CHUNK; row += 2, source += 2 * row_stride) {
-            const int count = row + odd < tokens ? columns : 0;
+        for (int row = 0; row < CHUNK; row += APART, source += APART * row_stride) {
+            const int count = row + top < tokens ? columns : 0;
             if (is_dense)
                 fragments::copy_async<16>(to + row * PANEL_ROW_BYTES, count > 0 ? source : data,
                                           count > 0);
@@ -97,27 +99,32 @@ template <class Scan>
 IK_DEVICE void fetch_chunks(char *stages, const Plan &plan, const attention_range &range,
                             int first_column, int width) {
     const delta_job &job = plan.job;
-    const int64_t chunks = ik_ceil_div(range.length, CHUNK);
-    const PanelSource values(Scan::IS_REVERSE ? job.grad_out : job.v, range, first_column, width);
-    const PanelSource k(job.k, range, 0, MMA_KEYS), q(job.q, range, 0, MMA_KEYS);
-    const int own = threadIdx.x % WARP * 16;
-    const char *const records =
-        plan.records + task_of(job.problem, range, CHUNK, 0) * plan.record_bytes;
-    static_assert(Scan::FIRST % (WARP * 16) == 0 && Scan::PAST % (WARP * 16) == 0);
+    const int chunks = (int)ik_ceil_div(range.length, CHUNK);
+    const int last_tokens = (int)((range.length - 1) % CHUNK) + 1;
+    const int thread = threadIdx.x + FETCHERS - blockDim.x, own = 16 * thread;
+    const PanelSource<FETCHERS> values(Scan::IS_REVERSE ? job.grad_out : job.v, range, thread,
+                                       first_column, width);
+    const PanelSource<FETCHERS> k(job.k, range, thread, 0, MMA_KEYS);
+    const PanelSource<FETCHERS> q(job.q, range, thread, 0, MMA_KEYS);
+    const int64_t start = Scan::IS_REVERSE ? chunks - 1 : 0;
+    const int64_t step = (Scan::IS_REVERSE ? -1 : 1) * job.problem.heads * plan.record_bytes;
+    const char *record =
+        plan.records + task_of(job.problem, range, CHUNK, start * CHUNK) * plan.record_bytes + own;
 #pragma unroll 1
-    for (int64_t next = 0, stage = 0; next < chunks + Scan::STAGES - 1; next++) {
+    for (int next = 0, stage = 0; next < chunks + Scan::STAGES - 1; next++, record += step) {
         if (next >= Scan::STAGES - 1) {
             fragments::wait_for_copies(Scan::STAGES - 2);
             sync_block();
         }
         if (next < chunks) {
-            const int64_t chunk = Scan::IS_REVERSE ? chunks - 1 - next : next, from = chunk * CHUNK;
-            const int tokens = (int)ik_min(CHUNK, range.length - from);
-            const char *const record = records + chunk * job.problem.heads * plan.record_bytes;
+            const int chunk = Scan::IS_REVERSE ? chunks - 1 - next : next;
+            const int tokens = chunk == chunks - 1 ? last_tokens : CHUNK;
+            const int64_t from = (int64_t)chunk * CHUNK;
             char *const to = stages + stage * Scan::STAGE_BYTES;
 #pragma unroll
-            for (int at = Scan::FIRST; at < Scan::PAST; at += WARP * 16)
-                fragments::copy_async<16>(to + at + own, record + at + own, true);
+            for (int at = Scan::FIRST; at < Scan::PAST; at += FETCHERS * 16)
+                if (at + FETCHERS * 16 <= Scan::PAST || at + own < Scan::PAST)
+                    fragments::copy_async<16>(to + at + own, record + at, true);
             values.fetch(to + Scan::VALUES, from, tokens);
             if (Scan::READS_INPUTS)
                 k.fetch(to + Scan::K, from, tokens);

@@ -9,29 +9,30 @@
 
 namespace delta {
 
-/* Readies x, whose places are tokens, for products with lower-triangular matrices that are added to
- * `out` and `update`. A masked zero must not meet a later token's NaN, so that is taken out of x
- * and put into those sums by hand. */
-IK_DEVICE Planes split_causally(Sums x, Sums &out, Sums &update) {
-    constexpr float LIMIT = 3e38F; /* below which nothing rounds to infinity */
+constexpr float LARGEST = 3e38F; /* below which nothing rounds to infinity */
+
+IK_DEVICE bool has_non_finite(const Sums &x) {
     const float size = ((fabsf(x[0]) + fabsf(x[1])) + (fabsf(x[2]) + fabsf(x[3]))) +
                        ((fabsf(x[4]) + fabsf(x[5])) + (fabsf(x[6]) + fabsf(x[7])));
-    if (__any_sync(ALL_LANES, !(size < LIMIT))) {
-        int first[2] = {CHUNK, CHUNK};
+    return __any_sync(ALL_LANES, !(size < LARGEST));
+}
+
+/* Readies x, whose places are tokens, for a product with a lower-triangular matrix that is added to
+ * `out`. A masked zero must not meet a later token's NaN, so that is moved from x into `out`. */
+IK_DEVICE void remove_non_finite(Sums &x, Sums &out) {
+    int first[2] = {CHUNK, CHUNK};
 #pragma unroll
-        for (int index = 7; index >= 0; index--)
-            if (!(fabsf(x[index]) < LIMIT))
-                first[index / 2 % 2] = place_of(index), x[index] = 0;
+    for (int index = 7; index >= 0; index--)
+        if (!(fabsf(x[index]) < LARGEST))
+            first[index / 2 % 2] = place_of(index), x[index] = 0;
 #pragma unroll
-        for (int index = 0; index < 4; index++)
-            first[index % 2] =
-                min(first[index % 2], __shfl_xor_sync(ALL_LANES, first[index % 2], 1 + index / 2));
+    for (int index = 0; index < 4; index++)
+        first[index % 2] =
+            min(first[index % 2], __shfl_xor_sync(ALL_LANES, first[index % 2], 1 + index / 2));
 #pragma unroll
-        for (int index = 0; index < 8; index++)
-            if (place_of(index) >= first[index / 2 % 2])
-                out[index] = update[index] = NAN;
-    }
-    return split(x);
+    for (int index = 0; index < 8; index++)
+        if (place_of(index) >= first[index / 2 % 2])
+            out[index] = NAN;
 }
 
 /* Where a warp's outputs go. A lane stores four neighbouring columns of two tokens. */
@@ -165,11 +166,13 @@ template <class Scan> struct ScanWarp {
         if constexpr (Scan::PARTS == 1) {
             read_half(other_keyed, other_queried, KEY_TILES / 2);
         } else {
-            Exchange::put(exchange->keyed[part], keyed);
+            constexpr bool IS_KEYED = HAS_BETA || Scan::IS_REVERSE;
+            if (IS_KEYED)
+                Exchange::put(exchange->keyed[part], keyed);
             if (Scan::PASS == OUTPUTS && part == 1)
                 Exchange::put(exchange->queried, queried);
             sync_warps(1 + threadIdx.x / (2 * WARP), 2 * WARP);
-            other_keyed = Exchange::get(exchange->keyed[1 - part]);
+            other_keyed = IS_KEYED ? Exchange::get(exchange->keyed[1 - part]) : keyed;
             other_queried = Scan::PASS == OUTPUTS ? Exchange::get(exchange->queried) : queried;
         }
         keyed = keyed + other_keyed;
@@ -214,19 +217,19 @@ template <class Scan> struct ScanWarp {
 
     /* Takes V, and returns O. */
     __device__ __forceinline__ Sums forward(Sums given, char *kept) {
-        Sums keyed, out, update = {};
-        read_state(keyed, out);
-        out = scaled(out, factors().query);
+        Sums keyed, queried, update = {};
+        read_state(keyed, queried);
         if (HAS_BETA) {
 #pragma unroll
             for (int index = 0; index < 8; index++)
                 given[index] = fma(-factors().read[place_of(index)], keyed[index], given[index]);
         }
-        const Planes x = Scan::PASS == OUTPUTS ? split_causally(given, out, update) : split(given);
+        const Planes x = split(given);
         if (HAS_BETA)
             multiply_add(update, x, matrix(offsetof(Header<float>, inverse)));
         else
             update = given;
+        Sums out = queried = scaled(queried, factors().query);
         if (Scan::PASS == OUTPUTS)
             multiply_add(out, x, matrix(offsetof(Header<float>, scores)));
         else
@@ -239,6 +242,11 @@ template <class Scan> struct ScanWarp {
         update_state([&](Sums &added, int tile) {
             multiply_add(added, written, operand<WRITE, false>(tile));
         });
+        /* This comes last, so that the state's update waits for no branch. */
+        if (Scan::PASS == OUTPUTS && has_non_finite(given)) {
+            remove_non_finite(given, out = queried);
+            multiply_add(out, split(given), matrix(offsetof(Header<float>, scores)));
+        }
         return out;
     }
 
