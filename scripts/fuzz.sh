@@ -11,7 +11,7 @@ work=$build/fuzzing/$name
 sources=(src/table/*/*.c src/io/*.c src/runtime/{status,pool}.c)
 case $1 in
 table) sources+=(cli/gp/data/*.c cli/{arguments,messages,table_file}.c) ;;
-model) sources+=(src/gp/{kernel/hyper,devices/options,model/{kernel_file,model,model_file}}.c) ;;
+model) sources+=(src/gp/{kernel/hyper,devices/options,model/{model,file/kernel_file,file/model_file,file/target_file}}.c) ;;
 qasm) sources+=(src/quantum/{compile,qasm}/*.c) ;;
 esac
 mkdir -p "$work/corpus"

@@ -1,4 +1,5 @@
-/* Exact Gaussian-process regression. docs/gp.md has the limits, and docs/solvers.md the solvers.
+/* Gaussian processes. docs/gp.md has the limits, docs/solvers.md the solvers, and docs/targets.md
+ * the transforms, likelihoods, classes and several outputs.
  *
  * A kernel is named by a string: "rbf", "matern12", "matern32" or "matern52" (NULL). In options
  * it may also be an expression, such as "linear + periodic(period=12) * rbf"; see docs/kernels.md.
@@ -16,6 +17,9 @@ IK_BEGIN_C
 
 /* The largest training set. The kernel product has no such limits. */
 enum { IK_GP_MAX_ROWS = 100000000, IK_GP_MAX_INPUTS = 4096 };
+
+/* The most targets or classes of a model, and the most targets that are correlated. */
+enum { IK_GP_MAX_OUTPUTS = 256, IK_GP_MAX_CORRELATED = 16 };
 
 /* The most earlier rows that the vecchia solver conditions a row on. */
 enum { IK_GP_MAX_VECCHIA_NEIGHBOURS = 1023 };
@@ -115,6 +119,18 @@ typedef struct ik_gp_options {
     const char *noise_name;
 
     int32_t neighbors; /* of the vecchia solver; 0 means 30 */
+
+    /* For ik_gp_fit: what the target is like. With "categorical", y numbers the classes from 0. */
+    const char *transform;  /* "none" (NULL), "log" or "boxcox" */
+    const char *likelihood; /* "gaussian" (NULL), "student_t", "heteroscedastic", "poisson" or that */
+    const char *outputs;    /* for y[n, t]: "separate" (NULL) or "correlated" */
+    const char *const *output_names; /* of the targets or the classes; or NULL to number them */
+    int64_t output_count;            /* of those names */
+
+    /* Optional: every hyperparameter, in the order and the units of a summary's list. They take the
+     * place of the others, in a fit or a likelihood. */
+    const double *values;
+    int64_t value_count;
 } ik_gp_options;
 
 /* The first GPU, or else the CPU. Returns NULL, or a warning with the cure if the machine has a
@@ -151,6 +167,8 @@ typedef struct ik_gp_likelihood {
     double residual;       /* the largest true relative residual */
     int32_t iterations;
     int32_t converged;
+
+    const ik_tensor *noise_variance; /* given by the caller: optional [n], added to the noise */
 } ik_gp_likelihood;
 
 /* The log marginal likelihood of y[n] at x[n, d], in their own units.
@@ -158,6 +176,7 @@ typedef struct ik_gp_likelihood {
  * `gradient` is NULL, or host memory for the derivatives by the logarithms of each length scale
  * given (one if none is), the outputscale and the noise, in that order. In an expression, the
  *   length scales serve the factors that have none written, and the outputscale multiplies all.
+ *   With options->values, it gets one for each of those instead.
  * A solve that falls short still returns IK_OK: look at result->converged.
  * Errors: IK_ERR_VALUE names a row that is not finite; IK_ERR_NUMERIC, a matrix that is singular.
  */
@@ -171,7 +190,10 @@ IK_API ik_status ik_gp_log_marginal_likelihood(const ik_gp_options *options, con
 typedef struct ik_gp_model ik_gp_model;
 
 /* Fits y[n] at x[n, d]. noise_variance[n] is optional known variance in y's units, added to the
- * noise. On failure *model is NULL. A fit that falls short returns IK_OK with warnings. */
+ * noise. On failure *model is NULL. A fit that falls short returns IK_OK with warnings.
+ *
+ * y may be [n, t] for several outputs, with NaN where one was not measured. noise_variance needs one
+ * Gaussian target without a transform, and ranks need one Gaussian target. */
 IK_API ik_status ik_gp_fit(const ik_gp_options *options, const ik_tensor *x, const ik_tensor *y,
                            const ik_tensor *noise_variance, ik_gp_model **model);
 
@@ -214,9 +236,29 @@ typedef struct ik_gp_summary {
     int32_t leave_one_out_flatters;
     const int32_t *input_used; /* per input: whether the kernel uses its column */
     int32_t neighbors;         /* of an approximate model, and 0 for an exact one */
+
+    /* Under a transform or a link, the variances above are of the transformed target. */
+    const char *likelihood, *transform;
+    double exponent; /* Box-Cox's: 0 for the logarithm, and 1 for no transform */
+    double freedom;  /* Student's degrees of freedom, or 0 */
+
+    /* With several outputs, the hyperparameters above are the first part's. */
+    const char *outputs; /* NULL for one; or "separate", "correlated" or "classes" */
+    const char *const *output_names;
+    int64_t output_count, part_count;
+    /* Of correlated outputs, in their units squared: the function's [t, t], and the noise's [t]. */
+    const double *output_covariance, *output_noise;
 } ik_gp_summary;
 
 IK_API ik_status ik_gp_describe(const ik_gp_model *model, ik_gp_summary *summary);
+
+/* One of part_count models within this one, which owns it: that of a separate output, or of a class
+ * against the rest. Two classes have one part, for the second. NULL if there is no such part. */
+IK_API ik_gp_model *ik_gp_part(ik_gp_model *model, int64_t index);
+
+/* Sets *gain to how much higher the log likelihood of a row would be under the log transform, judged
+ * on up to 1,000 rows. It is 0 unless the model has one positive, Gaussian, untransformed target. */
+IK_API ik_status ik_gp_log_transform_gain(ik_gp_model *model, double *gain);
 
 /* The raw columns behind the inputs, with which to encode new rows. A model that was fitted without
  * a schema has a column of numbers per input. Valid as long as the model. */
@@ -250,6 +292,13 @@ typedef struct ik_gp_prediction {
     /* An optional result [m] on the host: the schema's first column in which the row has an unseen
      * category, or -1. */
     int64_t *unseen;
+
+    /* Optional results, shaped as the mean: the central interval that holds the share `level`. */
+    const ik_tensor *lower, *upper;
+    double level; /* 0 means 0.95 */
+    /* The same, given the `actual` targets: each one's log density, and the least level whose
+     * interval holds it. A target that is NaN gives NaN. */
+    const ik_tensor *actual, *log_density, *least_level;
 } ik_gp_prediction;
 
 /* Predicts at x[m, d]. x may also hold just the inputs that the summary marks as used, and
@@ -258,6 +307,10 @@ typedef struct ik_gp_prediction {
  * A row's category is unseen if its inputs are 0 for every category that the training rows have.
  * Its mean is then the average of the means with each of those, and its variance is the largest of
  * their variances plus the variance of their means. It has no covariance or samples: IK_ERR_VALUE.
+ *
+ * With several outputs the mean and the results like it are [m, t]; ask a part for the others. A
+ * classifier's means are its probabilities, and it has no intervals. Under a transform or a link
+ * the mean too depends on `include_noise`, and there is no covariance or gradient.
  */
 IK_API ik_status ik_gp_predict(ik_gp_model *model, const ik_tensor *x,
                                ik_gp_prediction *prediction);
@@ -274,7 +327,8 @@ IK_API ik_status ik_gp_horizon(const ik_gp_model *model, int64_t count, double *
 /* ---- Checking a model ---- */
 
 /* Predicts each training row from all the others, at the fitted hyperparameters, into the mean[n]
- * and deviation[n] of `prediction`. Noise includes the row's known variance. Unless the model's
+ * and deviation[n] of `prediction`, and its other results of that shape. `actual` is not read.
+ * Outputs that are correlated or have gaps are refused. Noise includes the row's known variance. Unless the model's
  * solver is linear, it takes a Cholesky factor, and gives IK_ERR_MEMORY if that does not fit.
  * `target[n]` is optional, and gets the rows' own. */
 IK_API ik_status ik_gp_leave_one_out(ik_gp_model *model, const ik_gp_prediction *prediction,
@@ -299,6 +353,9 @@ typedef struct ik_gp_validation {
     /* Set by the call. */
     const char *variance_used; /* "exact", or what any fold used instead */
     int32_t converged;         /* whether every fit and solve did */
+
+    /* Optional results, as in a prediction. All results are [n, t] for t outputs or classes. */
+    const ik_tensor *log_density, *least_level;
 } ik_gp_validation;
 
 /* Predicts each fold from its own ik_gp_fit, with these options but no checkpoint, so the tested
@@ -318,9 +375,14 @@ typedef struct ik_gp_scores {
     double rmse;
     double nll;        /* the mean negative log predictive density */
     double coverage95; /* the share of rows inside their 95% interval */
+    double accuracy;   /* of classes; then `nll` is the log loss, and the two others are NaN */
+
+    /* Given by the caller, both or neither: a prediction's, for a target that is not normal. */
+    const ik_tensor *log_density, *least_level;
 } ik_gp_scores;
 
-/* Scores normal predictions of y[n], leaving out the rows whose mean is NaN. */
+/* Scores predictions of y[n], leaving out the rows where that or the mean is NaN. With a mean of
+ * [n, classes], y numbers the classes and the deviation is not read. */
 IK_API ik_status ik_gp_score(const ik_tensor *y, const ik_tensor *mean, const ik_tensor *deviation,
                              ik_gp_scores *scores);
 

@@ -5,6 +5,7 @@
 #include <isokern/attention.h>
 #include <isokern/core.h>
 #include <isokern/gp.h>
+#include <isokern/gp_experiment.h>
 #include <isokern/hmm.h>
 #include <isokern/memory.h>
 #include <isokern/mvn.h>

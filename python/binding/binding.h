@@ -38,7 +38,7 @@ typedef struct argument {
     int64_t count; /* of a list */
 } argument;
 
-enum { MOST_ARGUMENTS = 10, MOST_TENSORS = 24 };
+enum { MOST_ARGUMENTS = 11, MOST_TENSORS = 24 };
 
 typedef struct call {
     argument at[MOST_ARGUMENTS];

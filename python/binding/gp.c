@@ -9,7 +9,15 @@ static const field option_fields[] = {
     LIST(ik_gp_options, lengthscale, lengthscale_count), F(stream), F(cancel), F(kernel), F(solver),
     F(tol), F(seed), F(outputscale), F(noise), F(mean), F(fixed), F(raw_units), F(target_name),
     F(schema), F(restarts), F(priors), F(checkpoint), F(resume), F(ranks), F(noise_name),
-    F(neighbors), {0}};
+    F(neighbors), F(transform), F(likelihood), F(outputs), LIST(ik_gp_options, values, value_count),
+    LIST(ik_gp_options, output_names, output_count), {0}};
+#undef F
+#define F(name) FIELD(ik_gp_suggestion, name)
+static const field suggestion_fields[] = {
+    F(maximize), F(seed), F(cancel), F(lower), F(upper), F(step), F(pending), {0}};
+#undef F
+#define F(name) FIELD(ik_gp_scores, name)
+static const field score_fields[] = {F(rmse), F(nll), F(coverage95), F(accuracy), {0}};
 #undef F
 #define F(name) FIELD(ik_gp_likelihood, name)
 static const field likelihood_fields[] = {
@@ -22,12 +30,15 @@ static const field summary_fields[] = {
     F(standard_error), F(tol), F(normalized), F(converged), F(noise_name), F(mean_known_noise),
     F(fitted_count), F(leave_one_out_flatters), L(input_names, inputs), L(lengthscale, inputs),
     L(input_used, inputs), L(warnings, warning_count), L(devices, device_count),
-    L(hyperparameters, hyperparameter_count), F(neighbors), {0}};
+    L(hyperparameters, hyperparameter_count), F(neighbors), F(target_name), F(likelihood),
+    F(transform), F(exponent), F(freedom), F(outputs), L(output_names, output_count), F(part_count),
+    {0}};
 #undef F
 #define F(name) FIELD(ik_gp_prediction, name)
 static const field prediction_fields[] = {
     F(variance), F(include_noise), F(stream), F(cancel), F(mean), F(deviation), F(covariance),
-    F(mean_gradient), F(deviation_gradient), F(samples), F(seed), F(noise_variance), F(unseen), {0}};
+    F(mean_gradient), F(deviation_gradient), F(samples), F(seed), F(noise_variance), F(unseen),
+    F(lower), F(upper), F(level), F(actual), F(log_density), F(least_level), {0}};
 /* clang-format on */
 
 FUNCTION(gp_matmul, "sttttdtv") {
@@ -47,9 +58,9 @@ FUNCTION(gp_matmul_backward, "tttttt") {
         WITHOUT_GIL(c, ik_gp_kernel_matmul_backward(&options, T(0), T(1), T(2), T(3), T(4), T(5))));
 }
 
-FUNCTION(gp_likelihood, "ttm") {
+FUNCTION(gp_likelihood, "ttmt") {
     READ_OPTIONS(ik_gp_options, option_fields);
-    ik_gp_likelihood found = {sizeof found};
+    ik_gp_likelihood found = {sizeof found, .noise_variance = T(3)};
     bool ok =
         WITHOUT_GIL(c, ik_gp_log_marginal_likelihood(&options, T(0), T(1), &found, c->at[2].p));
     return ok ? fields_to_dict(likelihood_fields, &found) : NULL;
@@ -112,7 +123,21 @@ FUNCTION(gp_describe, "M") {
     return ok ? fields_to_dict(summary_fields, &summary) : NULL;
 }
 
-/* The model owns it, so the caller keeps the model alive. */
+/* Of correlated outputs: the function's covariance by rows, and the noise's variances. */
+FUNCTION(gp_output_covariance, "M") {
+    ik_gp_summary summary = {sizeof summary};
+    if (!succeeded(ik_gp_describe(c->at[0].p, &summary)))
+        return NULL;
+    int64_t t = summary.output_covariance ? summary.output_count : 0;
+    return Py_BuildValue("NN", list_to_python('d', summary.output_covariance, t * t),
+                         list_to_python('d', summary.output_noise, t));
+}
+
+/* The model owns it, so the caller keeps the model alive. Likewise for the next. */
+FUNCTION(gp_part, "Ml") {
+    return PyCapsule_New(ik_gp_part(c->at[0].p, c->at[1].l), "model", NULL);
+}
+
 FUNCTION(gp_schema, "M") {
     return PyCapsule_New((void *)ik_gp_schema(c->at[0].p), "schema", NULL);
 }
@@ -129,26 +154,29 @@ FUNCTION(gp_leave_one_out, "Mt") {
     return none_if(WITHOUT_GIL(c, ik_gp_leave_one_out(c->at[0].p, &options, T(1))));
 }
 
+FUNCTION(gp_update, "Mttt") {
+    READ_OPTIONS(ik_gp_options, option_fields);
+    return none_if(WITHOUT_GIL(c, ik_gp_update(&options, c->at[0].p, T(1), T(2), T(3))));
+}
+
+FUNCTION(gp_suggest, "Mt") {
+    READ_OPTIONS(ik_gp_suggestion, suggestion_fields);
+    return none_if(WITHOUT_GIL(c, ik_gp_suggest(c->at[0].p, &options, T(1))));
+}
+
 /* Gives whether it converged. */
-FUNCTION(gp_cross_validate, "tttlitttm") {
+FUNCTION(gp_cross_validate, "tttlitttttm") {
     READ_OPTIONS(ik_gp_options, option_fields);
     options.progress = warn_of_long_fit;
     ik_gp_validation found = {sizeof found,        .folds = c->at[3].l, .ordered = c->at[4].i,
                               .keys = T(5),        .mean = T(6),        .deviation = T(7),
-                              .unseen = c->at[8].p};
+                              .log_density = T(8), .least_level = T(9), .unseen = c->at[10].p};
     bool ok = WITHOUT_GIL(c, ik_gp_cross_validate(&options, T(0), T(1), T(2), &found));
     return ok ? PyBool_FromLong(found.converged) : NULL;
 }
 
-FUNCTION(gp_score, "ttt") {
-    ik_gp_scores found = {sizeof found, .stream = c->exec.stream};
-    if (!WITHOUT_GIL(c, ik_gp_score(T(0), T(1), T(2), &found)))
-        return NULL;
-    return Py_BuildValue("{sdsdsd}", "rmse", found.rmse, "nll", found.nll, "coverage95",
-                         found.coverage95);
-}
-
-FUNCTION(gp_interval_width, "d") {
-    double width;
-    return succeeded(ik_gp_interval_width(c->at[0].d, &width)) ? PyFloat_FromDouble(width) : NULL;
+FUNCTION(gp_score, "ttttt") {
+    ik_gp_scores found = {sizeof found, c->exec.stream, .log_density = T(3), .least_level = T(4)};
+    bool ok = WITHOUT_GIL(c, ik_gp_score(T(0), T(1), T(2), &found));
+    return ok ? fields_to_dict(score_fields, &found) : NULL;
 }

@@ -11,7 +11,7 @@ static const field notation_fields[] = {
 #define F(name) FIELD(ik_column, name)
 static const field column_fields[] = {
     F(name), F(kind), F(unit), F(category_count), F(first_input), F(input_count), F(reading),
-    F(missing), {0}};
+    F(missing), LIST(ik_column, categories, category_count), {0}};
 /* clang-format on */
 
 FUNCTION(notation_infer, "*s") {
@@ -49,6 +49,14 @@ FUNCTION(schema_infer, "Ss*si") {
     READ_OPTIONS(ik_notation, notation_fields);
     const argument *a = c->at;
     return none_if(WITHOUT_GIL(c, ik_schema_infer(a[0].p, a[1].s, CELLS(2), &options, a[3].i)));
+}
+
+/* Appends a column of numbers, or of these categories if there are any. */
+FUNCTION(schema_add, "Ss*s") {
+    ik_column column = {sizeof column, c->at[1].s, .category_count = c->at[2].count};
+    column.kind = column.category_count ? IK_CELL_CATEGORY : IK_CELL_NUMBER;
+    column.categories = column.category_count ? c->at[2].p : NULL;
+    return none_if(succeeded(ik_schema_add(c->at[0].p, &column)));
 }
 
 FUNCTION(schema_columns, "S") {

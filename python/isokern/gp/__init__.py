@@ -1,12 +1,15 @@
-"""Exact Gaussian-process regression, on NumPy arrays or on torch tensors of any device."""
+"""Gaussian processes, on NumPy arrays or on torch tensors of any device."""
 
 from ._checks import CrossValidation
+from ._classifier import GPClassifier
 from ._functions import LogMarginalLikelihood, log_marginal_likelihood
+from ._load import load
 from ._product import kernel_matmul, kernel_matmul_backward
-from ._regressor import GPRegressor, LeaveOneOut, load
+from ._regressor import GPRegressor, LeaveOneOut
 
 __all__ = [
     "CrossValidation",
+    "GPClassifier",
     "GPRegressor",
     "LeaveOneOut",
     "LogMarginalLikelihood",

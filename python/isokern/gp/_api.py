@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
+import os
 import sys
 import warnings
 from collections.abc import Iterable, Mapping
@@ -104,6 +105,10 @@ def solver_options(solver: str, tol: float | None, seed: int | None, neighbors: 
         "seed": as_seed(0 if seed is None else seed),
         "neighbors": min(operator.index(neighbors), 2**31 - 1),
     }
+
+
+def seed_or_fresh(seed: Any) -> int:
+    return int.from_bytes(os.urandom(8), "little") if seed is None else as_seed(seed)
 
 
 def _bound_list(bounds: Any, fixed: Any) -> list[tuple[Any, ...]]:

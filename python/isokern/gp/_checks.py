@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from .. import _native
 from .._tensors import is_torch
 from ..errors import InputError, PredictionWarning
 from . import _api
@@ -20,13 +21,24 @@ class CrossValidation:
     """Each row as predicted by a fit without its fold, noise included, and the scores of that.
 
     `mean` and `std` are NaN for the earliest rows of an ordered split, which are never tested.
+    With several targets, each score is an array.
     """
 
     mean: Any
     std: Any
-    rmse: float
-    nll: float
-    coverage95: float
+    rmse: Any
+    nll: Any
+    coverage95: Any
+
+
+def scores_of(y: Any, *results: Any) -> dict[str, Any]:
+    """From the mean, the deviation, the log density and the least level, each shaped as y."""
+    names = "rmse", "nll", "coverage95"
+    if y.ndim == 1:
+        found = _native.gp_score(y, *results)
+        return {name: found[name] for name in names}
+    each = [scores_of(*(column[:, j] for column in (y, *results))) for j in range(y.shape[1])]
+    return {name: np.array([scores[name] for scores in each]) for name in names}
 
 
 def _dates_as_order(rows: Rows, schema: Schema) -> Any:

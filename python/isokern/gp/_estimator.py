@@ -1,4 +1,4 @@
-"""What scikit-learn expects of a regressor, without needing scikit-learn.
+"""What scikit-learn expects of an estimator, without needing scikit-learn.
 
 Its checks look for certain words in messages, which is why some here follow its wording.
 """
@@ -22,18 +22,20 @@ class InputTypeError(InputError, TypeError):
     """An array holds something that is neither a number nor text."""
 
 
-class Regressor(Estimator):
-    _estimator_type = "regressor"  # for scikit-learn before 1.6
+class GPEstimator(Estimator):
+    _estimator_type = "regressor"
 
     def __sklearn_tags__(self) -> Any:
-        from sklearn.utils import RegressorTags, Tags, TargetTags
+        from sklearn.utils import ClassifierTags, RegressorTags, Tags, TargetTags
 
         # Input is validated, but a vector X is taken as one input, where scikit-learn's rules want
         # an error. `no_validation` is the only tag that allows that.
+        regressor = self._estimator_type == "regressor"
         return Tags(
-            estimator_type="regressor",
-            target_tags=TargetTags(required=True),
-            regressor_tags=RegressorTags(),
+            estimator_type=self._estimator_type,
+            target_tags=TargetTags(required=True, multi_output=regressor),
+            regressor_tags=RegressorTags() if regressor else None,
+            classifier_tags=None if regressor else ClassifierTags(),
             no_validation=True,
         )
 
@@ -51,7 +53,7 @@ def _dense_reals(name: str, value: Any) -> Any:
         raise InputTypeError(str(error)) from None
 
 
-def as_inputs(estimator: Regressor, X: Any, widths: tuple[int, ...] = ()) -> Any:
+def as_inputs(estimator: Estimator, X: Any, widths: tuple[int, ...] = ()) -> Any:
     """A matrix of reals; once fitted, with one of the `widths`, of which the first is usual."""
     given = _dense_reals("X", X)
     x = _api.as_points("X", given)
@@ -68,13 +70,22 @@ def as_inputs(estimator: Regressor, X: Any, widths: tuple[int, ...] = ()) -> Any
     return x
 
 
-def as_target(y: Any) -> Any:
+def require_target(y: Any) -> None:
     if y is None:
         raise InputError("fit requires y to be passed, but the target y is None")
+
+
+def warn_of_column_vector() -> None:
+    if exceptions := sys.modules.get("sklearn.exceptions"):
+        message = "A column-vector y was passed when a 1d array was expected: use y.ravel()"
+        warnings.warn(message, exceptions.DataConversionWarning, stacklevel=4)
+
+
+def as_target(y: Any) -> Any:
+    """A vector, or a matrix of several targets."""
+    require_target(y)
     given = _dense_reals("y", y)
     target = _api.as_column("y", given)
-    exceptions = sys.modules.get("sklearn.exceptions")
-    if exceptions and target.ndim < given.ndim and isinstance(given, np.ndarray):
-        message = "A column-vector y was passed when a 1d array was expected: use y.ravel()"
-        warnings.warn(message, exceptions.DataConversionWarning, stacklevel=3)
+    if target.ndim < given.ndim and isinstance(given, np.ndarray):
+        warn_of_column_vector()
     return target

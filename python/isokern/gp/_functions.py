@@ -55,7 +55,7 @@ def log_marginal_likelihood(
         options |= _api.kernel_options(kernel, scales, outputscale, noise)
         options |= _api.solver_options(solver, tol, seed, neighbors)
         options["mean"], gradient = _api.as_number("mean", mean), np.empty(scales.size + 2)
-    found = SimpleNamespace(**call.run(_native.gp_likelihood, x, y, gradient, **options))
+    found = SimpleNamespace(**call.run(_native.gp_likelihood, x, y, gradient, None, **options))
     if not found.converged:
         message = (
             f"conjugate gradients did not converge: the relative residual is {found.residual:.2g}"

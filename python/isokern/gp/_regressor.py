@@ -1,60 +1,28 @@
-"""The estimator, over a model that lives in C."""
+"""The regressor."""
 
 from __future__ import annotations
 
-import contextlib
 import os
+import sys
 import warnings
 from dataclasses import dataclass
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
 from .. import _native
+from .._tensors import is_torch
 from ..errors import ConvergenceWarning, InputError, PredictionWarning
-from . import _api
-from ._calls import call_allocating, call_interruptibly
-from ._checks import CrossValidation, order_keys
-from ._estimator import Regressor, as_target, not_fitted
-from ._frames import Schema
+from . import _api, _suggest
+from ._calls import call_interruptibly
+from ._checks import CrossValidation, order_keys, scores_of
+from ._estimator import as_target
+from ._frames import column_names, find_column
+from ._model import GPEstimator, encode_path, model_from_bytes
 from ._ranks import SharedCall
-from ._rows import (
-    Rows,
-    allows_unseen,
-    known_noise,
-    new_rows,
-    noise_name,
-    remembered_noise,
-    report_unseen,
-    training_rows,
-)
+from ._rows import Rows, allows_unseen, known_noise, new_rows, noise_name, report_unseen, training_rows
 
-
-class _Model:
-    """Owns an ik_gp_model, and pickles as its file."""
-
-    def __init__(self, handle: Any, devices: Any) -> None:
-        self.handle, self.devices = handle, devices
-
-    def summary(self) -> SimpleNamespace:
-        return SimpleNamespace(**_native.gp_describe(self.handle))
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _model_from_bytes, (_native.gp_save_memory(self.handle), self.devices)
-
-
-def _load_model(path: bytes | None, file: np.ndarray | None, devices: Any) -> _Model:
-    options = _api.device_options(devices)
-    model = _Model(call_allocating(_native.gp_load, path, file, **options), devices)
-    if devices is None:  # the library chose once it knew the rows, and this gives its warning
-        _api.warn_of_unusable_gpu(model.summary().rows)
-    return model
-
-
-def _model_from_bytes(file: bytes, devices: Any) -> _Model:
-    """Pickles name this function."""
-    return _load_model(None, np.frombuffer(file, np.uint8), devices)
+_model_from_bytes = model_from_bytes  # as stored pickles name it
 
 
 @dataclass(frozen=True)
@@ -63,12 +31,12 @@ class LeaveOneOut:
 
     mean: np.ndarray
     std: np.ndarray
-    rmse: float
-    nll: float
-    coverage95: float
+    rmse: Any
+    nll: Any
+    coverage95: Any
 
 
-class GPRegressor(Regressor):
+class GPRegressor(GPEstimator):
     """Exact Gaussian-process regression with one length scale per input.
 
     Hyperparameters that are given are the starting point, or final with `optimize=False`. With
@@ -80,6 +48,11 @@ class GPRegressor(Regressor):
     the data; True is fixed log-normal ones, and False plain maximum likelihood. The ranks of a
     torch `process_group` share the fit; each passes all the rows.
 
+    `transform` is "log" or "boxcox", for a positive target. `likelihood` is "gaussian",
+    "student_t" for outliers, "heteroscedastic" for noise that follows the inputs, or "poisson" for
+    counts. Results are in y's own units. A y of several columns, with NaN for gaps, is fitted as
+    `outputs` says: "separate" or "correlated".
+
     A fit sets `hyperparameters_` (all, by name), `lengthscale_`, `outputscale_`, `noise_`,
     `log_marginal_likelihood_value_`, `log_marginal_likelihood_stderr_`, `solver_`, `devices_`,
     `converged_` and `n_features_in_`.
@@ -89,7 +62,7 @@ class GPRegressor(Regressor):
     refused. A fit refuses a frame with a far value such as -9999, unless `far_values="keep"`.
     """
 
-    unknown, far_values, neighbors = "average", "error", 30  # for pickles that lack them
+    likelihood, outputs = "gaussian", "separate"  # for pickles that lack them
 
     def __init__(
         self,
@@ -111,6 +84,9 @@ class GPRegressor(Regressor):
         unknown: str = "average",
         far_values: str = "error",
         neighbors: int = 30,
+        transform: str | None = None,
+        likelihood: str = "gaussian",
+        outputs: str = "separate",
     ) -> None:
         self.kernel = kernel
         self.lengthscale = lengthscale
@@ -130,18 +106,35 @@ class GPRegressor(Regressor):
         self.unknown = unknown
         self.neighbors = neighbors
         self.far_values = far_values
+        self.transform = transform
+        self.likelihood = likelihood
+        self.outputs = outputs
+
+    @property
+    def transform(self) -> str | None:
+        """Absent while it is None: scikit-learn takes whatever has this name for a transformer."""
+        if vars(self).get("transform") is None:
+            raise AttributeError("this GPRegressor has no transform")
+        name: str = vars(self)["transform"]
+        return name
+
+    @transform.setter
+    def transform(self, name: str | None) -> None:
+        vars(self)["transform"] = name
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "process_group": None}
 
-    def _fit_options(self, call: SharedCall, rows: Rows) -> _api.Options:
-        allows_unseen(self.unknown)
-        options = _api.device_options(call.devices(self.devices, rows.x), rows.x)
-        options |= _api.kernel_options(self.kernel, self.lengthscale, self.outputscale, self.noise)
-        options |= _api.solver_options(self.solver, self.tol, self.random_state, self.neighbors)
-        options |= _api.search_options(self.bounds, self.fixed, self.restarts, self.priors)
-        options["schema"] = rows.schema.handle if rows.schema else None
-        return options | {"fixed": not self.optimize, "raw_units": not self.normalize}
+    def _target_options(self, call: SharedCall, rows: Rows, y: Any) -> _api.Options:
+        if self.likelihood == "categorical":
+            raise InputError("for classes, use GPClassifier")
+        options = self._fit_options(call, rows)
+        options["transform"] = _api.as_name("transform", getattr(self, "transform", "none"))
+        options["likelihood"] = _api.as_name("likelihood", self.likelihood)
+        options["outputs"] = _api.as_name("outputs", self.outputs)
+        if names := column_names(y):
+            options["output_names"] = [_api.as_name("a target", name) for name in names]
+        return options
 
     def fit(
         self,
@@ -160,44 +153,47 @@ class GPRegressor(Regressor):
             target = as_target(y)
             rows = training_rows(self, X, target)
             known = known_noise(noise_variance, rows.x)
-            options = self._fit_options(call, rows)
+            options = self._target_options(call, rows, y)
             options["noise_name"] = noise_name(noise_variance, X, y)
-            if isinstance(getattr(y, "name", None), str):
-                options["target_name"] = y.name
             if checkpoint is not None:
-                options.update(checkpoint=_encode_path(checkpoint), resume=True)
-        model = _Model(call.run(_native.gp_fit, rows.x, target, known, **options), self.devices)
-        if checkpoint is not None and self.optimize:
-            with contextlib.suppress(FileNotFoundError):
-                os.remove(checkpoint)
-        for warning in self._set_model(model).warnings:
-            warnings.warn(warning, ConvergenceWarning, stacklevel=2)
+                options.update(checkpoint=encode_path(checkpoint), resume=True)
+        self._run_fit(call, y, rows.x, target, known, **options)
         return self
 
-    def _set_model(self, model: _Model) -> SimpleNamespace:
-        summary = model.summary()
-        self._model = model
-        self.lengthscale_ = np.array(summary.lengthscale)
-        self.outputscale_: float = summary.outputscale
-        self.noise_: float = summary.noise
-        self.hyperparameters_: dict[str, float] = dict(summary.hyperparameters)
-        self.log_marginal_likelihood_value_: float = summary.log_marginal_likelihood
-        self.log_marginal_likelihood_stderr_: float = summary.standard_error
-        self.solver_: str = summary.solver
-        self.devices_: list[str] = summary.devices
-        self.converged_ = bool(summary.converged)
-        self.input_names_: list[str] = summary.input_names
-        names = Schema.of_model(model).names()
-        self.n_features_in_ = len(names)
-        vars(self).pop("feature_names_in_", None)
-        if names != [f"x{k}" for k in range(summary.inputs)]:
-            self.feature_names_in_ = np.array(names, dtype=object)
-        return summary
+    def update(self, X: Any, y: Any, noise_variance: Any = None) -> GPRegressor:
+        """Add rows, and keep the hyperparameters and the scaling. After an error nothing changes.
 
-    def _fitted(self) -> _Model:
-        if not hasattr(self, "_model"):
-            raise not_fitted(self)
-        return self._model
+        A model with known variances needs the new rows' own, by default X's column for them.
+        """
+        summary = self._fitted().summary()
+        if noise_variance is None and summary.noise_name:
+            noise_variance = find_column(X, summary.noise_name)
+        if set(column_names(y) or [None]) >= set(summary.output_names or [""]):
+            y = y[summary.output_names]
+        target = _api.as_real("y", y)
+        if target.ndim == 0 or (summary.outputs and target.ndim == 1):  # one row
+            target = target[None]
+        self._run_update(X, target if summary.outputs else _api.as_column("y", target), noise_variance)
+        return self
+
+    def suggest(
+        self,
+        bounds: Any = None,
+        n: int = 1,
+        goal: str = "min",
+        random_state: int | None = 0,
+        pending: Any = None,
+    ) -> np.ndarray:
+        """`n` distinct rows to measure next, by log expected improvement.
+
+        `bounds` has an entry for each column, in a list or by name: (low, high), (low, high, step),
+        a value to hold, or a category's values to choose from. None is the training rows' range.
+        `pending` holds rows whose results are still to come. With categories or dates, the result
+        is an array of objects, which `predict` and `update` take.
+        """
+        model = self._fitted()
+        waiting = None if pending is None else _api.on_host("pending", new_rows(self, model, pending, False).x)
+        return _suggest.suggest(model, bounds, n, goal, _api.seed_or_fresh(random_state), waiting)
 
     def predict(
         self,
@@ -218,10 +214,11 @@ class GPRegressor(Regressor):
         """
         if return_std and return_cov:
             raise InputError("ask for return_std or return_cov, not both")
-        names = ["mean", *["deviation"] * bool(return_std), *["covariance"] * bool(return_cov)]
-        noisy = include_noise and len(names) > 1
         kind = _api.as_name("variance", variance)
-        return self._predict(X, names, noisy, noise_variance, variance=kind)
+        if return_cov:
+            return self._predict_parts(X, ["mean", "covariance"], -1, include_noise, noise_variance, variance=kind)
+        names = ["mean", *["deviation"] * bool(return_std)]
+        return self._predict(X, names, include_noise, noise_variance, variance=kind)
 
     def predict_interval(
         self,
@@ -233,11 +230,16 @@ class GPRegressor(Regressor):
     ) -> tuple[Any, Any]:
         """(lower, upper), which hold a new measurement with the probability `level`."""
         kind = _api.as_name("variance", variance)
-        width = _native.gp_interval_width(_api.as_number("level", level))
-        mean, std = self._predict(
-            X, ["mean", "deviation"], include_noise, noise_variance, variance=kind
+        if (level := _api.as_number("level", level)) == 0:
+            raise InputError("level is 0, but must lie between 0 and 1, as 0.95 does for 95%")
+        lower, upper = self._predict(
+            X, ["lower", "upper"], include_noise, noise_variance, variance=kind, level=level
         )
-        return mean - width * std, mean + width * std
+        return lower, upper
+
+    def log_density(self, X: Any, y: Any, noise_variance: Any = None) -> Any:
+        """The logarithm of the predictive density of each y; of its probability, for a count."""
+        return self._predict(X, ["log_density"], True, noise_variance, actual=as_target(y))
 
     def predict_gradient(
         self,
@@ -248,7 +250,7 @@ class GPRegressor(Regressor):
     ) -> Any:
         """The mean's gradient by each row's inputs, and then the exact deviation's if asked."""
         names = ["mean_gradient", *["deviation_gradient"] * bool(return_std)]
-        return self._predict(X, names, include_noise and len(names) > 1, noise_variance)
+        return self._predict_parts(X, names, 1, include_noise and len(names) > 1, noise_variance)
 
     def sample_y(
         self,
@@ -259,60 +261,38 @@ class GPRegressor(Regressor):
         noise_variance: Any = None,
     ) -> Any:
         """Joint draws from the posterior, as [rows, n_samples]. A seed of None draws afresh."""
-        seed = int.from_bytes(os.urandom(8), "little") if random_state is None else random_state
-        draws = _api.as_count("n_samples", n_samples, 31)
-        return self._predict(
-            X, ["samples"], include_noise, noise_variance, draws, seed=_api.as_seed(seed)
-        )
+        seed, draws = _api.seed_or_fresh(random_state), _api.as_count("n_samples", n_samples, 31)
+        return self._predict_parts(X, ["samples"], 1, include_noise, noise_variance, draws, seed=seed)
 
-    def _predict(
-        self,
-        X: Any,
-        names: list[str],
-        noisy: bool,
-        noise_variance: Any,
-        draws: int = 0,
-        **request: Any,
-    ) -> Any:
-        """The results of these names: one alone, or else a tuple."""
-        model, allowed = self._fitted(), allows_unseen(self.unknown)
-        rows = new_rows(self, model, X, allowed)
-        x, count = rows.x, rows.x.shape[:1]
-        if noisy and noise_variance is None:
-            noise_variance = remembered_noise(model.summary(), X, stacklevel=3)
-        shapes = {
-            "mean": count,
-            "deviation": count,
-            "covariance": count * 2,
-            "samples": (*count, draws),
-        }
-        results = tuple(_api.empty_like(x, shapes.get(name, x.shape), "float64") for name in names)
-        known, unseen = known_noise(noise_variance, x), np.empty(count, np.int64)
-        request |= {"include_noise": bool(noisy), "noise_variance": known, "unseen": unseen}
-        request |= dict(zip(names, results, strict=True), stream=_native.current_stream(x))
-        used, converged = call_interruptibly(_native.gp_predict, model.handle, x, **request)
-        report_unseen(rows, unseen, allowed, stacklevel=3)
-        if used != "none":
-            self.variance_used_: str = used
-        if not converged:
-            message = "conjugate gradients did not converge, so the variances are only upper bounds"
-            warnings.warn(message, ConvergenceWarning, stacklevel=3)
-        return results if len(results) > 1 else results[0]
+    def _predict_parts(self, X: Any, names: list[str], axis: int, *arguments: Any, **request: Any) -> Any:
+        """Results that only a model of one target has. Separate targets' are stacked on `axis`."""
+        found = []
+        for part in self._fitted().parts():
+            found.append(self._predict(X, names, *arguments, part=part, **request))
+            if "seed" in request:  # another for each target, which no nearby seed shares
+                request["seed"] = (request["seed"] + 0x9E3779B97F4A7C15) % 2**64
+        if not found:
+            return self._predict(X, names, *arguments, **request)
+        stack = sys.modules["torch"].stack if is_torch(X) else np.stack
+        if len(names) == 1:
+            return stack(found, axis)
+        return tuple(stack(results, axis) for results in zip(*found, strict=True))
 
     def leave_one_out(self) -> LeaveOneOut:
         """Score the fitted hyperparameters on the training rows. It takes one factor."""
         model = self._fitted()
         summary = model.summary()
-        mean, std, actual = np.empty((3, summary.rows))
-        request = {"include_noise": True, "mean": mean, "deviation": std}
-        call_interruptibly(_native.gp_leave_one_out, model.handle, actual, **request)
+        shape = (summary.rows, len(summary.output_names)) if summary.outputs else (summary.rows,)
+        actual, *results = np.empty((5, *shape))
+        request = dict(zip(("mean", "deviation", "log_density", "least_level"), results, strict=True))
+        call_interruptibly(_native.gp_leave_one_out, model.handle, actual, include_noise=True, **request)
         if summary.leave_one_out_flatters:
             message = (
                 f"these scores flatter the model, whose {summary.fitted_count} hyperparameters "
                 f"were tuned on the same {summary.rows} rows: cross_validate refits them"
             )
             warnings.warn(message, PredictionWarning, stacklevel=2)
-        return LeaveOneOut(mean, std, **_native.gp_score(actual, mean, std))
+        return LeaveOneOut(results[0], results[1], **scores_of(actual, *results))
 
     def cross_validate(
         self, X: Any, y: Any, folds: int = 5, ordered: Any = False, noise_variance: Any = None
@@ -327,16 +307,16 @@ class GPRegressor(Regressor):
             target = as_target(y)
             rows = training_rows(self, X, target)
             known, keys = known_noise(noise_variance, rows.x), order_keys(ordered, X, rows)
-            options, count = self._fit_options(call, rows), rows.x.shape[:1]
-            mean, std = (_api.empty_like(rows.x, count, "float64") for _ in range(2))
+            options, count = self._target_options(call, rows, y), rows.x.shape[:1]
+            results = [_api.empty_like(rows.x, target.shape, "float64") for _ in range(4)]
             unseen = np.empty(count, np.int64)
             split = _api.as_count("folds", folds, 63), keys is not None or bool(ordered), keys
-        arguments = rows.x, target, known, *split, mean, std, unseen
+        arguments = rows.x, target, known, *split, *results, unseen
         converged = call.run(_native.gp_cross_validate, *arguments, **options)
         report_unseen(rows, unseen, allows_unseen(self.unknown), stacklevel=2)
         if not converged:
             warnings.warn("the fit of a fold did not converge", ConvergenceWarning, stacklevel=2)
-        return CrossValidation(mean, std, **_native.gp_score(target, mean, std))
+        return CrossValidation(results[0], results[1], **scores_of(target, *results))
 
     def score(self, X: Any, y: Any) -> float:
         """The coefficient of determination, R squared, as scikit-learn defines it."""
@@ -344,30 +324,8 @@ class GPRegressor(Regressor):
         actual = _api.on_host("y", _api.as_column("y", y))
         if actual.shape != predicted.shape or not actual.size:
             raise InputError(f"X has {len(predicted)} rows but y has shape {actual.shape}")
-        for row in np.flatnonzero(~np.isfinite(actual)):
+        for row in np.nonzero(~np.isfinite(actual))[0]:
             raise InputError(f"y has NaN or infinity in row {row}")
-        missed, total = np.sum((actual - predicted) ** 2), np.sum((actual - actual.mean()) ** 2)
-        return float(1 - missed / total if total else missed == 0)
-
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the model file that `load` and the command line read."""
-        _native.gp_save(self._fitted().handle, _encode_path(path))
-
-
-def _encode_path(path: str | os.PathLike[str]) -> bytes:
-    encoded = os.fsencode(path)
-    if b"\0" in encoded:
-        raise InputError(f"the path {path!r} has a NUL character")
-    return encoded
-
-
-def load(path: str | os.PathLike[str], devices: Any = None) -> GPRegressor:
-    """Read a model file, written by `GPRegressor.save` or by `isokern gp fit`."""
-    model = _load_model(_encode_path(path), None, devices)
-    regressor = GPRegressor(devices=devices)
-    summary = regressor._set_model(model)
-    if summary.neighbors:
-        regressor.set_params(solver=summary.solver, neighbors=summary.neighbors)
-    return regressor.set_params(
-        kernel=summary.kernel, normalize=bool(summary.normalized), tol=summary.tol
-    )
+        missed = np.atleast_1d(np.sum((actual - predicted) ** 2, 0))
+        total = np.atleast_1d(np.sum((actual - actual.mean(0)) ** 2, 0))
+        return float(np.mean([1 - m / t if t else m == 0 for m, t in zip(missed, total, strict=True)]))

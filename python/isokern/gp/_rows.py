@@ -10,7 +10,7 @@ import numpy as np
 
 from ..errors import InputError, PredictionWarning
 from . import _api
-from ._estimator import Regressor, as_inputs
+from ._estimator import Estimator, as_inputs
 from ._frames import (
     Schema,
     column_names,
@@ -32,7 +32,7 @@ class Rows:
     cells: dict[int, np.ndarray] = field(default_factory=dict)
 
 
-def training_rows(estimator: Regressor, X: Any, target: Any) -> Rows:
+def training_rows(estimator: Estimator, X: Any, target: Any) -> Rows:
     """A frame is refused where the command would stop and ask, or would leave a column out."""
     names, keeps_far = column_names(X), _keeps_far_values(estimator)
     columns = frame_columns(X) if names else temporal_columns(X)
@@ -48,8 +48,8 @@ def training_rows(estimator: Regressor, X: Any, target: Any) -> Rows:
     cells = dict(enumerate(map(np.asarray, columns)))
     x = schema.encode(cells)
     if names and not keeps_far:
-        far = next(schema.far_values(x), None) or far_value("y", _api.on_host("y", target))
-        if far:
+        targets = np.atleast_2d(_api.on_host("y", target).T)
+        for far in filter(None, [*schema.far_values(x), *(far_value("y", y) for y in targets)]):
             raise InputError(far)
     for merged in schema.merged_spellings(cells, x):
         message = f"{merged}; if they differ, give the column a categorical dtype"
@@ -57,7 +57,7 @@ def training_rows(estimator: Regressor, X: Any, target: Any) -> Rows:
     return Rows(as_inputs(estimator, x), schema, cells)
 
 
-def new_rows(estimator: Regressor, model: Any, X: Any, allow_unseen: bool) -> Rows:
+def new_rows(estimator: Estimator, model: Any, X: Any, allow_unseen: bool) -> Rows:
     """X needs only the columns that the kernel uses. A frame's are found by name."""
     schema, summary = Schema.of_model(model), model.summary()
     input_used = summary.input_used

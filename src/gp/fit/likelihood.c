@@ -1,5 +1,7 @@
 #include "gp/fit/likelihood.h"
 
+#include "gp/fit/noise/laplace.h"
+
 #include <math.h>
 #include <string.h>
 
@@ -8,7 +10,13 @@ typedef struct terms {
     ik_gp_system system;
     const double *y;
     const ik_gp_hyper *hyper;
+    const ik_gp_data *data;
+    ik_pool pool;
 } terms;
+
+static double fitted_noise(const terms *t, int64_t row) {
+    return t->hyper->noise * (t->data->noise_factor ? t->data->noise_factor[row] : 1);
+}
 
 /* changes[n, parameters] = dA alpha. */
 static ik_status change_of_fit(terms *t, const double *alpha, double *changes) {
@@ -28,25 +36,31 @@ static ik_status change_of_fit(terms *t, const double *alpha, double *changes) {
     for (int64_t i = 0; i < n; i++) {
         ik_gp_by_parameter(&system->kernel, by_row + i * columns,
                            t->y[i] - system->diagonal[i] * alpha[i], changes + i * p);
-        changes[i * p + p - 1] = t->hyper->noise * alpha[i];
+        changes[i * p + p - 1] = fitted_noise(t, i) * alpha[i];
     }
     return IK_OK;
 }
 
 /* The gradient holds the kernel's traces on entry. */
-static ik_status differentiate(terms *t, const double *inverse_diagonal, ik_gp_evaluation *out) {
+static ik_status differentiate(terms *t, double *inverse_diagonal, ik_gp_evaluation *out) {
     int64_t n = t->system.rows, p = t->hyper->count;
     double *changes;
     IK_TRY(IK_NEW(&t->system.pool, changes, n * p));
     IK_TRY(ik_pool_release(&t->system.scratch, change_of_fit(t, out->alpha, changes)));
     out->gradient[p - 1] = 0;
     for (int64_t i = 0; i < n; i++)
-        out->gradient[p - 1] += t->hyper->noise * inverse_diagonal[i];
+        out->gradient[p - 1] += fitted_noise(t, i) * inverse_diagonal[i];
     for (int64_t k = 0; k < p; k++)
         out->gradient[k] /= -2;
+    double *pull = NULL;
+    if (t->data->mode) {
+        IK_TRY(IK_NEW(&t->pool, pull, n));
+        ik_gp_pull_of_mode(t->data, inverse_diagonal);
+        IK_TRY(ik_gp_system_solve(&t->system, &(ik_gp_solve){1, inverse_diagonal, .x = pull}));
+    }
     for (int64_t i = 0; i < n; i++)
         for (int64_t k = 0; k < p; k++)
-            out->gradient[k] += out->alpha[i] * changes[i * p + k] / 2;
+            out->gradient[k] += (out->alpha[i] / 2 + (pull ? pull[i] : 0)) * changes[i * p + k];
     if (!out->information)
         return IK_OK;
     memset(out->information, 0, (size_t)(p * p) * sizeof(double));
@@ -59,16 +73,55 @@ static ik_status differentiate(terms *t, const double *inverse_diagonal, ik_gp_e
     return IK_OK;
 }
 
+/* The gradient for the targets y + v, less that for y - v, is twice v^T A^-1 dA alpha. */
+static ik_status add_pull_of_mode(terms *t, double *gradient) {
+    int64_t n = t->system.rows, p = t->hyper->count;
+    double *pull, *shifted, *part;
+    IK_TRY(IK_NEW(&t->pool, pull, n));
+    IK_TRY(IK_NEW(&t->pool, shifted, n));
+    IK_TRY(IK_NEW(&t->pool, part, p));
+    IK_TRY(ik_gp_system_log_det(&t->system, &(ik_gp_determinant){.inverse_diagonal = pull}));
+    ik_gp_pull_of_mode(t->data, pull);
+    for (int sign = -1; sign <= 1; sign += 2) {
+        for (int64_t i = 0; i < n; i++)
+            shifted[i] = t->y[i] + sign * pull[i];
+        IK_TRY(ik_gp_system_slopes(&t->system, &(ik_gp_slopes){shifted, .gradient = part}));
+        for (int64_t k = 0; k < p; k++)
+            gradient[k] += sign * part[k] / 2;
+    }
+    return IK_OK;
+}
+
+/* For noise that differs by row. The derivatives by the logarithms of all variances add up to
+ * (y^T A^-1 y - n) / 2. `typical` gets the noise that the information feels most. */
+static ik_status slope_of_uneven_noise(terms *t, double *gradient, double *typical) {
+    int64_t p = t->hyper->count;
+    double n = (double)t->system.rows, misfit = 0, squares = 0;
+    IK_TRY(ik_gp_system_solve(&t->system, &(ik_gp_solve){1, t->y, .squares = &misfit}));
+    gradient[p - 1] = (misfit - n) / 2;
+    for (int term = 1; term <= t->hyper->expression->term_count; term++)
+        gradient[p - 1] -= gradient[p - 1 - term];
+    for (int64_t i = 0; i < t->system.rows; i++)
+        squares += 1 / (t->data->noise_factor[i] * t->data->noise_factor[i]);
+    *typical = t->hyper->noise * sqrt(n / squares);
+    return IK_OK;
+}
+
 /* By a linear solver, which needs no solve for it. */
 static ik_status take_slopes(terms *t, ik_gp_evaluation *out) {
     int64_t p = t->hyper->count;
+    double noise = t->hyper->noise;
     ik_gp_slopes slopes = {t->y, out->gradient, .information = out->information};
     IK_TRY(ik_gp_system_slopes(&t->system, &slopes));
     out->value = slopes.value;
-    out->gradient[p - 1] *= t->hyper->noise;
+    if (t->data->mode)
+        IK_TRY(add_pull_of_mode(t, out->gradient));
+    out->gradient[p - 1] *= noise;
+    if (t->data->noise_factor)
+        IK_TRY(slope_of_uneven_noise(t, out->gradient, &noise));
     for (int64_t k = 0; out->information && k < p; k++) {
-        out->information[k * p + p - 1] *= t->hyper->noise;
-        out->information[(p - 1) * p + k] *= t->hyper->noise;
+        out->information[k * p + p - 1] *= noise;
+        out->information[(p - 1) * p + k] *= noise;
     }
     return IK_OK;
 }
@@ -92,10 +145,18 @@ static ik_status take_determinant(terms *t, bool may_sample, ik_gp_evaluation *o
                : IK_OK;
 }
 
-static ik_status evaluate(terms *t, bool may_sample, ik_gp_evaluation *out) {
+static ik_status evaluate(terms *t, const ik_gp_problem *problem, bool may_sample,
+                          ik_gp_evaluation *out) {
+    ik_gp_laplace laplace = {*problem, -(double)t->data->rows * log(2 * M_PI) / 2, true};
+    IK_TRY(t->data->mode ? ik_gp_find_mode(&t->pool, problem, t->hyper, out->solver, may_sample,
+                                           &laplace, &t->system)
+                         : ik_gp_problem_system(problem, t->hyper, ik_gp_methods_of(out->solver),
+                                                &t->system));
+    t->y = laplace.regression.data.y;
+    out->missed_mode = !laplace.converged;
     IK_TRY(out->gradient && t->system.solver->slopes ? take_slopes(t, out)
                                                      : take_determinant(t, may_sample, out));
-    out->value -= (double)t->system.rows * log(2 * M_PI) / 2;
+    out->value += laplace.correction;
     if (!isfinite(out->value + out->standard_error))
         return IK_FAIL(IK_ERR_NUMERIC,
                        "the likelihood is not finite at noise %g and outputscale %g: raise the "
@@ -106,11 +167,9 @@ static ik_status evaluate(terms *t, bool may_sample, ik_gp_evaluation *out) {
 
 static ik_status open_and_evaluate(const ik_gp_problem *problem, const ik_gp_hyper *hyper,
                                    bool may_sample, ik_gp_evaluation *evaluation) {
-    terms t = {.y = problem->data.y, .hyper = hyper};
-    ik_status status =
-        ik_gp_problem_system(problem, hyper, ik_gp_methods_of(evaluation->solver), &t.system);
-    return ik_gp_system_close(&t.system,
-                              status == IK_OK ? evaluate(&t, may_sample, evaluation) : status);
+    terms t = {.hyper = hyper, .data = &problem->data};
+    ik_status status = evaluate(&t, problem, may_sample, evaluation);
+    return ik_pool_release(&t.pool, ik_gp_system_close(&t.system, status));
 }
 
 /* A singular matrix is no failure of the job: all ranks must learn of it, and try elsewhere. */
@@ -154,6 +213,10 @@ ik_status ik_gp_evaluate(const ik_gp_problem *problem, const ik_gp_hyper *hyper,
 /* By the options' values, each of which may set several hyperparameters. */
 static void copy_gradient(const ik_gp_options *options, const ik_gp_hyper *hyper,
                           const double *ours, double *theirs) {
+    if (options->values) {
+        memcpy(theirs, ours, (size_t)hyper->count * sizeof *theirs);
+        return;
+    }
     int64_t count = options->lengthscale ? options->lengthscale_count : 1;
     memset(theirs, 0, (size_t)(count + 2) * sizeof *theirs);
     for (int64_t i = 0; i < hyper->count; i++) {
@@ -178,10 +241,14 @@ static ik_status log_marginal_likelihood(ik_pool *pool, ik_gp_problem *problem, 
     problem->seed = options.seed;
     problem->tol = options.tol;
     problem->neighbours = options.neighbors;
-    IK_TRY(ik_write_sized("result", result, &(ik_gp_likelihood){.value = NAN}, sizeof *result));
-    IK_TRY(ik_gp_read_data(pool, x, y, NULL, options.stream, &data, &home));
-    IK_TRY(ik_gp_read_hyper(pool, &options,
-                            &(ik_gp_inputs){data.dims, .names = options.input_names}, &hyper));
+    ik_gp_likelihood likelihood = {0};
+    IK_TRY(ik_read_sized("result", result, &likelihood, sizeof likelihood));
+    const ik_tensor *known = likelihood.noise_variance;
+    likelihood = (ik_gp_likelihood){.value = NAN, .noise_variance = known};
+    IK_TRY(ik_write_sized("result", result, &likelihood, sizeof likelihood));
+    IK_TRY(ik_gp_read_data(pool, x, y, known, options.stream, &data, &home));
+    IK_TRY(ik_gp_read_values(pool, &options,
+                             &(ik_gp_inputs){data.dims, .names = options.input_names}, &hyper));
     for (int64_t i = 0; i < data.rows; i++)
         data.y[i] -= options.mean;
     int64_t rows = ik_gp_device_rows(ik_gp_solver_for(problem->solver, &hyper.kernel), data.rows);
@@ -195,12 +262,12 @@ static ik_status log_marginal_likelihood(ik_pool *pool, ik_gp_problem *problem, 
     IK_TRY(ik_gp_evaluate(problem, &hyper, false, &found));
     if (gradient)
         copy_gradient(&options, &hyper, found.gradient, gradient);
-    ik_gp_likelihood likelihood = {.solver = ik_gp_solver_name(found.solver),
+    likelihood = (ik_gp_likelihood){.solver = ik_gp_solver_name(found.solver),
                                    .value = found.value,
                                    .standard_error = found.standard_error,
                                    .residual = found.accuracy.residual,
                                    .iterations = found.accuracy.iterations,
-                                   .converged = !found.accuracy.fell_short};
+                                   .converged = !found.accuracy.fell_short, .noise_variance = known};
     return ik_write_sized("result", result, &likelihood, sizeof likelihood);
 }
 

@@ -18,6 +18,7 @@ typedef struct ik_gp_evaluation {
     int probes; /* behind the gradient; 0 if it is exact */
     ik_gp_solver solver;
     ik_gp_accuracy accuracy;
+    bool missed_mode; /* Laplace's iteration did not converge */
 } ik_gp_evaluation;
 
 /* Every rank gets the same bits. With `may_sample` the gradient need only steer an optimiser. */

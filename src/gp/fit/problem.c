@@ -6,6 +6,7 @@
 
 #include <isokern/random.h>
 
+#include <math.h>
 #include <string.h>
 
 /* A stream of the user's seed, away from the low ones that splits and epochs take. */
@@ -24,20 +25,41 @@ static ik_status read_column(ik_pool *pool, ik_operand column, int64_t rows, voi
                        " is in only one of them",
                        rows, column.name, length, ik_min(rows, length));
     IK_TRY(ik_tensor_read(pool, column.tensor, stream, IK_FLOAT64, values));
-    return ik_check_finite(column.name, *values, IK_FLOAT64, rows, 1, IK_GP_LARGEST_VALUE);
+    if (column.tensor->ndim == 1)
+        return ik_check_finite(column.name, *values, IK_FLOAT64, rows, 1, IK_GP_LARGEST_VALUE);
+    for (int64_t i = 0, width = column.tensor->shape[1]; i < rows * width; i++)
+        if (fabs((*values)[i]) > IK_GP_LARGEST_VALUE)
+            return IK_FAIL(IK_ERR_VALUE,
+                           "y is %g in row %" PRId64 ", column %" PRId64 ", and the limit is %g",
+                           (*values)[i], i / width, i % width, IK_GP_LARGEST_VALUE);
+    return IK_OK;
 }
 
 ik_status ik_gp_read_data(ik_pool *pool, const ik_tensor *x, const ik_tensor *y,
                           const ik_tensor *noise_variance, void *stream, ik_gp_data *data,
                           ik_device *home) {
+    int64_t outputs;
+    IK_TRY(ik_tensor_check("X", x, 2, IK_REAL_DTYPES));
+    IK_TRY(ik_tensor_check("y", y, 1, IK_REAL_DTYPES));
+    return ik_gp_read_outputs(pool, x, y, noise_variance, stream, data, &outputs, home);
+}
+
+ik_status ik_gp_read_outputs(ik_pool *pool, const ik_tensor *x, const ik_tensor *y,
+                             const ik_tensor *noise_variance, void *stream, ik_gp_data *data,
+                             int64_t *outputs, ik_device *home) {
     const ik_operand operands[] = {{"X", x}, {"y", y}, {"noise_variance", noise_variance}};
+    const int ndims[] = {2, y && y->ndim == 2 ? 2 : 1, 1};
     for (int i = 0; i < (noise_variance ? 3 : 2); i++)
-        IK_TRY(ik_tensor_check(operands[i].name, operands[i].tensor, i ? 1 : 2, IK_REAL_DTYPES));
+        IK_TRY(ik_tensor_check(operands[i].name, operands[i].tensor, ndims[i], IK_REAL_DTYPES));
     *data = (ik_gp_data){.rows = x->shape[0], .dims = x->shape[1]};
+    *outputs = ndims[1] == 2 ? y->shape[1] : 0;
     if (data->rows < 1 || data->rows > IK_GP_MAX_ROWS || data->dims < 1 ||
         data->dims > IK_GP_MAX_INPUTS)
         return IK_FAIL(IK_ERR_SHAPE, "X has shape %s, but needs 1 to %d rows and 1 to %d columns",
                        ik_shape_name(x).text, IK_GP_MAX_ROWS, IK_GP_MAX_INPUTS);
+    if (ndims[1] == 2 && (*outputs < 1 || *outputs > IK_GP_MAX_OUTPUTS))
+        return IK_FAIL(IK_ERR_SHAPE, "y has shape %s, but needs 1 to %d columns",
+                       ik_shape_name(y).text, IK_GP_MAX_OUTPUTS);
     IK_TRY(ik_operands_device(operands, 3, home));
     IK_TRY(read_column(pool, operands[1], data->rows, stream, &data->y));
     IK_TRY(ik_tensor_read(pool, x, stream, IK_FLOAT64, &data->x));
@@ -48,6 +70,24 @@ ik_status ik_gp_read_data(ik_pool *pool, const ik_tensor *x, const ik_tensor *y,
     for (int64_t i = 0; i < data->rows; i++)
         if (data->known_noise[i] < 0)
             return IK_FAIL(IK_ERR_VALUE, "noise_variance is negative in row %" PRId64, i);
+    return IK_OK;
+}
+
+ik_status ik_gp_read_values(ik_pool *pool, const ik_gp_options *options, const ik_gp_inputs *inputs,
+                            ik_gp_hyper *hyper) {
+    IK_TRY(ik_gp_read_hyper(pool, options, inputs, hyper));
+    if (!options->values)
+        return IK_OK;
+    if (options->value_count != hyper->count)
+        return IK_FAIL(IK_ERR_SHAPE,
+                       "there are %" PRId64 " values for %" PRId64 " hyperparameters",
+                       options->value_count, hyper->count);
+    for (int64_t i = 0; i < hyper->count; i++) {
+        hyper->values[i] = options->values[i] / ik_gp_shown_unit(&hyper->parameters[i], inputs);
+        hyper->parameters[i].given = true;
+        IK_TRY(ik_gp_check_value(hyper->parameters[i].role, hyper->values[i]));
+    }
+    ik_gp_hyper_update(hyper);
     return IK_OK;
 }
 
@@ -63,8 +103,12 @@ static ik_status gather(ik_pool *pool, const int64_t *rows, int64_t count, int64
 ik_status ik_gp_gather_data(ik_pool *pool, const int64_t *rows, int64_t count, ik_gp_data *data) {
     data->rows = count;
     IK_TRY(gather(pool, rows, count, data->dims, &data->x));
-    IK_TRY(gather(pool, rows, count, 1, &data->y));
-    return data->known_noise ? gather(pool, rows, count, 1, &data->known_noise) : IK_OK;
+    double **columns[] = {&data->y, &data->known_noise, &data->noise_factor, &data->observed,
+                          &data->mode};
+    for (size_t i = 0; i < sizeof columns / sizeof *columns; i++)
+        if (*columns[i])
+            IK_TRY(gather(pool, rows, count, 1, columns[i]));
+    return IK_OK;
 }
 
 ik_status ik_gp_problem_load(ik_pool *pool, const ik_gp_data *data, ik_gp_problem *problem) {
@@ -166,7 +210,7 @@ ik_status ik_gp_problem_system(const ik_gp_problem *problem, const ik_gp_hyper *
                              .ordering = problem->ordering};
     IK_TRY(IK_NEW(&system->pool, noise, data->rows));
     for (int64_t i = 0; i < data->rows; i++)
-        noise[i] = hyper->noise + (data->known_noise ? data->known_noise[i] : 0);
+        noise[i] = ik_gp_row_noise(data, hyper->noise, i);
     system->diagonal = noise;
     return ik_gp_system_open(system, solver);
 }

@@ -8,17 +8,54 @@
 /* Larger data would overflow when squared and summed. */
 #define IK_GP_LARGEST_VALUE 1e100
 
-/* Dense host arrays, in the caller's order. */
+/* How a measurement follows from the function. */
+typedef enum ik_gp_family {
+    IK_GP_GAUSSIAN,
+    IK_GP_STUDENT_T,
+    IK_GP_HETEROSCEDASTIC,
+    IK_GP_POISSON,
+    IK_GP_BERNOULLI,
+    IK_GP_FAMILIES
+} ik_gp_family;
+
+static inline bool ik_gp_needs_laplace(ik_gp_family family) {
+    return family >= IK_GP_POISSON;
+}
+
+/* Dense host arrays, in the caller's order. Those after `y` may be NULL. */
 typedef struct ik_gp_data {
     int64_t rows, dims;
     double *x, *y;
-    double *known_noise; /* may be NULL */
+    double *known_noise;
+    double *noise_factor; /* multiplies the fitted noise; never beside a known one */
+    double *observed;     /* the targets as given, where `y` is not just those scaled */
+
+    /* With a mode, the likelihood is Laplace's, and `y` is only a rough guess of the function. Each
+     * evaluation starts from the mode, and moves it. The function's prior mean is `offset`. */
+    double *mode;
+    ik_gp_family family;
+    double offset;
 } ik_gp_data;
+
+/* D's entry: the fitted noise, and the known. */
+static inline double ik_gp_row_noise(const ik_gp_data *data, double noise, int64_t row) {
+    return noise * (data->noise_factor ? data->noise_factor[row] : 1) +
+           (data->known_noise ? data->known_noise[row] : 0);
+}
+
+/* The options' hyperparameters. */
+ik_status ik_gp_read_values(ik_pool *pool, const ik_gp_options *options, const ik_gp_inputs *inputs,
+                            ik_gp_hyper *hyper);
 
 /* Checks and copies the tensors, and says where they were. `noise_variance` may be NULL. */
 ik_status ik_gp_read_data(ik_pool *pool, const ik_tensor *x, const ik_tensor *y,
                           const ik_tensor *noise_variance, void *stream, ik_gp_data *data,
                           ik_device *home);
+
+/* The same, but y may also be [n, outputs], with NaN for a gap. *outputs is 0 for a vector. */
+ik_status ik_gp_read_outputs(ik_pool *pool, const ik_tensor *x, const ik_tensor *y,
+                             const ik_tensor *noise_variance, void *stream, ik_gp_data *data,
+                             int64_t *outputs, ik_device *home);
 
 /* Replaces the arrays by copies of these rows. */
 ik_status ik_gp_gather_data(ik_pool *pool, const int64_t *rows, int64_t count, ik_gp_data *data);

@@ -101,6 +101,16 @@ static double mean_square(const double *values, int64_t rows, int64_t stride) {
     return square;
 }
 
+/* An outlier, whose noise is large, counts for little. */
+static double target_square(const ik_gp_data *data) {
+    double sum = 0;
+    if (!data->noise_factor)
+        return mean_square(data->y, data->rows, 1);
+    for (int64_t i = 0; i < data->rows; i++)
+        sum += data->y[i] * data->y[i] / fmax(data->noise_factor[i] / 4, 1);
+    return sum / (double)data->rows;
+}
+
 /* The logarithm of a linear factor's typical value. */
 static double linear_size(const ik_gp_expression *expression, int f, const ik_gp_data *data) {
     double square = 0;
@@ -126,7 +136,7 @@ static double unit_of(const ik_gp_hyper *hyper, const ik_gp_parameter *parameter
         return mean_log_spread(expression, parameter->owner, spreads);
     if (parameter->role < IK_GP_OUTPUTSCALE)
         return parameter->in_column_units ? log(spreads[parameter->column]) : 0;
-    double square = mean_square(data->y, data->rows, 1), unit = square > 0 ? log(square) : 0;
+    double square = target_square(data), unit = square > 0 ? log(square) : 0;
     uint32_t linear = factors_of_kind(expression, IK_GP_LINEAR);
     for (int f = 0; parameter->role == IK_GP_OUTPUTSCALE && f < expression->factor_count; f++)
         if ((expression->terms[parameter->owner] & linear) >> f & 1)

@@ -1,5 +1,6 @@
 /* Predicting each fold of the rows from a fit of its own. */
-#include "gp/fit/problem.h"
+#include "gp/model/predict/results.h"
+#include "gp/model/train/training.h"
 #include "runtime/tensor.h"
 #include "runtime/transfer.h"
 
@@ -11,19 +12,22 @@
 
 static const uint64_t fold_stream = 0x6774000000000000;
 
+enum { MEAN, DEVIATION, LOG_DENSITY, LEAST_LEVEL, RESULTS };
+
 typedef struct job {
     ik_pool pool;
     ik_gp_options options;
     ik_gp_validation request;
-    ik_device home;
+    ik_gp_stage stage; /* its index is the fold */
     ik_gp_data data;
-    int64_t folds_to_run, fold;
-    int64_t *fold_of; /* per row; -1 for the earliest rows of an ordered split */
-    double *mean, *deviation;
+    int64_t targets, outputs; /* the columns of y and of the results, or 0 for vectors */
+    int64_t *fold_of;         /* per row; -1 for the earliest rows of an ordered split */
+    const ik_tensor *wanted[RESULTS];
+    double *results[RESULTS];
 
     /* One fold's training rows, and then its test rows with their results. */
     ik_gp_data part;
-    double *part_mean, *part_deviation;
+    double *part_results[RESULTS];
     int64_t *part_unseen;
 } job;
 
@@ -85,25 +89,47 @@ static ik_status deal_in_order(job *work, int64_t *order) {
 
 /* ---- Arguments ---- */
 
-static ik_status check_request(const job *work, const ik_tensor *x) {
+static ik_status check_request(job *work, const ik_tensor *x) {
+    static const char *const names[RESULTS] = {"mean", "deviation", "log_density", "least_level"};
     const ik_gp_validation *request = &work->request;
-    const ik_operand operands[] = {{"X", x},
-                                   {"mean", request->mean},
-                                   {"deviation", request->deviation},
-                                   {"the order", request->keys}};
+    const ik_operand anchor = {"X", x};
+    const ik_tensor *wanted[RESULTS] = {request->mean, request->deviation, request->log_density,
+                                        request->least_level};
     if (request->folds < 2)
         return IK_FAIL(IK_ERR_ARGUMENT, "folds is %" PRId64 ", but must be 2 or more",
                        request->folds);
-    for (int i = 1; i < (request->keys ? 4 : 3); i++) {
-        const ik_tensor *column = operands[i].tensor;
-        IK_TRY((i < 3 ? ik_tensor_check_output : ik_tensor_check)(operands[i].name, column, 1,
-                                                                  IK_REAL_DTYPES));
-        if (column->shape[0] != work->data.rows)
-            return IK_FAIL(IK_ERR_SHAPE, "%s is %s, but X is %s", operands[i].name,
-                           ik_shape_name(column).text, ik_shape_name(x).text);
+    for (int i = 0; i < RESULTS; i++) {
+        if (!wanted[i] && i <= DEVIATION)
+            return IK_FAIL(IK_ERR_ARGUMENT, "%s is NULL", names[i]);
+        work->wanted[i] = wanted[i];
+        IK_TRY(ik_gp_check_result(names[i], wanted[i], work->data.rows, work->outputs, &anchor));
     }
+    if (!request->keys)
+        return IK_OK;
+    IK_TRY(ik_tensor_check("the order", request->keys, 1, IK_REAL_DTYPES));
+    if (request->keys->shape[0] != work->data.rows)
+        return IK_FAIL(IK_ERR_SHAPE, "the order is %s, but X is %s",
+                       ik_shape_name(request->keys).text, ik_shape_name(x).text);
     ik_device home;
-    return ik_operands_device(operands, 4, &home);
+    return ik_operands_device((ik_operand[]){anchor, {"the order", request->keys}}, 2, &home);
+}
+
+/* A fold may lack a class, so every fit is told of all. Targets are checked here, where a message
+ * can give their own rows. */
+static ik_status read_targets(job *work) {
+    ik_gp_options *options = &work->options;
+    ik_gp_observation how;
+    IK_TRY(ik_gp_parse_observation(options->likelihood, options->transform, &how));
+    work->outputs = work->targets;
+    if (how.family != IK_GP_BERNOULLI) {
+        for (int64_t j = 0, width = ik_max(work->targets, 1); j < width; j++)
+            IK_TRY(ik_gp_check_targets(&how, "y", work->data.y + j, work->data.rows, width));
+        return IK_OK;
+    }
+    work->outputs = options->output_count;
+    return options->output_names
+               ? IK_OK
+               : IK_FAIL(IK_ERR_ARGUMENT, "folds of a classifier need its output_names");
 }
 
 static ik_status prepare(job *work, const ik_gp_options *options, const ik_tensor *x,
@@ -115,25 +141,29 @@ static ik_status prepare(job *work, const ik_gp_options *options, const ik_tenso
         return IK_FAIL(IK_ERR_ARGUMENT, "validation is NULL");
     IK_TRY(ik_read_sized("options", options, &work->options, sizeof work->options));
     IK_TRY(ik_read_sized("validation", validation, request, sizeof *request));
-    IK_TRY(ik_gp_read_data(pool, x, y, noise_variance, work->options.stream, &work->data,
-                           &work->home));
+    work->stage.whole = &work->options;
+    IK_TRY(ik_gp_read_outputs(pool, x, y, noise_variance, work->options.stream, &work->data,
+                              &work->targets, &work->stage.home));
+    IK_TRY(read_targets(work));
     IK_TRY(check_request(work, x));
-    int64_t n = work->data.rows, *order;
+    int64_t n = work->data.rows, values = n * ik_max(work->outputs, 1), *order;
     work->part.dims = work->data.dims;
     IK_TRY(IK_NEW(pool, work->part.x, n * work->data.dims));
-    double **columns[] = {&work->mean,      &work->deviation,      &work->part.y,
-                          &work->part_mean, &work->part_deviation, &work->part.known_noise};
-    for (int i = 0; i < (noise_variance ? 6 : 5); i++)
-        IK_TRY(IK_NEW(pool, *columns[i], n));
+    IK_TRY(IK_NEW(pool, work->part.y, values));
+    if (noise_variance)
+        IK_TRY(IK_NEW(pool, work->part.known_noise, n));
+    for (int which = 0; which < RESULTS; which++) {
+        IK_TRY(IK_NEW(pool, work->results[which], values));
+        IK_TRY(IK_NEW(pool, work->part_results[which], values));
+        for (int64_t i = 0; i < values; i++)
+            work->results[which][i] = NAN;
+    }
     IK_TRY(IK_NEW(pool, work->part_unseen, n));
     IK_TRY(IK_NEW(pool, work->fold_of, n));
     IK_TRY(IK_NEW(pool, order, n));
-    for (int64_t i = 0; i < n; i++) {
-        work->mean[i] = work->deviation[i] = NAN;
-        if (request->unseen)
-            request->unseen[i] = -1;
-    }
-    work->folds_to_run =
+    for (int64_t i = 0; request->unseen && i < n; i++)
+        request->unseen[i] = -1;
+    work->stage.count =
         request->fold_limit > 0 ? ik_min(request->fold_limit, request->folds) : request->folds;
     request->converged = 1;
     request->variance_used = "exact";
@@ -147,48 +177,35 @@ typedef struct tensors {
     ik_tensor x, y, noise;
 } tensors;
 
+static ik_tensor columns_of(double *values, int64_t rows, int64_t columns) {
+    return columns ? ik_matrix(values, IK_HOST, IK_FLOAT64, rows, columns)
+                   : ik_vector(values, IK_HOST, IK_FLOAT64, rows);
+}
+
 /* Copies the fold's test rows, or else its training rows, in their own order. */
 static tensors gather(job *work, bool test) {
     const ik_gp_data *data = &work->data;
     ik_gp_data *part = &work->part;
     bool ordered = work->request.ordered || work->request.keys;
+    int64_t width = ik_max(work->targets, 1), tested = work->stage.index;
     part->rows = 0;
     for (int64_t i = 0; i < data->rows; i++) {
         int64_t fold = work->fold_of[i];
-        if (test ? fold != work->fold : fold == work->fold || (ordered && fold > work->fold))
+        if (test ? fold != tested : fold == tested || (ordered && fold > tested))
             continue;
         memcpy(part->x + part->rows * data->dims, data->x + i * data->dims,
                (size_t)data->dims * sizeof(double));
         if (data->known_noise)
             part->known_noise[part->rows] = data->known_noise[i];
-        part->y[part->rows++] = data->y[i];
+        memcpy(part->y + part->rows++ * width, data->y + i * width, (size_t)width * sizeof(double));
     }
     return (tensors){ik_matrix(part->x, IK_HOST, IK_FLOAT64, part->rows, part->dims),
-                     ik_vector(part->y, IK_HOST, IK_FLOAT64, part->rows),
+                     columns_of(part->y, part->rows, work->targets),
                      ik_vector(part->known_noise, IK_HOST, IK_FLOAT64, part->rows)};
 }
 
-static void report_progress(void *user, const ik_gp_progress *progress) {
-    const job *work = user;
-    ik_gp_progress overall = *progress;
-    overall.fraction = ((double)work->fold + progress->fraction) / (double)work->folds_to_run;
-    overall.seconds_left *=
-        (1 - overall.fraction) * (double)work->folds_to_run / fmax(1 - progress->fraction, 1e-3);
-    overall.warning = work->fold ? NULL : progress->warning;
-    work->options.progress(work->options.user, &overall);
-}
-
 static ik_status fit_fold(job *work, ik_gp_model **model) {
-    ik_gp_options options = work->options;
-    options.size = sizeof options;
-    options.checkpoint = NULL;
-    options.resume = 0;
-    options.progress = options.progress ? report_progress : NULL;
-    options.user = work;
-    if (!options.device_count && ik_is_gpu(work->home)) {
-        options.devices = &work->home;
-        options.device_count = 1;
-    }
+    ik_gp_options options = ik_gp_stage_options(&work->stage);
     tensors rows = gather(work, false);
     return ik_gp_fit(&options, &rows.x, &rows.y, rows.noise.data ? &rows.noise : NULL, model);
 }
@@ -196,14 +213,19 @@ static ik_status fit_fold(job *work, ik_gp_model **model) {
 static ik_status test_fold(job *work, ik_gp_model *model) {
     ik_gp_validation *request = &work->request;
     tensors rows = gather(work, true);
-    ik_tensor mean = ik_vector(work->part_mean, IK_HOST, IK_FLOAT64, work->part.rows);
-    ik_tensor deviation = ik_vector(work->part_deviation, IK_HOST, IK_FLOAT64, work->part.rows);
+    ik_tensor results[RESULTS];
+    int64_t width = ik_max(work->outputs, 1);
+    for (int which = 0; which < RESULTS; which++)
+        results[which] = columns_of(work->part_results[which], work->part.rows, work->outputs);
     ik_gp_summary summary = {.size = sizeof summary};
     ik_gp_prediction prediction = {sizeof prediction,
                                    .include_noise = 1,
                                    .cancel = work->options.cancel,
-                                   .mean = &mean,
-                                   .deviation = &deviation,
+                                   .mean = &results[MEAN],
+                                   .deviation = &results[DEVIATION],
+ .actual = &rows.y,
+ .log_density = work->wanted[LOG_DENSITY] ? &results[LOG_DENSITY] : NULL,
+ .least_level = work->wanted[LEAST_LEVEL] ? &results[LEAST_LEVEL] : NULL,
                                    .noise_variance = rows.noise.data ? &rows.noise : NULL,
                                    .unseen = work->part_unseen};
     IK_TRY(ik_gp_describe(model, &summary));
@@ -212,28 +234,33 @@ static ik_status test_fold(job *work, ik_gp_model *model) {
     if (strcmp(prediction.variance_used, "exact") != 0)
         request->variance_used = prediction.variance_used;
     for (int64_t i = 0, at = 0; i < work->data.rows; i++) {
-        if (work->fold_of[i] != work->fold)
+        if (work->fold_of[i] != work->stage.index)
             continue;
         if (request->unseen)
             request->unseen[i] = work->part_unseen[at];
-        work->mean[i] = work->part_mean[at];
-        work->deviation[i] = work->part_deviation[at++];
+        for (int which = 0; which < RESULTS; which++)
+            if (work->wanted[which])
+                memcpy(work->results[which] + i * width, work->part_results[which] + at * width,
+                       (size_t)width * sizeof(double));
+        at++;
     }
     return IK_OK;
 }
 
 /* Ranks fail together in a fit. Each predicts alone, so they then compare notes. */
 static ik_status run_folds(job *work, ik_group *group) {
-    for (work->fold = 0; work->fold < work->folds_to_run; work->fold++) {
+    for (; work->stage.index < work->stage.count; work->stage.index++) {
         ik_gp_model *model = NULL;
         IK_TRY(fit_fold(work, &model));
         ik_status status = test_fold(work, model);
         ik_gp_free(model);
         IK_TRY(ik_group_finish(group, status));
     }
-    IK_TRY(ik_tensor_write(work->request.mean, work->options.stream, IK_FLOAT64, work->mean));
-    return ik_tensor_write(work->request.deviation, work->options.stream, IK_FLOAT64,
-                           work->deviation);
+    for (int which = 0; which < RESULTS; which++)
+        if (work->wanted[which])
+            IK_TRY(ik_tensor_write(work->wanted[which], work->options.stream, IK_FLOAT64,
+                                   work->results[which]));
+    return IK_OK;
 }
 
 ik_status ik_gp_cross_validate(const ik_gp_options *options, const ik_tensor *x, const ik_tensor *y,

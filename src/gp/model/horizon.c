@@ -3,13 +3,20 @@
 #include "table/schema/schema.h"
 #include "table/schema/steps.h"
 
-static ik_status continue_input(ik_pool *pool, const ik_gp_model *model, int64_t count,
-                                double *next) {
+static ik_status continue_input(ik_pool *pool, const ik_gp_model *whole, int64_t count,
+ double *next) {
+    const ik_gp_model *model = whole;
+    const ik_schema *schema = model->schema;
     const ik_column *column = NULL;
+    for (int64_t j = 0, most = 0; j < whole->outputs.part_count; j++)
+        if (whole->outputs.parts[j]->data.rows > most) {
+            model = whole->outputs.parts[j];
+            most = model->data.rows;
+        }
     int64_t used = 0;
-    for (int64_t i = 0; i < model->schema->count; i++)
-        if (model->input_used[model->schema->entries[i].column.first_input]) {
-            column = &model->schema->entries[i].column;
+    for (int64_t i = 0; i < schema->count; i++)
+        if (model->input_used[schema->entries[i].column.first_input]) {
+            column = &schema->entries[i].column;
             used++;
         }
     if (used != 1)

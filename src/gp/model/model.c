@@ -4,11 +4,8 @@
 
 #include <jansson.h>
 #include <math.h>
+#include <stdio.h>
 #include <string.h>
-
-/* With fewer rows than this for each fitted hyperparameter, the fit has learnt part of their noise.
- */
-enum { ROWS_PER_HYPERPARAMETER = 20 };
 
 static const char *const warning_texts[IK_GP_WARNINGS] = {
     [IK_GP_SOLVE_FELL_SHORT] = "conjugate gradients did not converge, so the results are inexact: "
@@ -16,6 +13,8 @@ static const char *const warning_texts[IK_GP_WARNINGS] = {
     [IK_GP_OPTIMIZER_STOPPED] = "the optimiser did not converge within its limit of evaluations",
     [IK_GP_NOISE_AT_FLOOR] = "the noise stopped at its floor, 1e-6 of the target's variance: rows "
                              "repeat or the target has no noise, and intervals may be too narrow",
+    [IK_GP_MISSED_MODE] = "Laplace's iteration did not converge, so the results are inexact: lower "
+                          "the outputscale, or use the cholesky solver",
 };
 
 ik_status ik_gp_model_new(ik_gp_model **model) {
@@ -27,13 +26,18 @@ ik_status ik_gp_model_new(ik_gp_model **model) {
     return IK_OK;
 }
 
+/* NOLINTNEXTLINE(misc-no-recursion): a part has no parts. */
 void ik_gp_free(ik_gp_model *model) {
     if (!model)
         return;
+    for (int64_t i = 0; i < model->outputs.part_count; i++)
+        ik_gp_free(model->outputs.parts[i]);
+    ik_gp_free(model->noise_model);
     ik_gp_system_close(&model->system, IK_OK);
     ik_gp_system_close(&model->linear, IK_OK);
     ik_gp_device_set_close(&model->device_set, IK_OK);
     ik_pool_release(&model->summaries.pool, IK_OK);
+    ik_pool_release(&model->updated, IK_OK);
     ik_schema_free(model->schema);
     ik_pool pool = model->pool; /* which holds the model itself */
     ik_pool_release(&pool, IK_OK);
@@ -87,15 +91,85 @@ ik_status ik_gp_model_warn(ik_gp_model *model, const char *text) {
     return IK_OK;
 }
 
-static ik_status list_warnings(ik_gp_model *model) {
-    IK_TRY(ik_pool_allocate(&model->pool, IK_HOST, IK_GP_WARNINGS + model->further_count,
-                            sizeof(char *), &model->warning_texts));
+const char *ik_gp_combination_name(ik_gp_combination combination) {
+    static const char *const names[] = {NULL, "separate", "correlated", "classes"};
+    return names[combination];
+}
+
+ik_status ik_gp_model_combine(ik_gp_model *model, ik_gp_combination combination, int64_t count,
+                              const char *const *names, const char *prefix) {
+    ik_gp_outputs *outputs = &model->outputs;
+    int64_t most = combination == IK_GP_CORRELATED ? IK_GP_MAX_CORRELATED : IK_GP_MAX_OUTPUTS;
+    if (count > most || count < (combination == IK_GP_CLASSES ? 2 : 1))
+        return IK_FAIL(IK_ERR_SHAPE, "there are %" PRId64 " %s%s, and the limit is %" PRId64, count,
+                       ik_gp_combination_name(combination),
+                       combination == IK_GP_CLASSES ? "" : " outputs", most);
+    bool one_part = combination == IK_GP_CORRELATED || (combination == IK_GP_CLASSES && count == 2);
+    *outputs = (ik_gp_outputs){combination, count, .part_count = one_part ? 1 : count};
+    IK_TRY(ik_pool_allocate(&model->pool, IK_HOST, count, sizeof(char *), &outputs->names));
+    for (int64_t j = 0; j < count; j++) {
+        char made[32];
+        snprintf(made, sizeof made, "%s%" PRId64, prefix, j);
+        IK_TRY(ik_gp_model_keep_name(model, names ? names[j] : made, &outputs->names[j]));
+    }
+    return IK_OK;
+}
+
+enum { NAMED_WARNING_BYTES = 768 };
+
+/* As many as it may ever have, so that listing them cannot fail. */
+static ik_status make_room_for_warnings(ik_gp_model *model) {
+    int64_t count = IK_GP_WARNINGS + model->further_count;
+    for (int64_t j = 0; j < model->outputs.part_count; j++)
+        count += IK_GP_WARNINGS + model->outputs.parts[j]->further_count;
+    if (model->outputs.part_count > 1)
+        IK_TRY(IK_NEW(&model->pool, model->named_warnings, count * NAMED_WARNING_BYTES));
+    return ik_pool_allocate(&model->pool, IK_HOST, count, sizeof(char *), &model->warning_texts);
+}
+
+/* The text is cut between characters. */
+static const char *name_warning(char *room, const char *name, const char *warning) {
+    int length = (int)strnlen(name, NAMED_WARNING_BYTES / 4);
+    while ((name[length] & 0xc0) == 0x80)
+        length--;
+    snprintf(room, NAMED_WARNING_BYTES, "for '%.*s', %s", length, name, warning);
+    return is_utf8(room) ? room : warning;
+}
+
+void ik_gp_list_warnings(ik_gp_model *model) {
+    const ik_gp_outputs *outputs = &model->outputs;
+    int64_t count = 0;
     for (int warning = 0; warning < IK_GP_WARNINGS; warning++)
         if (model->warned[warning])
-            model->warning_texts[model->warning_count++] = warning_texts[warning];
+            model->warning_texts[count++] = warning_texts[warning];
     for (int64_t i = 0; i < model->further_count; i++)
-        model->warning_texts[model->warning_count++] = model->further_warnings[i];
-    return IK_OK;
+        model->warning_texts[count++] = model->further_warnings[i];
+    for (int64_t j = 0; j < outputs->part_count; j++)
+        for (int64_t i = 0; i < outputs->parts[j]->warning_count; i++, count++) {
+            const char *own = outputs->parts[j]->warning_texts[i];
+            model->warning_texts[count] =
+                model->named_warnings
+                    ? name_warning(model->named_warnings + count * NAMED_WARNING_BYTES,
+                                   outputs->names[j], own)
+                    : own;
+        }
+    model->warning_count = count;
+}
+
+void ik_gp_survey_rows(ik_gp_model *model) {
+    const ik_gp_data *data = &model->data;
+    for (int64_t i = 0; i < model->schema->count; i++) {
+        const ik_column *column = &model->schema->entries[i].column;
+        for (int64_t k = column->first_input; k < column->first_input + column->input_count; k++) {
+            bool seen = false;
+            for (int64_t row = 0; column->categories && !seen && row < data->rows; row++)
+                seen = data->x[row * data->dims + k] != ik_gp_scaled_input(model, k, 0);
+            model->category_seen[k] = seen;
+        }
+    }
+    model->mean_known_noise = 0;
+    for (int64_t i = 0; ik_gp_is_plain(&model->how) && data->known_noise && i < data->rows; i++)
+        model->mean_known_noise += data->known_noise[i] / (double)data->rows;
 }
 
 /* A category's inputs go together: the kernel uses all of them if it uses one. */
@@ -114,10 +188,6 @@ static ik_status survey_columns(ik_gp_model *model) {
         for (int64_t k = first; k < end; k++)
             used |= model->input_used[k];
         for (int64_t k = first; k < end; k++) {
-            bool seen = false;
-            for (int64_t row = 0; column->categories && !seen && row < data->rows; row++)
-                seen = data->x[row * data->dims + k] != ik_gp_scaled_input(model, k, 0);
-            model->category_seen[k] = seen;
             model->input_used[k] = used;
             model->used_count += used;
         }
@@ -137,7 +207,47 @@ static ik_status summarize_kernel(ik_gp_model *model) {
     return IK_OK;
 }
 
+/* The linear factor on the loadings, and its sigma_0, are not the user's. */
+static ik_status summarize_correlated(ik_gp_model *model) {
+    ik_gp_outputs *outputs = &model->outputs;
+    const ik_gp_model *part = outputs->parts[0];
+    int64_t t = outputs->count, count = part->hyper.count;
+    int64_t sigma = count - 2 - part->hyper.expression->term_count;
+    IK_TRY(IK_NEW(&model->pool, model->hyperparameters, count));
+    for (int64_t i = 0; i < count - 1; i++)
+        model->hyperparameters[i] = part->hyperparameters[i + (i >= sigma)];
+    IK_TRY(IK_NEW(&model->pool, outputs->shown_covariance, t * t));
+    IK_TRY(IK_NEW(&model->pool, outputs->shown_noise, t));
+    for (int64_t a = 0; a < t; a++) {
+        outputs->shown_noise[a] =
+            part->hyper.noise * outputs->noise_factor[a] * outputs->scale[a] * outputs->scale[a];
+        for (int64_t b = 0; b < t; b++) {
+            double sum = 0;
+            for (int64_t k = 0; k < t; k++)
+                sum += outputs->loadings[a * t + k] * outputs->loadings[b * t + k];
+            outputs->shown_covariance[a * t + b] =
+                sum * part->total_outputscale * outputs->scale[a] * outputs->scale[b];
+        }
+    }
+    return IK_OK;
+}
+
+static ik_status finish_outputs(ik_gp_model *model) {
+    const ik_gp_model *first = model->outputs.parts[0];
+    bool correlated = model->outputs.combination == IK_GP_CORRELATED;
+    IK_TRY(ik_schema_new(&model->schema));
+    for (int64_t i = 0; i < first->schema->count - (correlated ? model->outputs.count : 0); i++)
+        IK_TRY(ik_schema_restore(model->schema, &first->schema->entries[i].column));
+    if (correlated)
+        IK_TRY(summarize_correlated(model));
+    return IK_OK;
+}
+
 ik_status ik_gp_model_finish(ik_gp_model *model) {
+    IK_TRY(make_room_for_warnings(model));
+    ik_gp_list_warnings(model);
+    if (model->outputs.part_count)
+        return finish_outputs(model);
     ik_gp_device_set *device_set = &model->device_set;
     ik_gp_problem *problem = &model->problem;
     ik_gp_device_set_begin(device_set, NULL);
@@ -152,58 +262,11 @@ ik_status ik_gp_model_finish(ik_gp_model *model) {
     IK_TRY(IK_NEW(&model->pool, model->devices, device_set->count));
     for (int i = 0; i < device_set->count; i++)
         model->devices[i] = device_set->workers[i].queue.device;
-    IK_TRY(list_warnings(model));
-    for (int64_t i = 0; model->data.known_noise && i < model->data.rows; i++)
-        model->mean_known_noise += model->data.known_noise[i] / (double)model->data.rows;
-
-    /* A fixed shuffle, so that a fitted model and its loaded copy predict the same bits. */
-    *problem = (ik_gp_problem){device_set, .solver = model->solver_asked, .tol = model->tol,
-                               .neighbours = model->neighbours};
+    ik_gp_survey_rows(model);
+    *problem = ik_gp_problem_of(model);
     IK_TRY(ik_gp_problem_load(&model->pool, &model->data, problem));
     IK_TRY(IK_NEW(&model->pool, model->shuffled_alpha, model->data.rows));
     for (int64_t i = 0; i < model->data.rows; i++)
         model->shuffled_alpha[i] = model->alpha[problem->original_row[i]];
     return IK_OK;
-}
-
-ik_status ik_gp_describe(const ik_gp_model *model, ik_gp_summary *summary) {
-    if (!model)
-        return IK_FAIL(IK_ERR_ARGUMENT, "model is NULL");
-    ik_gp_summary found = {
-        .rows = model->data.rows,
-        .inputs = model->data.dims,
-        .input_names = model->input_names,
-        .target_name = model->target_name,
-        .kernel = model->kernel_text,
-        .solver = ik_gp_solver_name(model->solver_used),
-        .lengthscale = model->shown_lengthscale,
-        .outputscale = model->total_outputscale,
-        .noise = model->hyper.noise,
-        .input_scale = model->input_scale,
-        .target_scale = model->target_scale,
-        .log_marginal_likelihood = model->log_marginal_likelihood,
-        .standard_error = model->standard_error,
-        .tol = model->tol,
-        .normalized = model->normalized,
-        .converged =
-            !model->warned[IK_GP_SOLVE_FELL_SHORT] && !model->warned[IK_GP_OPTIMIZER_STOPPED],
-        .warnings = model->warning_texts,
-        .warning_count = model->warning_count,
-        .devices = model->devices,
-        .device_count = model->device_set.count,
-        .hyperparameters = model->hyperparameters,
-        .hyperparameter_count = model->hyper.count,
-        .is_expression = !ik_gp_is_bare_name(&model->hyper.kernel),
-        .noise_name = model->noise_name,
-        .mean_known_noise = model->mean_known_noise * model->target_scale * model->target_scale,
-        .fitted_count = model->fitted_count,
-        .leave_one_out_flatters = model->fitted_count * ROWS_PER_HYPERPARAMETER > model->data.rows,
-        .input_used = model->input_used,
-        .neighbors = model->solver_used == IK_GP_VECCHIA ? model->neighbours : 0,
-    };
-    return ik_write_sized("summary", summary, &found, sizeof found);
-}
-
-const ik_schema *ik_gp_schema(const ik_gp_model *model) {
-    return model ? model->schema : NULL;
 }

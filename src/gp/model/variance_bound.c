@@ -141,6 +141,13 @@ static ik_status make_summaries(ik_gp_system *system, int64_t most, ik_gp_summar
     return keep_on_devices(system, IK_GP_SUMMARY_COVARIANCES, sums->covariances, sums->count);
 }
 
+void ik_gp_forget_summaries(ik_gp_device_set *device_set, ik_gp_summaries *summaries) {
+    ik_gp_keep_resident(device_set, IK_GP_SUMMARY_WEIGHTS, NULL, 0);
+    ik_gp_keep_resident(device_set, IK_GP_SUMMARY_COVARIANCES, NULL, 0);
+    ik_pool_release(&summaries->pool, IK_OK);
+    *summaries = (ik_gp_summaries){0};
+}
+
 static ik_status decide(ik_gp_system *system, ik_gp_summaries *sums) {
     int64_t most = ik_min(MOST_SUMMARIES, MOST_WEIGHTS / system->rows);
     bool help = false;
@@ -148,12 +155,8 @@ static ik_status decide(ik_gp_system *system, ik_gp_summaries *sums) {
         IK_TRY(far_rows_help(system, &help));
     ik_status status = help ? make_summaries(system, most, sums) : IK_OK;
     sums->decided = status == IK_OK;
-    if (status != IK_OK) {
-        keep_on_devices(system, IK_GP_SUMMARY_WEIGHTS, NULL, 0);
-        keep_on_devices(system, IK_GP_SUMMARY_COVARIANCES, NULL, 0);
-        ik_pool_release(&sums->pool, status);
-        sums->count = 0;
-    }
+    if (status != IK_OK)
+        ik_gp_forget_summaries(system->device_set, sums);
     return ik_pool_release(&system->scratch, status);
 }
 

@@ -15,6 +15,9 @@ typedef struct ik_gp_summaries {
     double *covariances; /* A U: between each row's target and the sums */
 } ik_gp_summaries;
 
+/* Frees them, on the devices too. They are made again when next needed. */
+void ik_gp_forget_summaries(ik_gp_device_set *device_set, ik_gp_summaries *summaries);
+
 /* out[m] for the points. With `summaries` NULL, from the nearest rows alone. Making the summaries
  * takes one pass over all pairs of rows, and their count depends on the problem alone. */
 ik_status ik_gp_bound_variances(const ik_gp_problem *problem, const ik_gp_hyper *hyper,

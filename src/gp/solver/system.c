@@ -2,12 +2,14 @@
 
 static void average_diagonals(ik_gp_system *system) {
     double n = (double)system->rows;
-    system->mean_variance = system->mean_diagonal = 0;
+    double precision = 0;
+    system->mean_variance = 0;
     for (int64_t i = 0; i < system->rows; i++) {
-        system->mean_diagonal += system->diagonal[i] / n;
+        precision += 1 / system->diagonal[i];
         system->mean_variance +=
             ik_gp_prior_variance(&system->kernel, system->x + i * system->kernel.dims) / n;
     }
+    system->mean_diagonal = n / precision;
 }
 
 ik_status ik_gp_system_open(ik_gp_system *system, const ik_gp_solver_methods *solver) {

@@ -114,7 +114,7 @@ struct ik_gp_system {
     ik_gp_ordering *ordering; /* optional */
 
     const ik_gp_solver_methods *solver;
-    double mean_variance, mean_diagonal; /* of K's diagonal, and of D */
+    double mean_variance, mean_diagonal; /* of K's diagonal; and D's harmonic mean */
     ik_gp_accuracy accuracy;
     ik_pool pool;
     ik_pool state;   /* the solver's own */

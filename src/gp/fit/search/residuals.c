@@ -1,6 +1,7 @@
 #include "gp/fit/search/residuals.h"
 
 #include "gp/fit/likelihood.h"
+#include "gp/fit/noise/laplace.h"
 #include "gp/fit/sample.h"
 #include "primitives/sort.h"
 #include "runtime/threads.h"
@@ -41,11 +42,12 @@ static ik_status find_residuals(ik_pool *pool, const ik_gp_problem *trained,
                                 double **residuals) {
     IK_TRY(IK_NEW(pool, *residuals, tested->rows));
     ik_gp_posterior out = {trained->data.y, tested->x, tested->rows, .mean = *residuals};
-    IK_TRY(ik_gp_state_space_obstacle(&hyper->kernel)
+    IK_TRY(tested->mode || ik_gp_state_space_obstacle(&hyper->kernel)
                ? predict_by_product(pool, trained, hyper, &out)
                : predict_by_state_space(trained, hyper, &out));
     for (int64_t i = 0; i < tested->rows; i++)
-        (*residuals)[i] = tested->y[i] - (*residuals)[i];
+        (*residuals)[i] = tested->mode ? ik_gp_link_residual(tested, i, (*residuals)[i])
+ : (tested->y[i] - (*residuals)[i]) / sqrt(tested->noise_factor ? tested->noise_factor[i] : 1);
     return IK_OK;
 }
 

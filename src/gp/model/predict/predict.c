@@ -1,4 +1,4 @@
-/* A prediction's results, in the caller's units. */
+/* The process's own normal results, in the units of the target after any transform. */
 #include "gp/model/predict/query.h"
 #include "runtime/transfer.h"
 #include "table/schema/schema.h"
@@ -126,16 +126,34 @@ static ik_status predict(ik_gp_query *q, const ik_tensor *x) {
     return unseen ? ik_gp_answer_unseen(q) : ik_gp_answer(q);
 }
 
-ik_status ik_gp_predict(ik_gp_model *model, const ik_tensor *x, ik_gp_prediction *prediction) {
-    if (!model || !prediction)
-        return IK_FAIL(IK_ERR_ARGUMENT, "%s is NULL", model ? "prediction" : "model");
-    ik_gp_prediction request = {0};
-    IK_TRY(ik_read_sized("prediction", prediction, &request, sizeof request));
-    ik_gp_query q = {model, .request = &request};
+ik_status ik_gp_predict_process(ik_gp_model *model, const ik_tensor *x, ik_gp_prediction *request,
+                                const double *noise_factors) {
+    ik_gp_query q = {model, request, .noise_factors = noise_factors};
     pthread_mutex_lock(&model->lock);
-    ik_gp_device_set_begin(&model->device_set, request.cancel);
+    ik_gp_device_set_begin(&model->device_set, request->cancel);
     ik_status status = ik_pool_release(&q.pool, predict(&q, x));
     pthread_mutex_unlock(&model->lock);
-    IK_TRY(status);
-    return ik_write_sized("prediction", prediction, &request, sizeof request);
+    return status;
+}
+
+ik_status ik_gp_predict_noise(ik_pool *pool, ik_gp_model *model, const ik_tensor *x,
+                              const ik_gp_prediction *request, bool expected, double **factors) {
+    const double most_logarithm = 200;
+    int64_t m = x->shape[0];
+    double *deviations;
+    IK_TRY(IK_NEW(pool, *factors, m));
+    IK_TRY(IK_NEW(pool, deviations, m));
+    ik_tensor mean = ik_vector(*factors, IK_HOST, IK_FLOAT64, m);
+    ik_tensor deviation = ik_vector(deviations, IK_HOST, IK_FLOAT64, m);
+    ik_gp_prediction own = {.stream = request->stream,
+                            .cancel = request->cancel,
+                            .mean = &mean,
+                            .deviation = expected ? &deviation : NULL};
+    IK_TRY(ik_gp_predict_process(model->noise_model, x, &own, NULL));
+    for (int64_t i = 0; i < m; i++) {
+        double spread = expected ? deviations[i] * deviations[i] / 2 : 0;
+        (*factors)[i] =
+            exp(fmin((*factors)[i] - model->noise_model->target_mean + spread, most_logarithm));
+    }
+    return IK_OK;
 }

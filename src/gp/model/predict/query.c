@@ -1,36 +1,10 @@
-/* Checking a prediction's arguments, and reading its points in the model's units. */
+/* Reading a prediction's points in the model's units. */
 #include "gp/model/predict/query.h"
 
 #include "runtime/tensor.h"
 #include "runtime/transfer.h"
 
 #include <math.h>
-
-static ik_status check_operands(const ik_gp_prediction *request, const ik_tensor *x) {
-    enum { OPERANDS = 8, VECTOR = -1, ANY = -2 };
-    const ik_operand operands[OPERANDS] = {{"X", x},
-                                           {"mean", request->mean},
-                                           {"deviation", request->deviation},
-                                           {"covariance", request->covariance},
-                                           {"mean_gradient", request->mean_gradient},
-                                           {"deviation_gradient", request->deviation_gradient},
-                                           {"samples", request->samples},
-                                           {"noise_variance", request->noise_variance}};
-    const int64_t columns[OPERANDS] = {ANY,         VECTOR,      VECTOR, x->shape[0],
-                                       x->shape[1], x->shape[1], ANY,    VECTOR};
-    for (int i = 1; i < OPERANDS; i++) {
-        const ik_tensor *out = operands[i].tensor;
-        if (!out)
-            continue;
-        IK_TRY((i < OPERANDS - 1 ? ik_tensor_check_output : ik_tensor_check)(
-            operands[i].name, out, columns[i] == VECTOR ? 1 : 2, IK_REAL_DTYPES));
-        if (out->shape[0] != x->shape[0] || (columns[i] >= 0 && out->shape[1] != columns[i]))
-            return IK_FAIL(IK_ERR_SHAPE, "%s is %s, but X is %s", operands[i].name,
-                           ik_shape_name(out).text, ik_shape_name(x).text);
-    }
-    ik_device home;
-    return ik_operands_device(operands, OPERANDS, &home);
-}
 
 /* Inputs that the kernel ignores become 0, so that it does not matter whether x has them. */
 static ik_status read_points(ik_gp_query *q, const ik_tensor *x) {
@@ -70,8 +44,12 @@ static ik_status read_noise(ik_gp_query *q) {
     for (int64_t i = 0; i < q->count; i++) {
         if (known && known[i] < 0)
             return IK_FAIL(IK_ERR_VALUE, "noise_variance is negative in row %" PRId64, i);
+        if (known && known[i] > 0 && !ik_gp_is_plain(&model->how))
+            return IK_FAIL(IK_ERR_ARGUMENT, "%s takes no known noise",
+                           ik_gp_observation_phrase(&model->how));
+        double fitted = model->hyper.noise * (q->noise_factors ? q->noise_factors[i] : 1);
         double own = known ? known[i] / model->target_scale / model->target_scale : usual;
-        q->noise[i] = request->include_noise ? model->hyper.noise + own : 0;
+        q->noise[i] = request->include_noise ? fitted + own : 0;
     }
     return IK_OK;
 }
@@ -85,7 +63,6 @@ ik_status ik_gp_read_query(ik_gp_query *query, const ik_tensor *x) {
         return IK_FAIL(IK_ERR_SHAPE,
                        "X has %" PRId64 " columns, but the model was fitted on %" PRId64,
                        query->width, model->data.dims);
-    IK_TRY(check_operands(query->request, x));
     IK_TRY(read_points(query, x));
     return read_noise(query);
 }

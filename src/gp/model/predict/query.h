@@ -17,6 +17,7 @@ typedef enum ik_gp_variance_method {
 typedef struct ik_gp_query {
     ik_gp_model *model;
     ik_gp_prediction *request;
+    const double *noise_factors; /* optional: multiply the fitted noise, at each point */
     ik_pool pool;
     double *points; /* in the model's units */
     double *noise;  /* to add to each point's variance, likewise */
@@ -25,7 +26,16 @@ typedef struct ik_gp_query {
     ik_gp_variance_method method;
 } ik_gp_query;
 
-/* Checks x against the request, and sets the points, their noise, the count and the width. */
+/* Predicts the process itself, before any link, into the request's normal results. Those have been
+ * checked, and may be on any device. It takes the model's lock. */
+ik_status ik_gp_predict_process(ik_gp_model *model, const ik_tensor *x, ik_gp_prediction *request,
+                                const double *noise_factors);
+
+/* Each point's noise factor, from a heteroscedastic model: the expected one, or else the median. */
+ik_status ik_gp_predict_noise(ik_pool *pool, ik_gp_model *model, const ik_tensor *x,
+                              const ik_gp_prediction *request, bool expected, double **factors);
+
+/* Sets the points, their noise, the count and the width. */
 ik_status ik_gp_read_query(ik_gp_query *query, const ik_tensor *x);
 
 static inline bool ik_gp_query_has_input(const ik_gp_query *query, int64_t input) {

@@ -1,4 +1,4 @@
-#include "gp/model/kernel_file.h"
+#include "gp/model/file/kernel_file.h"
 
 #include <string.h>
 

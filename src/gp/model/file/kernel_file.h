@@ -1,6 +1,6 @@
 /* The kernel's part of a model file. */
-#ifndef IK_GP_MODEL_KERNEL_FILE_H
-#define IK_GP_MODEL_KERNEL_FILE_H
+#ifndef IK_GP_MODEL_FILE_KERNEL_FILE_H
+#define IK_GP_MODEL_FILE_KERNEL_FILE_H
 
 #include "gp/model/model.h"
 #include "io/safetensors.h"

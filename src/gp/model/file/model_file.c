@@ -1,18 +1,36 @@
 /* Saving and loading models; docs/model-file.md describes the format. */
-#include "gp/model/kernel_file.h"
+#include "gp/model/file/kernel_file.h"
+#include "gp/model/file/target_file.h"
 #include "table/schema/schema.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-static const char format_name[] = "isokern.gp", newest_version[] = "3";
+/* A model of one plain target needs nothing that version 3 lacks. */
+static const char format_name[] = "isokern.gp", plain_version[] = "3", newest_version[] = "4";
 
 static const char *const warning_keys[IK_GP_WARNINGS] = {"solve_fell_short", "optimizer_stopped",
-                                                         "noise_at_floor"};
+                                                         "noise_at_floor", "missed_mode"};
 
-enum { ARRAY_COUNT = 7 };
+enum { REQUIRED_ARRAYS = 6, ARRAY_COUNT = 9, NAME_BYTES = 64 };
 
-/* The last one is optional. */
+/* What goes before the names of a model's arrays, as in "part.1.noise_model.". */
+typedef struct prefix {
+    char text[NAME_BYTES];
+} prefix;
+
+static prefix joined(prefix outer, const char *name) {
+    strncat(outer.text, name, sizeof outer.text - strlen(outer.text) - 1);
+    return outer;
+}
+
+static prefix part_prefix(int64_t index) {
+    prefix made;
+    snprintf(made.text, sizeof made.text, "part.%" PRId64 ".", index);
+    return made;
+}
+
 static void list_arrays(ik_gp_model *model, double **kernel_values,
                         ik_stored_array arrays[ARRAY_COUNT]) {
     int64_t n = model->data.rows, dims = model->data.dims;
@@ -24,6 +42,8 @@ static void list_arrays(ik_gp_model *model, double **kernel_values,
         {"input_scale", &model->input_scale, dims, 0},
         ik_gp_kernel_array(&model->hyper, kernel_values),
         {"known_noise", &model->data.known_noise, n, 0},
+        {"noise_factor", &model->data.noise_factor, n, 0},
+        {"observed", &model->data.observed, n, 0},
     };
     memcpy(arrays, all, sizeof all);
 }
@@ -57,6 +77,46 @@ static json_t *describe(const ik_gp_model *model) {
         failed |= json_object_set_new(description, "noise_column", json_string(model->noise_name));
     if (!ik_schema_is_plain(model->schema))
         failed |= json_object_set_new(description, "columns", ik_schema_to_json(model->schema));
+    failed |= ik_gp_observation_to_json(&model->how, description);
+    if (!failed)
+        return description;
+    json_decref(description);
+    return NULL;
+}
+
+typedef struct array_list {
+    ik_stored_array *arrays;
+    prefix *names;
+    size_t count;
+} array_list;
+
+/* Lists the arrays too. NULL if memory runs out.
+ * NOLINTNEXTLINE(misc-no-recursion): a noise model has none of its own. */
+static json_t *gather_one(ik_gp_model *model, prefix before, array_list *list) {
+    list_arrays(model, &model->hyper.values, list->arrays + list->count);
+    for (size_t end = list->count + ARRAY_COUNT; list->count < end; list->count++) {
+        list->names[list->count] = joined(before, list->arrays[list->count].name);
+        list->arrays[list->count].name = list->names[list->count].text;
+    }
+    json_t *description = describe(model);
+    if (!model->noise_model ||
+        json_object_set_new(description, "noise_model",
+                            gather_one(model->noise_model, joined(before, "noise_model."), list)) == 0)
+        return description;
+    json_decref(description);
+    return NULL;
+}
+
+static json_t *gather(ik_gp_model *model, array_list *list) {
+    if (!model->outputs.count)
+        return gather_one(model, (prefix){""}, list);
+    ik_gp_list_output_arrays(&model->outputs, list->arrays);
+    list->count = IK_GP_OUTPUT_ARRAYS;
+    json_t *description = ik_gp_outputs_to_json(model);
+    int failed = 0;
+    for (int64_t j = 0; j < model->outputs.part_count; j++)
+        failed |= json_array_append_new(json_object_get(description, "parts"),
+                                        gather_one(model->outputs.parts[j], part_prefix(j), list));
     if (!failed)
         return description;
     json_decref(description);
@@ -66,18 +126,20 @@ static json_t *describe(const ik_gp_model *model) {
 static ik_status serialize(ik_pool *pool, const ik_gp_model *model, ik_bytes *file) {
     if (!model)
         return IK_FAIL(IK_ERR_ARGUMENT, "model is NULL");
-    json_t *description = describe(model), *metadata = NULL;
+    array_list list = {0};
+    int64_t most = (model->outputs.part_count + 1) * 2 * ARRAY_COUNT;
+    IK_TRY(IK_NEW(pool, list.arrays, most));
+    IK_TRY(IK_NEW(pool, list.names, most));
+    bool plain = !model->outputs.count && ik_gp_is_plain(&model->how);
+    json_t *description = gather((ik_gp_model *)model, &list), *metadata = NULL;
     size_t length = json_dumpb(description, NULL, 0, JSON_COMPACT);
     char *text = NULL;
     if (length && IK_NEW(pool, text, (int64_t)length) == IK_OK &&
         json_dumpb(description, text, length, JSON_COMPACT) == length)
-        metadata = json_pack("{s:s, s:s, s:s%}", "format", format_name, "version", newest_version,
+        metadata = json_pack("{s:s, s:s, s:s%}", "format", format_name, "version", plain ? plain_version : newest_version,
                              "model", text, length);
     json_decref(description);
-    ik_stored_array arrays[ARRAY_COUNT];
-    double *kernel_values = model->hyper.values;
-    list_arrays((ik_gp_model *)model, &kernel_values, arrays);
-    ik_status status = ik_safetensors_write(pool, metadata, arrays, ARRAY_COUNT, file);
+    ik_status status = ik_safetensors_write(pool, metadata, list.arrays, list.count, file);
     json_decref(metadata);
     return status;
 }
@@ -172,7 +234,7 @@ static ik_status check_values(ik_gp_model *model, const ik_gp_options *stored,
     return positive ? IK_OK : IK_FAIL(IK_ERR_VALUE, "a scale or a variance is not positive");
 }
 
-static ik_status read_model(ik_gp_model *model, const ik_safetensors *file, json_t *description) {
+static ik_status read_model(ik_gp_model *model, const ik_safetensors *file, json_t *description, prefix before) {
     json_t *names = NULL, *warnings = NULL, *kernel = NULL;
     json_int_t rows = 0;
     json_error_t error;
@@ -206,13 +268,48 @@ static ik_status read_model(ik_gp_model *model, const ik_safetensors *file, json
     const char *kernel_text = json_string_value(json_object_get(description, "kernel_text"));
     IK_TRY(as_damage(ik_gp_kernel_from_json(model, kernel, kernel_text, noise)));
     list_arrays(model, &kernel_values, arrays);
-    for (int i = 0; i < ARRAY_COUNT; i++)
-        if (i < ARRAY_COUNT - 1 || json_object_get(file->header, arrays[i].name))
+    for (int i = 0; i < ARRAY_COUNT; i++) {
+        prefix name = joined(before, arrays[i].name);
+        arrays[i].name = name.text;
+        if (i < REQUIRED_ARRAYS || json_object_get(file->header, name.text))
             IK_TRY(ik_safetensors_read(&model->pool, file, arrays[i]));
+    }
     for (int64_t i = 0; kernel_values && i < ik_gp_kernel_array(&model->hyper, NULL).rows; i++)
         model->hyper.values[i] = kernel_values[i];
     IK_TRY(as_damage(read_additions(model, description)));
+    IK_TRY(as_damage(ik_gp_observation_from_json(description, &model->how)));
     return as_damage(check_values(model, &stored, solver_used));
+}
+
+static ik_status read_one(ik_gp_model *model, const ik_safetensors *file, json_t *description,
+                          prefix before) {
+    json_t *noise = json_object_get(description, "noise_model");
+    IK_TRY(read_model(model, file, description, before));
+    if (noise) {
+        IK_TRY(ik_gp_model_new(&model->noise_model));
+        IK_TRY(read_model(model->noise_model, file, noise, joined(before, "noise_model.")));
+        if (!ik_gp_is_plain(&model->noise_model->how))
+            return damaged("its noise model is malformed");
+    }
+    return as_damage(ik_gp_check_targets_stored(model));
+}
+
+static ik_status read_parts(ik_gp_model *model, const ik_safetensors *file, json_t *description) {
+    ik_gp_outputs *outputs = &model->outputs;
+    ik_stored_array arrays[IK_GP_OUTPUT_ARRAYS];
+    IK_TRY(as_damage(ik_gp_outputs_from_json(description, model)));
+    ik_gp_list_output_arrays(outputs, arrays);
+    for (int i = 0; outputs->combination == IK_GP_CORRELATED && i < IK_GP_OUTPUT_ARRAYS; i++)
+        IK_TRY(ik_safetensors_read(&model->pool, file, arrays[i]));
+    for (int64_t j = 0; j < outputs->part_count; j++) {
+        json_t *stored = json_array_get(json_object_get(description, "parts"), (size_t)j);
+        IK_TRY(ik_gp_model_new(&outputs->parts[j]));
+        ik_gp_model *part = outputs->parts[j];
+        IK_TRY(read_one(part, file, stored, part_prefix(j)));
+        if (!part->schema)
+            IK_TRY(as_damage(ik_schema_of_numbers(part->input_names, part->data.dims, &part->schema)));
+    }
+    return as_damage(ik_gp_check_targets_stored(model));
 }
 
 static ik_status read_version(ik_gp_model *model, const ik_safetensors *file) {
@@ -226,7 +323,9 @@ static ik_status read_version(ik_gp_model *model, const ik_safetensors *file) {
                        version, newest_version);
     text = json_string_value(json_object_get(file->metadata, "model"));
     json_t *description = json_loads(text, JSON_REJECT_DUPLICATES, NULL);
-    ik_status status = read_model(model, file, description);
+    ik_status status = json_object_get(description, "parts")
+                           ? read_parts(model, file, description)
+                           : read_one(model, file, description, (prefix){""});
     json_decref(description);
     return status;
 }
@@ -248,14 +347,24 @@ static ik_status parse(ik_gp_model *model, const char *path, ik_bytes bytes) {
     return ik_pool_release(&pool, status);
 }
 
+/* NOLINTNEXTLINE(misc-no-recursion): a part has no parts, and a noise model nothing within it. */
+static ik_status make_ready(ik_gp_model *model, const ik_gp_options *options) {
+    for (int64_t j = 0; j < model->outputs.part_count; j++)
+        IK_TRY(make_ready(model->outputs.parts[j], options));
+    if (model->noise_model)
+        IK_TRY(make_ready(model->noise_model, options));
+    if (!model->outputs.count)
+        IK_TRY(ik_gp_open_devices(&model->device_set, options, IK_HOST,
+                                  ik_gp_device_rows(model->solver_used, model->data.rows), NULL));
+    return ik_gp_model_finish(model);
+}
+
 static ik_status build(ik_gp_model *model, const ik_gp_options *given, const char *path,
                        ik_bytes bytes) {
     ik_gp_options options = {0};
     IK_TRY(ik_read_sized("options", given, &options, sizeof options));
     IK_TRY(parse(model, path, bytes));
-    IK_TRY(ik_gp_open_devices(&model->device_set, &options, IK_HOST,
-                              ik_gp_device_rows(model->solver_used, model->data.rows), NULL));
-    return ik_gp_model_finish(model);
+    return make_ready(model, &options);
 }
 
 static ik_status load(const ik_gp_options *options, const char *path, ik_bytes bytes,
