@@ -22,6 +22,8 @@ __all__ = ["GPSampler"]
 _Space = dict[str, BaseDistribution]
 
 _MOST_PENDING = 1000
+_AMPLE_TRIALS = 16  # for each hyperparameter
+_LEAST_NOISE = 1e-8  # of the values' variance
 
 
 class _Inputs:
@@ -95,6 +97,7 @@ class GPSampler(BaseSampler):
         self._deterministic = deterministic_objective
         self._shared_space = IntersectionSearchSpace()
         self._chosen: dict[int, dict[str, Any]] = {}  # of running trials, by their number
+        self._fitted: tuple[_Space, list[float]] = {}, []
         self._lock = threading.Lock()  # so that a thread sees what the others have chosen
 
     def __getstate__(self) -> dict[str, Any]:
@@ -145,14 +148,25 @@ class GPSampler(BaseSampler):
         point = self._suggest(inputs, inputs.encode(measured + failed), y, pending)
         return {} if point is None else inputs.decode(point)
 
+    def _fit(self, inputs: _Inputs, x: np.ndarray, y: np.ndarray) -> Any:
+        """Few trials take the default search. Many decide the hyperparameters without priors, and
+        one more moves them little, so the fit climbs from the last."""
+        noise = (b"noise", _LEAST_NOISE, _LEAST_NOISE if self._deterministic else math.inf)
+        options: dict[str, Any] = {"schema": inputs.schema, "bounds": [noise]}
+        width = x.shape[1]
+        if len(x) >= _AMPLE_TRIALS * (width + 2):
+            space, values = self._fitted
+            usual = [math.sqrt(width)] * width + [1, 0.01]
+            options |= {"priors": -1, "values": values if space == inputs.space else usual}
+            options["bounds"] += [(b"lengthscale", 0.01, 100), (b"outputscale", 0.01, 1e4)]
+        model = call_allocating(_native.gp_fit, x, y, None, **options)
+        fitted = _native.gp_describe(model)["hyperparameters"]
+        self._fitted = inputs.space, [value for _, value in fitted]
+        return model
+
     def _suggest(self, inputs: _Inputs, x: np.ndarray, y: np.ndarray, pending: Any) -> np.ndarray | None:
         """None if every point is being tried already."""
-        import os, json
-        options: dict[str, Any] = {"schema": inputs.schema}
-        options |= eval(os.environ.get("OPT", "{}"))
-        if self._deterministic:
-            options["bounds"] = [(b"noise", 1e-6, 1e-6)]
-        model = call_allocating(_native.gp_fit, x, y, None, **options)
+        model = self._fit(inputs, x, y)
         point, seed = np.empty((1, x.shape[1])), int(self._rng.integers(2**63))
         ranges = {"lower": inputs.lower, "upper": inputs.upper, "step": inputs.step}
         try:

@@ -10,6 +10,9 @@ enum { ROW_STEPS = 8, SCALE_STEPS = 12 };
 /* Below 3, the noise's deviation would say little about its intervals. */
 static const double freedoms[] = {3, 4, 6, 10, 20, 50};
 
+/* A gross outlier's square, in squared scales; and the share by which those may raise the noise. */
+static const double gross_square = 100, most_widening = 0.2;
+
 static double log_normalizer(double freedom) {
     int sign;
     return lgamma_r((freedom + 1) / 2, &sign) - lgamma_r(freedom / 2, &sign) -
@@ -32,19 +35,26 @@ static double expected_square(ik_gp_left_out left_out, int64_t row, double noise
     return error * error + share * left_out.variance[row];
 }
 
-/* Each candidate gets the scale that suits it. */
-static double choose_freedom(const double *squares, int64_t rows, double noise) {
-    double best = -INFINITY, chosen = IK_GP_USUAL_FREEDOM, n = (double)rows;
+/* Each candidate gets the scale that suits it. Gross outliers would always choose the heaviest
+ * tail, which discounts sound rows too. They only rule out the tails that they would widen. */
+static double choose_freedom(double *squares, int64_t rows, double noise) {
+    int64_t kept = 0;
+    for (int64_t i = 0; i < rows; i++)
+        if (squares[i] < gross_square * noise)
+            squares[kept++] = squares[i];
+    double best = -INFINITY, chosen = freedoms[0], n = (double)kept;
     for (size_t k = 0; k < sizeof freedoms / sizeof *freedoms; k++) {
         double freedom = freedoms[k], scale = noise;
+        if ((freedom + 1) * (double)(rows - kept) > most_widening * (double)rows)
+            break;
         for (int step = 0; step < SCALE_STEPS; step++) {
             double sum = 0;
-            for (int64_t i = 0; i < rows; i++)
+            for (int64_t i = 0; i < kept; i++)
                 sum += squares[i] / (freedom + squares[i] / scale);
             scale = (freedom + 1) * sum / n;
         }
         double bound = n * (log_normalizer(freedom) - log(scale) / 2);
-        for (int64_t i = 0; i < rows; i++)
+        for (int64_t i = 0; i < kept; i++)
             bound -= (freedom + 1) / 2 * log1p(squares[i] / (freedom * scale));
         chosen = bound > best ? freedom : chosen;
         best = fmax(best, bound);

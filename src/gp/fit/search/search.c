@@ -51,18 +51,20 @@ ik_status ik_gp_choose_spread(ik_gp_climber *climber, ik_gp_candidate *best) {
     ik_gp_candidate trial;
     if (!has_several_lengths(climber->hyper))
         return IK_OK;
+    /* Laplace's evidence for classes is rough, and flatters length scales that part them. */
+    double margin = climber->sample->blocks->data.family == IK_GP_BERNOULLI ? clear_gain : 0;
     IK_TRY(ik_gp_candidate_clone(climber, best, &trial));
     while (trial.pooling.spread < IK_GP_WIDEST_SPREAD &&
            trial.score > best->score - decisive_gain) {
         trial.pooling.spread = fmax(2 * trial.pooling.spread, IK_GP_NARROWEST_SPREAD);
-        IK_TRY(climb_and_keep_best(climber, &trial, climber->scoring ? 0 : -INFINITY, best));
+        IK_TRY(climb_and_keep_best(climber, &trial, climber->scoring ? margin : -INFINITY, best));
     }
     if (!climber->scoring || best->pooling.spread == 0 || best->pooling.sparse)
         return IK_OK;
     /* This comes last, since from a narrow start it would give up on the weaker inputs. */
     ik_gp_candidate_copy(climber, best, &trial);
     trial.pooling = (ik_gp_pooling){IK_GP_NARROWEST_SPREAD, .sparse = true};
-    return climb_and_keep_best(climber, &trial, 0, best);
+    return climb_and_keep_best(climber, &trial, margin, best);
 }
 
 /* ---- Starts on the subset ---- */
