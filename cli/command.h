@@ -9,6 +9,7 @@
 #include <signal.h>
 #include <stdbool.h>
 #include <stdio.h>
+#include <string.h>
 
 /* Functions here and in the commands return one of these, having printed any message. */
 enum { EXIT_OK = 0, EXIT_FAILED = 1, EXIT_BAD_INPUT = 2 };
@@ -56,6 +57,11 @@ int resize(void *pointer, size_t count, size_t size);
 static inline ik_column column_at(const ik_schema *schema, int64_t index) {
     ik_column column = {.size = sizeof column};
     return ik_schema_column(schema, index, &column) == IK_OK ? column : (ik_column){0};
+}
+
+/* `text` may be NULL. */
+static inline bool is_word(const char *text, const char *word) {
+    return text && strcmp(text, word) == 0;
 }
 
 /* Prints and drops a JSON value. */
@@ -114,6 +120,8 @@ int parse_devices(const char *text, int64_t rows, ik_device **devices, int64_t *
 int command_gp_fit(const invocation *call);
 int command_gp_predict(const invocation *call);
 int command_gp_show(const invocation *call);
+int command_gp_update(const invocation *call);
+int command_gp_suggest(const invocation *call);
 int command_split(const invocation *call);
 int command_qasm(const invocation *call);
 int command_devices(const invocation *call);

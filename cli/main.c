@@ -12,6 +12,8 @@ static const struct command {
     {"gp fit", "Fit an exact Gaussian process to a table", command_gp_fit},
     {"gp predict", "Add a model's means and intervals to a table", command_gp_predict},
     {"gp show", "Describe a saved model", command_gp_show},
+    {"gp update", "Add a table's rows to a saved model", command_gp_update},
+    {"gp suggest", "Say where to measure next", command_gp_suggest},
     {"split", "Split a table's rows at random into several files", command_split},
     {"qasm", "Simulate an OpenQASM 2 circuit and show its outcomes", command_qasm},
     {"devices", "List the devices and what was built", command_devices},
@@ -59,7 +61,8 @@ static int dispatch(int count, char **words) {
              strcmp(words[0], "help") == 0)
         print_usage(stdout);
     else if (strcmp(words[0], "gp") == 0)
-        return BAD_INPUT("gp takes one of fit, predict and show; see isokern --help");
+        return BAD_INPUT(
+            "gp takes one of fit, predict, show, update and suggest; see isokern --help");
     else
         return BAD_INPUT("unknown command '%s'; see isokern --help", words[0]);
     return EXIT_OK;

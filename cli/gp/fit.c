@@ -19,7 +19,7 @@ typedef struct fit_flags {
     dataset_flags rows;
     search_flags search;
     const char *kernel, *solver, *devices, *seed, *output, *plot, *json, *loo, *cv, *checkpoint,
-        *resume, *independent;
+        *resume, *independent, *outputs;
 } fit_flags;
 
 typedef struct fit_job {
@@ -118,11 +118,28 @@ static void remove_checkpoint(const fit_job *job) {
         unlink(path);
 }
 
+static int name_targets(fit_job *job) {
+    const dataset *data = &job->data;
+    ik_gp_options *options = &job->options;
+    if (job->flags.outputs && data->target_count == 1)
+        return BAD_INPUT("--outputs is for several targets: list them, as in --target A,B");
+    options->target_name = data->target_names[0];
+    options->likelihood = data->classes ? "categorical" : job->flags.rows.likelihood;
+    options->output_names = data->classes ? data->classes : data->target_names;
+    options->output_count = dataset_outputs(data);
+    return EXIT_OK;
+}
+
 static int prepare(fit_job *job) {
     fit_flags *flags = &job->flags;
     ik_gp_options *options = &job->options;
-    *options = (ik_gp_options){sizeof *options, .cancel = &stop_signal, .kernel = flags->kernel,
-                               .solver = flags->solver, .ranks = ranks_of(&job->world)};
+    *options = (ik_gp_options){sizeof *options,
+                               .cancel = &stop_signal,
+                               .kernel = flags->kernel,
+                               .solver = flags->solver,
+                               .transform = flags->rows.transform,
+                               .outputs = flags->outputs,
+                               .ranks = ranks_of(&job->world)};
     TRY(parse_seed(flags->seed, &options->seed));
     TRY(parse_search(&flags->search, options));
     if (flags->search.neighbors && !(flags->solver && strcmp(flags->solver, "vecchia") == 0))
@@ -148,7 +165,7 @@ static int prepare(fit_job *job) {
         options->device_count = 0;
     options->devices = job->devices;
     options->schema = job->data.schema;
-    options->target_name = job->data.target_name;
+    TRY(name_targets(job));
     options->noise_name = job->data.noise_name;
     job->bar.wanted = !flags->rows.table.quiet && isatty(STDERR_FILENO);
     options->progress = speaks(&job->world) ? progress_draw : NULL;
@@ -158,7 +175,7 @@ static int prepare(fit_job *job) {
 
 static int fit(fit_job *job) {
     const examples *training = &job->data.training;
-    ik_tensor x = examples_inputs(training), y = examples_column(training, EXAMPLE_TARGET),
+    ik_tensor x = examples_inputs(training), y = examples_targets(training),
               noise = examples_column(training, EXAMPLE_NOISE);
     job->bar.started = seconds_now();
     ik_status status =
@@ -188,7 +205,7 @@ static ik_device_label device_name(const fit_job *job, const ik_gp_summary *summ
 }
 
 static int report_json(const fit_job *job, const ik_gp_summary *summary) {
-    json_t *result = summary_json(summary, job->data.schema), *devices = json_array();
+    json_t *result = summary_json(job->model), *devices = json_array();
     int failed = 0;
     for (int64_t i = 0; i < summary->device_count; i++)
         failed |= json_array_append_new(devices, json_string(device_name(job, summary, i).text));
@@ -210,7 +227,7 @@ static int report_json(const fit_job *job, const ik_gp_summary *summary) {
 }
 
 static void report_text(const fit_job *job, const ik_gp_summary *summary) {
-    print_summary(summary, job->data.schema);
+    print_summary(job->model);
     printf("\nFitted in %.3g s on ", job->seconds);
     for (int64_t i = 0; i < summary->device_count; i++)
         printf("%s%s", i ? ", " : "", device_name(job, summary, i).text);
@@ -259,7 +276,14 @@ int command_gp_fit(const invocation *call) {
     dataset_flags *rows = &flags->rows;
     const argument arguments[] = {
         {"DATA", NULL, "a table, or - for standard input", &rows->data, 0},
-        {"--target", "NAME", "the column to predict (default: the last)", &rows->target, 0},
+        {"--target", "A[,B]", "the columns to predict (default: the last); text gives a classifier",
+         &rows->target, 0},
+        {"--outputs", "separate|correlated", "how several targets are fitted (default: separate)",
+         &flags->outputs, 0},
+        {"--transform", "log|boxcox", "for a positive target", &rows->transform, 0},
+        {"--likelihood", "NAME",
+         "gaussian (default), student_t, heteroscedastic, poisson or categorical",
+         &rows->likelihood, 0},
         {"--inputs", "A,B", "the columns to predict from (default: all the others)", &rows->inputs,
          0},
         {"--ignore", "A,B", "columns that are not inputs", &rows->ignore, 0},

@@ -1,12 +1,12 @@
 #include "gp/summary.h"
 #include "output.h"
 
-static int show(const ik_gp_model *model, bool json) {
+static int show(ik_gp_model *model, bool json) {
     ik_gp_summary summary = {.size = sizeof summary};
     TRY(check(ik_gp_describe(model, &summary)));
     if (json)
-        return print_json(summary_json(&summary, ik_gp_schema(model)));
-    print_summary(&summary, ik_gp_schema(model));
+        return print_json(summary_json(model));
+    print_summary(model);
     for (int64_t i = 0; i < summary.warning_count; i++)
         WARN("%s", summary.warnings[i]);
     return EXIT_OK;

@@ -4,9 +4,14 @@
 
 #include "command.h"
 
-void print_summary(const ik_gp_summary *summary, const ik_schema *schema);
+ik_gp_summary summary_of(const ik_gp_model *model);
+
+/* What the log transform would gain for each row; 0 unless that is clear, or on a failure. */
+double log_transform_gain(ik_gp_model *model);
+
+void print_summary(ik_gp_model *model);
 
 /* NULL if memory runs out. */
-json_t *summary_json(const ik_gp_summary *summary, const ik_schema *schema);
+json_t *summary_json(ik_gp_model *model);
 
 #endif

@@ -22,7 +22,7 @@ static const palette oranges = {{255, 247, 232}, {253, 190, 120}, {217, 105, 20}
 typedef struct bands {
     double first, step;
     int count;
-    const palette *colours;
+    const palette *colours; /* or NULL, for a band for each class */
 } bands;
 
 static bands choose_bands(const double *values, int count, const palette *colours) {
@@ -42,6 +42,10 @@ static int band_of(const bands *scale, double value) {
 }
 
 static void put_fill(FILE *to, const bands *scale, int band) {
+    if (!scale->colours) {
+        fprintf(to, "fill=\"%s\" fill-opacity=\"0.3\"", class_colour(band));
+        return;
+    }
     double along = (STOPS - 1) * (band + 0.5) / scale->count;
     int stop = (int)along;
     fputs("fill=\"#", to);
@@ -97,14 +101,34 @@ static int draw_map(picture *p, const panel *frame, const char *what, const doub
                     int side, const palette *colours) {
     char title[LABEL_BYTES];
     bands scale = choose_bands(values, side * side, colours);
-    snprintf(title, sizeof title, "%s of %s", what, p->data->target_name);
+    snprintf(title, sizeof title, "%s of %s", what, p->data->target_names[p->target]);
     panel_draw(frame, title);
     draw_cells(frame, &scale, values, side);
     draw_colour_bar(frame, &scale);
+    if (p->data->classes)
+        return EXIT_OK;
     /* A pale rim shows on the dark bands. */
     const char *style = "fill=\"#222222\" stroke=\"#ffffff\" stroke-width=\"0.5\"";
     const examples *rows = &p->data->training;
-    return draw_rows(p, frame, rows, style, rows->rows > 500 ? 1.3 : DOT_RADIUS);
+    return draw_rows(p, frame, rows, 1, style, rows->rows > 500 ? 1.3 : DOT_RADIUS);
+}
+
+static int draw_class_maps(picture *p, panel frame, int side) {
+    int64_t classes = p->data->class_count;
+    double *numbers = NULL, *shares = NULL;
+    TRY(NEW(numbers, side * side));
+    TRY(NEW(shares, side * side));
+    for (int i = 0; i < side * side; i++) {
+        int64_t likeliest = likeliest_class(p->means + i * classes, classes);
+        numbers[i] = (double)likeliest;
+        shares[i] = p->means[i * classes + likeliest];
+    }
+    draw_class_keys(p, frame.left, 48);
+    panel_draw(&frame, "Likeliest class");
+    draw_cells(&frame, &(bands){0, 1, .count = (int)classes}, numbers, side);
+    TRY(draw_class_rows(p, &frame, true));
+    frame.left += 595;
+    return draw_map(p, &frame, "Probability of that class", shares, side, &blues);
 }
 
 int draw_maps(picture *p, const ik_column *across, const ik_column *up) {
@@ -119,10 +143,15 @@ int draw_maps(picture *p, const ik_column *across, const ik_column *up) {
             point[0] = axis_input_at(&frame.x, (column + 0.5) / side);
             point[1] = axis_input_at(&frame.y, 1 - (row + 0.5) / side);
         }
-    TRY(forecast_rows(p->model, &p->chosen, &p->predicted));
+    TRY(predict_points(p));
+    if (p->data->classes)
+        return draw_class_maps(p, frame, side);
+    double *means = NULL, *deviations = NULL;
+    TRY(take_output(p, p->means, p->target, &means));
+    TRY(take_output(p, p->deviations, p->target, &deviations));
     double key = frame.left;
     draw_rows_key(p->to, &key, 48, "#222222", "training", p->data->training.rows);
-    TRY(draw_map(p, &frame, "Mean", p->predicted.means, side, &blues));
+    TRY(draw_map(p, &frame, "Mean", means, side, &blues));
     frame.left += 595;
-    return draw_map(p, &frame, "Standard deviation", p->predicted.deviations, side, &oranges);
+    return draw_map(p, &frame, "Standard deviation", deviations, side, &oranges);
 }

@@ -18,18 +18,25 @@ typedef struct relevance {
     double effect;
 } relevance;
 
+/* NaN if the row was not tested, or lacks the target. */
+static double mean_at(const picture *p, const forecast *predicted, int64_t row) {
+    return isnan(target_at(predicted->set, row, p->target))
+               ? NAN
+               : predicted->means[forecast_place(predicted, row, p->target)];
+}
+
 static void draw_agreement(const picture *p, double top, const forecast *predicted) {
     const examples *set = predicted->set;
     char actual[LABEL_BYTES], guessed[LABEL_BYTES];
-    snprintf(actual, sizeof actual, "actual %s", p->data->target_name);
-    snprintf(guessed, sizeof guessed, "predicted %s", p->data->target_name);
-    panel frame = {.to = p->to, 85, top, 290, 290, axis_for(actual)};
-    int64_t rows = predicted->scores.rows, dots = rows < MOST_DOTS ? rows : MOST_DOTS;
+    snprintf(actual, sizeof actual, "actual %s", p->data->target_names[p->target]);
+    snprintf(guessed, sizeof guessed, "predicted %s", p->data->target_names[p->target]);
+    panel frame = {.to = p->to, 85, top, PANEL_SIDE, PANEL_SIDE, axis_for(actual)};
+    int64_t rows = predicted->scores[p->target].rows, dots = rows < MOST_DOTS ? rows : MOST_DOTS;
     for (int64_t i = 0; i < set->rows; i++) {
-        if (isnan(predicted->means[i]))
+        if (isnan(mean_at(p, predicted, i)))
             continue;
-        axis_include(&frame.x, target_at(set, i));
-        axis_include(&frame.x, predicted->means[i]);
+        axis_include(&frame.x, target_at(set, i, p->target));
+        axis_include(&frame.x, mean_at(p, predicted, i));
     }
     axis_pad(&frame.x);
     frame.y = frame.x;
@@ -39,8 +46,8 @@ static void draw_agreement(const picture *p, double top, const forecast *predict
     fputs("<g " DOT_STYLE(SVG_MAIN) ">\n", p->to);
     /* Evenly through the tested rows, if they are too many. */
     for (int64_t i = 0, tested = 0; i < set->rows; i++)
-        if (!isnan(predicted->means[i]) && tested++ * dots % rows < dots)
-            panel_dot(&frame, target_at(set, i), predicted->means[i], DOT_RADIUS);
+        if (!isnan(mean_at(p, predicted, i)) && tested++ * dots % rows < dots)
+            panel_dot(&frame, target_at(set, i, p->target), mean_at(p, predicted, i), DOT_RADIUS);
     fputs("</g>\n", p->to);
 }
 
@@ -49,17 +56,17 @@ static void draw_calibration(const picture *p, double top, const forecast *predi
     panel frame = {p->to,
                    460,
                    top,
-                   290,
-                   290,
+                   PANEL_SIDE,
+                   PANEL_SIDE,
                    {0, 100, "stated interval", .unit = "%"},
                    {0, 100, "rows inside it", .unit = "%"}};
     double stated[LEVELS], inside[LEVELS] = {0};
     for (int64_t i = 0; i < set->rows; i++) {
-        if (isnan(predicted->means[i]))
+        if (isnan(mean_at(p, predicted, i)))
             continue;
-        double z = fabs(target_at(set, i) - predicted->means[i]) / predicted->deviations[i];
-        inside[(int)fmin(ceil(erf(z / M_SQRT2) * (LEVELS - 1)), LEVELS - 1)] +=
-            100 / (double)predicted->scores.rows;
+        double least = predicted->least_levels[forecast_place(predicted, i, p->target)];
+        inside[(int)fmin(ceil(least * (LEVELS - 1)), LEVELS - 1)] +=
+            100 / (double)predicted->scores[p->target].rows;
     }
     for (int level = 0; level < LEVELS; level++) {
         stated[level] = 100.0 * level / (LEVELS - 1);
@@ -67,14 +74,15 @@ static void draw_calibration(const picture *p, double top, const forecast *predi
     }
     panel_draw(&frame, "Calibration");
     panel_diagonal(&frame);
-    panel_curve(&frame, stated, inside, LEVELS);
+    panel_curve(&frame, stated, inside, LEVELS, SVG_MAIN);
     svg_text(p->to, frame.left + 8, frame.top + 18, "fill=\"" SVG_GREY "\"", "too wide", 40);
     svg_text(p->to, frame.left + frame.width - 8, frame.top + frame.height - 10,
              "fill=\"" SVG_GREY "\" text-anchor=\"end\"", "too narrow", 40);
 }
 
 static int predict_means(picture *p, const examples *set, double *means) {
-    ik_tensor x = examples_inputs(set), mean = ik_vector(means, x.device, IK_FLOAT64, set->rows);
+    ik_tensor x = examples_inputs(set),
+              mean = result_tensor(means, set->rows, dataset_outputs(p->data));
     return check(ik_gp_predict(
         p->model, &x,
         &(ik_gp_prediction){sizeof(ik_gp_prediction), .cancel = &stop_signal, .mean = &mean}));
@@ -90,7 +98,10 @@ static int by_effect(const void *a, const void *b) {
  * means the same for every kernel, and takes a category's inputs together. */
 static int measure_relevance(picture *p) {
     int64_t columns = ik_schema_columns(p->data->schema), most = RELEVANCE_PREDICTIONS / columns;
-    double before[RELEVANCE_ROWS] = {0}, after[RELEVANCE_ROWS] = {0};
+    int64_t width = dataset_outputs(p->data) ? dataset_outputs(p->data) : 1;
+    double *before = NULL, *after = NULL;
+    TRY(NEW(before, RELEVANCE_ROWS * width));
+    TRY(NEW(after, RELEVANCE_ROWS * width));
     most = most < RELEVANCE_ROWS ? most : RELEVANCE_ROWS;
     TRY(NEW(p->inputs, columns));
     TRY(choose_rows(&p->data->training, most, &p->chosen));
@@ -104,8 +115,9 @@ static int measure_relevance(picture *p) {
                    (size_t)column.input_count * sizeof(double));
         TRY(predict_means(p, &p->altered, after));
         double squares = 0;
-        for (int64_t row = 0; row < rows; row++)
-            squares += (after[row] - before[row]) * (after[row] - before[row]);
+        for (int64_t at = 0; at < rows * width; at++)
+            if (p->data->classes || at % width == p->target)
+                squares += (after[at] - before[at]) * (after[at] - before[at]);
         p->inputs[i] = (relevance){column.name, sqrt(squares / (double)rows)};
     }
     qsort(p->inputs, (size_t)columns, sizeof *p->inputs, by_effect);
@@ -140,12 +152,20 @@ static void draw_relevance(const picture *p, double top) {
 
 int draw_panels(picture *p, double offset, const forecast *evidence, const char *rows) {
     char caption[256];
+    const ik_gp_scores *scores = &evidence->scores[p->target];
     TRY(measure_relevance(p));
-    snprintf(caption, sizeof caption, "On %s: RMSE %.4g, and the 95%% intervals cover %.1f%%.",
-             rows, evidence->scores.rmse, 100 * evidence->scores.coverage95);
-    svg_text(p->to, 16, offset + 46, "fill=\"#555555\"", caption, 256);
-    draw_agreement(p, offset + 86, evidence);
-    draw_calibration(p, offset + 86, evidence);
+    if (p->data->classes)
+        snprintf(caption, sizeof caption, "On %s: accuracy %.1f%%, and log loss %.3f.", rows,
+                 100 * scores->accuracy, scores->nll);
+    else
+        snprintf(caption, sizeof caption, "On %s: RMSE %.4g, and the 95%% intervals cover %.1f%%.",
+                 rows, scores->rmse, 100 * scores->coverage95);
+    svg_text(p->to, 16, offset + 46, "fill=\"#555555\"",
+             scores->rows ? caption : "No tested row has this target.", 256);
+    if (scores->rows) {
+        (p->data->classes ? draw_confusion : draw_agreement)(p, offset + 86, evidence);
+        (p->data->classes ? draw_reliability : draw_calibration)(p, offset + 86, evidence);
+    }
     draw_relevance(p, offset + 86);
     return EXIT_OK;
 }

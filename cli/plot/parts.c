@@ -1,5 +1,6 @@
 #include "plot/parts.h"
 
+#include <math.h>
 #include <string.h>
 
 int choose_rows(const examples *from, int64_t most, examples *to) {
@@ -11,12 +12,41 @@ int choose_rows(const examples *from, int64_t most, examples *to) {
 
 int begin_points(picture *p, int64_t count) {
     examples *set = &p->chosen;
-    *set = (examples){set->values, count, p->summary.inputs, 0};
+    *set = (examples){set->values, count, p->summary.inputs, 0, 0};
     size_t row_bytes = (size_t)example_width(set) * sizeof(double);
     TRY(resize(&set->values, (size_t)count, row_bytes));
     memset(set->values, 0, (size_t)count * row_bytes);
     for (int64_t i = 0; i < count; i++)
-        example_at(set, i)[set->inputs + EXAMPLE_NOISE] = p->summary.mean_known_noise;
+        example_at(set, i)[example_place(set, EXAMPLE_NOISE)] = p->summary.mean_known_noise;
+    return EXIT_OK;
+}
+
+int predict_points(picture *p) {
+    if (p->means)
+        return EXIT_OK;
+    int64_t rows = p->chosen.rows, outputs = dataset_outputs(p->data);
+    double **arrays[] = {&p->means, &p->deviations, &p->lower, &p->upper};
+    ik_tensor results[4], x = examples_inputs(&p->chosen),
+                          known = examples_column(&p->chosen, EXAMPLE_NOISE);
+    for (int k = 0; k < 4; k++) {
+        TRY(NEW(*arrays[k], rows * (outputs ? outputs : 1)));
+        results[k] = result_tensor(*arrays[k], rows, outputs);
+    }
+    bool band = p->summary.inputs == 1 && !p->data->classes;
+    return check(ik_gp_predict(
+        p->model, &x,
+        &(ik_gp_prediction){sizeof(ik_gp_prediction), .include_noise = 1, .cancel = &stop_signal,
+                            .mean = &results[0], .deviation = &results[1],
+                            .noise_variance = p->data->noise_name ? &known : NULL,
+                            .lower = band ? &results[2] : NULL,
+                            .upper = band ? &results[3] : NULL}));
+}
+
+int take_output(const picture *p, const double *results, int64_t index, double **column) {
+    int64_t outputs = dataset_outputs(p->data);
+    TRY(NEW(*column, p->chosen.rows));
+    for (int64_t i = 0; i < p->chosen.rows; i++)
+        (*column)[i] = results[outputs ? i * outputs + index : i];
     return EXIT_OK;
 }
 
@@ -31,12 +61,13 @@ axis axis_of_input(const picture *p, const ik_column *column) {
     return scale;
 }
 
-int draw_rows(picture *p, const panel *frame, const examples *set, const char *style,
+int draw_rows(picture *p, const panel *frame, const examples *set, int64_t up, const char *style,
               double radius) {
     TRY(choose_rows(set, MOST_DOTS, &p->altered));
     fprintf(p->to, "<g %s>\n", style);
     for (int64_t i = 0; i < p->altered.rows; i++)
-        panel_dot(frame, example_at(&p->altered, i)[0], example_at(&p->altered, i)[1], radius);
+        if (!isnan(target_at(&p->altered, i, p->target)))
+            panel_dot(frame, example_at(&p->altered, i)[0], example_at(&p->altered, i)[up], radius);
     fputs("</g>\n", p->to);
     return EXIT_OK;
 }

@@ -5,7 +5,8 @@
 #include "gp/checks/checks.h"
 
 /* For one input, the fit with its band. For more: predicted against actual, calibration and the
- * inputs' relevance, below maps if there are two. It may add to the checks. */
+ * inputs' relevance, below maps if there are two. Classes get their probabilities. It may add to
+ * the checks. */
 int plot_fit(const char *path, fit_checks *checks);
 
 #endif

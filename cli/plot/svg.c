@@ -234,10 +234,12 @@ static void put_point(const panel *frame, double x, double y) {
     fprintf(frame->to, "%.1f,%.1f ", panel_x(frame, x), panel_y(frame, y));
 }
 
-void panel_curve(const panel *frame, const double *x, const double *y, int count) {
-    fputs("<polyline fill=\"none\" stroke=\"" SVG_MAIN
-          "\" stroke-width=\"1.8\" stroke-linejoin=\"round\" points=\"",
-          frame->to);
+void panel_curve(const panel *frame, const double *x, const double *y, int count,
+                 const char *colour) {
+    fprintf(frame->to,
+            "<polyline fill=\"none\" stroke=\"%s\" stroke-width=\"1.8\" stroke-linejoin=\"round\" "
+            "points=\"",
+            colour);
     for (int i = 0; i < count; i++)
         put_point(frame, x[i], y[i]);
     fputs("\"/>\n", frame->to);

@@ -55,7 +55,8 @@ void panel_label_right(const panel *frame);
 void panel_dot(const panel *frame, double x, double y, double radius);
 void panel_divider(const panel *frame, double x);
 void panel_diagonal(const panel *frame);
-void panel_curve(const panel *frame, const double *x, const double *y, int count);
+void panel_curve(const panel *frame, const double *x, const double *y, int count,
+                 const char *colour);
 void panel_band(const panel *frame, const double *x, const double *low, const double *high,
                 int count);
 

@@ -121,9 +121,10 @@ typedef struct ik_gp_options {
     int32_t neighbors; /* of the vecchia solver; 0 means 30 */
 
     /* For ik_gp_fit: what the target is like. With "categorical", y numbers the classes from 0. */
-    const char *transform;  /* "none" (NULL), "log" or "boxcox" */
-    const char *likelihood; /* "gaussian" (NULL), "student_t", "heteroscedastic", "poisson" or that */
-    const char *outputs;    /* for y[n, t]: "separate" (NULL) or "correlated" */
+    const char *transform; /* "none" (NULL), "log" or "boxcox" */
+    const char
+        *likelihood;     /* "gaussian" (NULL), "student_t", "heteroscedastic", "poisson" or that */
+    const char *outputs; /* for y[n, t]: "separate" (NULL) or "correlated" */
     const char *const *output_names; /* of the targets or the classes; or NULL to number them */
     int64_t output_count;            /* of those names */
 
@@ -192,8 +193,8 @@ typedef struct ik_gp_model ik_gp_model;
 /* Fits y[n] at x[n, d]. noise_variance[n] is optional known variance in y's units, added to the
  * noise. On failure *model is NULL. A fit that falls short returns IK_OK with warnings.
  *
- * y may be [n, t] for several outputs, with NaN where one was not measured. noise_variance needs one
- * Gaussian target without a transform, and ranks need one Gaussian target. */
+ * y may be [n, t] for several outputs, with NaN where one was not measured. noise_variance needs
+ * one Gaussian target without a transform, and ranks need one Gaussian target. */
 IK_API ik_status ik_gp_fit(const ik_gp_options *options, const ik_tensor *x, const ik_tensor *y,
                            const ik_tensor *noise_variance, ik_gp_model **model);
 
@@ -256,8 +257,9 @@ IK_API ik_status ik_gp_describe(const ik_gp_model *model, ik_gp_summary *summary
  * against the rest. Two classes have one part, for the second. NULL if there is no such part. */
 IK_API ik_gp_model *ik_gp_part(ik_gp_model *model, int64_t index);
 
-/* Sets *gain to how much higher the log likelihood of a row would be under the log transform, judged
- * on up to 1,000 rows. It is 0 unless the model has one positive, Gaussian, untransformed target. */
+/* Sets *gain to how much higher the log likelihood of a row would be under the log transform,
+ * judged on up to 1,000 rows. It is 0 unless the model has one positive, Gaussian, untransformed
+ * target. */
 IK_API ik_status ik_gp_log_transform_gain(ik_gp_model *model, double *gain);
 
 /* The raw columns behind the inputs, with which to encode new rows. A model that was fitted without
@@ -328,9 +330,9 @@ IK_API ik_status ik_gp_horizon(const ik_gp_model *model, int64_t count, double *
 
 /* Predicts each training row from all the others, at the fitted hyperparameters, into the mean[n]
  * and deviation[n] of `prediction`, and its other results of that shape. `actual` is not read.
- * Outputs that are correlated or have gaps are refused. Noise includes the row's known variance. Unless the model's
- * solver is linear, it takes a Cholesky factor, and gives IK_ERR_MEMORY if that does not fit.
- * `target[n]` is optional, and gets the rows' own. */
+ * Outputs that are correlated or have gaps are refused. Noise includes the row's known variance.
+ * Unless the model's solver is linear, it takes a Cholesky factor, and gives IK_ERR_MEMORY if that
+ * does not fit. `target[n]` is optional, and gets the rows' own. */
 IK_API ik_status ik_gp_leave_one_out(ik_gp_model *model, const ik_gp_prediction *prediction,
                                      const ik_tensor *target);
 

@@ -28,7 +28,8 @@ typedef struct ik_gp_suggestion {
 
     /* Each is NULL or has a value per input, on the host and in the input's own units. A bound that
      * is absent or NaN is the training rows' least or greatest, and equal bounds hold the input.
-     * A positive step keeps it to lower + k step. A category is left out if its upper bound is 0. */
+     * A positive step keeps it to lower + k step. A category is left out if its upper bound is 0.
+     */
     const double *lower, *upper, *step;
 
     const ik_tensor *pending; /* optional [p, d]: points whose results are still to come */

@@ -27,7 +27,7 @@ _LEAST_NOISE = 1e-8  # of the values' variance
 
 
 class _Inputs:
-    """A search space as a model's inputs: a number each, on its own scale, or one for each choice."""
+    """A search space as a model's inputs: one for a number, and one for each choice."""
 
     def __init__(self, space: _Space) -> None:
         self.space: dict[str, Any] = space
@@ -117,7 +117,9 @@ class GPSampler(BaseSampler):
             shared = self._shared_space.calculate(study)
         return {name: kind for name, kind in shared.items() if not kind.single()}
 
-    def sample_relative(self, study: Study, trial: FrozenTrial, search_space: _Space) -> dict[str, Any]:
+    def sample_relative(
+        self, study: Study, trial: FrozenTrial, search_space: _Space
+    ) -> dict[str, Any]:
         if not search_space:
             return {}
         with self._lock:
@@ -164,7 +166,9 @@ class GPSampler(BaseSampler):
         self._fitted = inputs.space, [value for _, value in fitted]
         return model
 
-    def _suggest(self, inputs: _Inputs, x: np.ndarray, y: np.ndarray, pending: Any) -> np.ndarray | None:
+    def _suggest(
+        self, inputs: _Inputs, x: np.ndarray, y: np.ndarray, pending: Any
+    ) -> np.ndarray | None:
         """None if every point is being tried already."""
         model = self._fit(inputs, x, y)
         point, seed = np.empty((1, x.shape[1])), int(self._rng.integers(2**63))
@@ -178,7 +182,11 @@ class GPSampler(BaseSampler):
         return point[0]
 
     def sample_independent(
-        self, study: Study, trial: FrozenTrial, param_name: str, param_distribution: BaseDistribution
+        self,
+        study: Study,
+        trial: FrozenTrial,
+        param_name: str,
+        param_distribution: BaseDistribution,
     ) -> Any:
         return self._independent.sample_independent(study, trial, param_name, param_distribution)
 

@@ -16,7 +16,7 @@ static int compare_rows(const void *a, const void *b, void *bytes) {
 /* Among the training and the test rows together. */
 static int count_repeats(const dataset *data, int64_t *repeats) {
     int64_t n = data->training.rows, all = n + data->test.rows;
-    size_t bytes = (size_t)(data->training.inputs + 1) * sizeof(double);
+    size_t bytes = (size_t)(data->training.inputs + data->target_count) * sizeof(double);
     const double **rows = NULL;
     TRY(resize(&rows, (size_t)all, sizeof(double *)));
     for (int64_t i = 0; i < all; i++)
@@ -39,21 +39,27 @@ static double chance_of_missing(int64_t misses, int64_t rows) {
     return chance;
 }
 
-static bool covers_poorly(const forecast *predicted) {
-    const ik_gp_scores *scores = &predicted->scores;
-    int64_t misses = llround((1 - scores->coverage95) * (double)scores->rows);
-    return predicted->set && scores->coverage95 < poor_coverage &&
-           chance_of_missing(misses, scores->rows) < rare_chance;
+/* The first target whose intervals do, or -1. */
+static int64_t poorly_covered(const dataset *data, const forecast *predicted) {
+    for (int64_t j = 0; predicted->set && j < data->target_count; j++) {
+        const ik_gp_scores *scores = &predicted->scores[j];
+        if (scores->coverage95 < poor_coverage &&
+            chance_of_missing(llround((1 - scores->coverage95) * (double)scores->rows),
+                              scores->rows) < rare_chance)
+            return j;
+    }
+    return -1;
 }
 
 int find_cautions(const fit_checks *checks, cautions *found) {
     const dataset *data = checks->data;
-    bool tested = covers_poorly(&checks->tested);
+    bool tested = poorly_covered(data, &checks->tested) >= 0;
     const forecast *poor = tested                ? &checks->tested
                            : checks->crossed.set ? &checks->crossed
                                                  : &checks->stand_in;
     int64_t repeats = 0;
-    TRY(count_repeats(data, &repeats));
+    if (!data->classes && !data->counts) /* which repeat by nature */
+        TRY(count_repeats(data, &repeats));
     if (repeats)
         snprintf(
             found->texts[found->count++], sizeof found->texts[0],
@@ -62,13 +68,18 @@ int find_cautions(const fit_checks *checks, cautions *found) {
             repeats, data->training.rows + data->test.rows,
             repeats == 1 ? "is a duplicate" : "are duplicates",
             checks->tested.set || checks->crossed.set ? ", and the test look easier," : "");
-    if (tested || (poor->folds && covers_poorly(poor)))
+    int64_t target = tested || poor->folds ? poorly_covered(data, poor) : -1;
+    char which[32] = "";
+    if (data->target_count > 1)
+        snprintf(which, sizeof which, " of target %" PRId64, target + 1);
+    if (target >= 0)
         snprintf(
             found->texts[found->count++], sizeof found->texts[0],
-            "poor coverage: the 95%% intervals hold only %.0f%% of the %s rows, so they are too "
+            "poor coverage%s: the 95%% intervals hold only %.0f%% of the %s rows, so they are too "
             "narrow. Look for outliers and for test rows unlike the training rows, or try more "
-            "rows or a rougher kernel such as matern32",
-            floor(100 * poor->scores.coverage95), tested ? "test" : "cross-validated");
+            "rows, a rougher kernel such as matern32, or --likelihood student_t or heteroscedastic",
+            which, floor(100 * poor->scores[target].coverage95),
+            tested ? "test" : "cross-validated");
     if (checks->crossed.fell_short || checks->stand_in.fell_short)
         snprintf(found->texts[found->count++], sizeof found->texts[0],
                  "the fit of a fold did not converge, so the folds' scores may be inexact");

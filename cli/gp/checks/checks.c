@@ -1,5 +1,6 @@
 #include "gp/checks/checks.h"
 
+#include <math.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -47,13 +48,14 @@ int check_left_out(fit_checks *checks) {
     if (checks->left_out->set)
         return EXIT_OK;
     return refit ? refit_alone(checks, checks->options, false)
-                 : forecast_left_out(checks->model, &checks->data->training, &checks->stand_in);
+                 : forecast_left_out(checks->model, checks->data, &checks->stand_in);
 }
 
 /* Few hyperparameters cannot have learnt the rows, so each fold then costs one solve. */
 static int hold_rows_back(fit_checks *checks, const ik_gp_summary *summary) {
     ik_gp_options options = checks->options;
-    if (summary->fitted_count && !summary->leave_one_out_flatters) {
+    bool plain = !summary->outputs && strcmp(summary->likelihood, "gaussian") == 0;
+    if (plain && summary->fitted_count && !summary->leave_one_out_flatters) {
         ik_gp_bound *held = NULL;
         TRY(NEW(held, summary->hyperparameter_count));
         for (int64_t i = 0; i < summary->hyperparameter_count; i++) {
@@ -106,23 +108,25 @@ static int report_unseen(const fit_checks *checks, const forecast *predicted, co
     if (rows && !data->allow_unseen)
         return BAD_INPUT("the %s have the category %s, which was not seen in the fit", kind,
                          tally.names[0]);
-    if (!checks->quiet)
-        unseen_note(&tally, predicted->scores.rows, kind);
+    if (rows && !checks->quiet)
+        unseen_note(&tally, predicted->scores->rows, kind);
     return EXIT_OK;
 }
 
 int check_test_rows(fit_checks *checks) {
     if (checks->data->test.rows)
-        TRY(forecast_rows(checks->model, &checks->data->test, &checks->tested));
+        TRY(forecast_rows(checks->model, checks->data, &checks->data->test, &checks->tested));
     TRY(report_unseen(checks, &checks->tested, "test rows"));
     return report_unseen(checks, &checks->crossed, "cross-validated rows");
 }
 
 /* ---- Reporting ---- */
 
-void describe_rows(const fit_checks *checks, const forecast *predicted,
+void describe_rows(const fit_checks *checks, const forecast *predicted, int64_t target,
                    char text[ROWS_TEXT_BYTES]) {
-    int64_t rows = predicted->scores.rows;
+    int64_t rows = predicted->scores[target].rows, untested = 0;
+    for (int64_t i = 0; i < predicted->set->rows; i++)
+        untested += isnan(predicted->means[forecast_place(predicted, i, 0)]) != 0;
     if (predicted == &checks->tested)
         snprintf(text, ROWS_TEXT_BYTES, "%" PRId64 " test rows", rows);
     else if (!predicted->folds)
@@ -131,8 +135,28 @@ void describe_rows(const fit_checks *checks, const forecast *predicted,
         snprintf(text, ROWS_TEXT_BYTES, "%" PRId64 " training rows, held back in folds", rows);
     else
         snprintf(text, ROWS_TEXT_BYTES, "%" PRId64 " rows in %s%" PRId64 " refitted folds%s", rows,
-                 rows < predicted->set->rows && !predicted->ordered ? "some of " : "",
-                 predicted->folds, predicted->ordered ? ", each from earlier rows" : "");
+                 untested && !predicted->ordered ? "some of " : "", predicted->folds,
+                 predicted->ordered ? ", each from earlier rows" : "");
+}
+
+static void print_scores(const fit_checks *checks, const forecast *predicted, int64_t target) {
+    const ik_gp_scores *scores = &predicted->scores[target];
+    char rows[ROWS_TEXT_BYTES];
+    describe_rows(checks, predicted, target, rows);
+    if (predicted == checks->left_out && !predicted->folds)
+        snprintf(rows, sizeof rows, "%" PRId64 " left-out rows", scores->rows);
+    if (checks->data->target_count > 1) {
+        print_text(checks->data->target_names[target], 0);
+        printf(". ");
+    }
+    if (checks->data->classes)
+        printf("On %s: accuracy %.1f%%, log loss %.3f.\n", rows, 100 * scores->accuracy,
+               scores->nll);
+    else if (!scores->rows)
+        puts("No tested row has a value.");
+    else
+        printf("On %s: RMSE %.4g, NLL %.3f, 95%% intervals cover %.1f%% (variance: %s).\n", rows,
+               scores->rmse, scores->nll, 100 * scores->coverage95, predicted->variance);
 }
 
 void print_checks(const fit_checks *checks) {
@@ -140,42 +164,52 @@ void print_checks(const fit_checks *checks) {
     const forecast *shown[] = {left_out == &checks->crossed ? NULL : left_out, &checks->crossed,
                                &checks->tested};
     if (left_out && left_out->folds)
-        puts("Leaving one row out would flatter so many hyperparameters, so --loo refits folds.");
-    for (size_t i = 0; i < sizeof shown / sizeof(forecast *); i++) {
-        char rows[ROWS_TEXT_BYTES];
-        if (!shown[i] || !shown[i]->set)
-            continue;
-        describe_rows(checks, shown[i], rows);
-        if (shown[i] == left_out && !left_out->folds)
-            snprintf(rows, sizeof rows, "%" PRId64 " left-out rows", left_out->scores.rows);
-        const ik_gp_scores *scores = &shown[i]->scores;
-        printf("On %s: RMSE %.4g, NLL %.3f, 95%% intervals cover %.1f%% (variance: %s).\n", rows,
-               scores->rmse, scores->nll, 100 * scores->coverage95, shown[i]->variance);
-    }
+        puts(checks->data->target_count > 1
+                 ? "Leaving one row out does not suit this model, so --loo refits folds."
+                 : "Leaving one row out would flatter so many hyperparameters, so --loo refits "
+                   "folds.");
+    for (size_t i = 0; i < sizeof shown / sizeof(forecast *); i++)
+        for (int64_t j = 0; shown[i] && shown[i]->set && j < checks->data->target_count; j++)
+            print_scores(checks, shown[i], j);
 }
 
-/* `count` is the rows or the folds. */
-static json_t *scores_json(const char *key, int64_t count, const ik_gp_scores *scores,
-                           const char *variance) {
-    return json_pack("{s:I, s:f, s:o?, s:f, s:s*}", key, (json_int_t)count, "rmse", scores->rmse,
-                     "nll", json_real(scores->nll), "coverage95", scores->coverage95, "variance",
-                     variance);
+/* By the folds, or else by the rows. */
+static json_t *target_json(const fit_checks *checks, const forecast *predicted, int64_t target,
+                           bool by_folds) {
+    const ik_gp_scores *scores = &predicted->scores[target];
+    const char *key = by_folds ? "folds" : "rows";
+    json_int_t count = by_folds ? predicted->folds : scores->rows;
+    if (checks->data->classes)
+        return json_pack("{s:I, s:f, s:o?}", key, count, "accuracy", scores->accuracy, "log_loss",
+                         json_real(scores->nll));
+    return json_pack("{s:I, s:o?, s:o?, s:o?, s:s*}", key, count, "rmse", json_real(scores->rmse),
+                     "nll", json_real(scores->nll), "coverage95", json_real(scores->coverage95),
+                     "variance", by_folds ? NULL : predicted->variance);
 }
 
-static json_t *rows_json(const forecast *predicted) {
-    return scores_json("rows", predicted->scores.rows, &predicted->scores, predicted->variance);
+/* Several targets' scores stand under their names. */
+static json_t *scores_json(const fit_checks *checks, const forecast *predicted, bool by_folds) {
+    if (checks->data->target_count == 1)
+        return target_json(checks, predicted, 0, by_folds);
+    json_t *each = json_object();
+    int failed = 0;
+    for (int64_t j = 0; j < checks->data->target_count; j++)
+        failed |= json_object_set_new(each, checks->data->target_names[j],
+                                      target_json(checks, predicted, j, by_folds));
+    if (failed)
+        json_decref(each);
+    return failed ? NULL : json_pack("{s:o}", "targets", each);
 }
 
 int add_checks_json(const fit_checks *checks, json_t *result) {
     const forecast *crossed = &checks->crossed, *left_out = checks->left_out;
     int failed = 0;
     if (checks->tested.set)
-        failed |= json_object_set_new(result, "test", rows_json(&checks->tested));
+        failed |= json_object_set_new(result, "test", scores_json(checks, &checks->tested, false));
     if (crossed->set)
-        failed |= json_object_set_new(result, "cv",
-                                      scores_json("folds", crossed->folds, &crossed->scores, NULL));
+        failed |= json_object_set_new(result, "cv", scores_json(checks, crossed, true));
     if (left_out)
-        failed |= json_object_set_new(result, "loo", rows_json(left_out));
+        failed |= json_object_set_new(result, "loo", scores_json(checks, left_out, false));
     if (left_out && left_out->folds)
         failed |= json_object_set_new(json_object_get(result, "loo"), "refitted_folds",
                                       json_integer(left_out->folds));

@@ -35,7 +35,8 @@ int find_evidence(fit_checks *checks, const forecast **evidence);
 
 /* As in "150 test rows". */
 enum { ROWS_TEXT_BYTES = 128 };
-void describe_rows(const fit_checks *checks, const forecast *predicted, char text[ROWS_TEXT_BYTES]);
+void describe_rows(const fit_checks *checks, const forecast *predicted, int64_t target,
+                   char text[ROWS_TEXT_BYTES]);
 
 void print_checks(const fit_checks *checks);
 

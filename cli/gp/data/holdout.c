@@ -1,14 +1,12 @@
 #include "gp/data/holdout.h"
 
-#include "gp/data/columns.h"
-
 #include <math.h>
 #include <stdlib.h>
 
 /* Incomplete rows come first. */
 static double key_of(const examples *set, int64_t row) {
-    const double *values = example_at(set, row);
-    return has_missing(values, example_width(set)) ? -INFINITY : values[set->inputs + EXAMPLE_KEY];
+    return is_incomplete(set, row) ? -INFINITY
+                                   : example_at(set, row)[example_place(set, EXAMPLE_KEY)];
 }
 
 typedef struct keyed_row {

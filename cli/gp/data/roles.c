@@ -63,6 +63,24 @@ static int keep_listed_inputs(const table_file *in, const char *list, column_rol
     return EXIT_OK;
 }
 
+/* Gives each column its place among the targets, or -1. */
+static int find_targets(const table_file *in, const char *list, int64_t usual, int64_t *places) {
+    int64_t count = 0, listed = 0;
+    TRY(place_in_list(in, list, places));
+    if (!list)
+        places[usual] = 0;
+    for (int64_t i = 0; i < in->info.columns; i++) {
+        count += places[i] >= 0;
+        listed = places[i] >= listed ? places[i] + 1 : listed;
+    }
+    if (count < listed)
+        return BAD_INPUT("--target names a column twice");
+    return count > IK_GP_MAX_OUTPUTS
+               ? BAD_INPUT("--target has %" PRId64 " columns, and the limit is %d", count,
+                           IK_GP_MAX_OUTPUTS)
+               : EXIT_OK;
+}
+
 int assign_roles(const table_file *in, const dataset_flags *flags, column_role *roles,
                  int64_t *ranks) {
     if (in->info.columns < 2)
@@ -79,21 +97,28 @@ int assign_roles(const table_file *in, const dataset_flags *flags, column_role *
         TRY(table_find(in, &flags->noise_column, 1, &noise));
     while (target > 0 && (target == noise || is_unnamed(in->info.names[target])))
         target--;
-    if (flags->target)
-        TRY(table_find(in, &flags->target, 1, &target));
-    if (target == noise || roles[target] != ROLE_INPUT)
-        return BAD_INPUT("'%s' is both the target and %s: choose the target with --target",
-                         in->info.names[target],
-                         target == noise                 ? "the noise"
-                         : roles[target] == ROLE_IGNORED ? "ignored"
-                                                         : "categorical");
-    roles[target] = ROLE_TARGET;
+    int64_t *targets = NULL;
+    TRY(NEW(targets, in->info.columns));
+    TRY(find_targets(in, flags->target, target, targets));
+    for (int64_t i = 0; i < in->info.columns; i++) {
+        if (targets[i] >= 0 && (i == noise || roles[i] != ROLE_INPUT))
+            return BAD_INPUT("'%s' is both the target and %s", in->info.names[i],
+                             i == noise ? "the noise: choose the target with --target"
+                             : roles[i] == ROLE_IGNORED
+                                 ? "ignored: choose the target with --target"
+                                 : "categorical: choose the target with --target, or for classes "
+                                   "give --likelihood categorical");
+        roles[i] = targets[i] >= 0 ? ROLE_TARGET : roles[i];
+    }
     if (noise >= 0)
         roles[noise] = ROLE_NOISE;
-    return keep_listed_inputs(in, flags->inputs, roles, ranks);
+    TRY(keep_listed_inputs(in, flags->inputs, roles, ranks));
+    for (int64_t i = 0; i < in->info.columns; i++)
+        ranks[i] = targets[i] >= 0 ? targets[i] : ranks[i];
+    return EXIT_OK;
 }
 
-static bool has_values(const table_file *in, int64_t column) {
+bool has_values(const table_file *in, int64_t column) {
     for (int64_t row = 0; row < in->count; row++)
         if (ik_cell_classify_with(table_cell(in, row, column), in->flags->missing) !=
             IK_CELL_MISSING)
@@ -124,8 +149,8 @@ static int vet_input(const table_file *in, int64_t column, column_role *its_role
 }
 
 static int refuse_doubled_names(const table_file *in, const bound_columns *bound) {
-    const char *names[IK_SCHEMA_MAX_INPUTS + 2];
-    int64_t places[IK_SCHEMA_MAX_INPUTS + 2];
+    const char *names[IK_SCHEMA_MAX_INPUTS + IK_GP_MAX_OUTPUTS + 1];
+    int64_t places[IK_SCHEMA_MAX_INPUTS + IK_GP_MAX_OUTPUTS + 1];
     for (int64_t i = 0; i < bound->count; i++)
         names[i] = in->info.names[bound->at[i].source];
     return table_find(in, names, bound->count, places);
@@ -151,9 +176,13 @@ int bind_roles(const table_file *in, column_role *roles, int64_t *ranks, bound_c
     qsort_r(bound->at, (size_t)inputs, sizeof *bound->at, by_rank, ranks);
     for (int64_t i = 0; i < inputs; i++)
         bound->at[i].categorical = roles[bound->at[i].source] == ROLE_CATEGORICAL;
-    for (column_role outcome = ROLE_TARGET; outcome <= ROLE_NOISE; outcome++)
+    for (column_role outcome = ROLE_TARGET; outcome <= ROLE_NOISE; outcome++) {
+        int64_t first = bound->count;
         for (int64_t column = 0; column < in->info.columns; column++)
             if (roles[column] == outcome)
                 TRY(bind_column(bound, column));
+        qsort_r(bound->at + first, (size_t)(bound->count - first), sizeof *bound->at, by_rank,
+                ranks);
+    }
     return refuse_doubled_names(in, bound);
 }

@@ -6,7 +6,7 @@
 
 typedef struct dataset_flags {
     const char *data, *target, *ignore, *categorical, *noise_column, *test, *holdout, *inputs,
-        *ordered_by, *unknown;
+        *ordered_by, *unknown, *transform, *likelihood;
     table_flags table;
 } dataset_flags;
 
@@ -19,12 +19,14 @@ typedef enum column_role {
 } column_role;
 
 /* Sets roles[in->info.columns] from the flags alone, so that a mistake shows before a long read.
- * Each of ranks[in->info.columns] becomes the column's place among the inputs, or some number in
- * that order. */
+ * Each of ranks[in->info.columns] becomes the column's place among the inputs or the targets, or
+ * some number in that order. */
 int assign_roles(const table_file *in, const dataset_flags *flags, column_role *roles,
                  int64_t *ranks);
 
-/* Leaves out an index column and empty ones. Binds the inputs, then the target, then any noise. */
+bool has_values(const table_file *in, int64_t column);
+
+/* Leaves out an index column and empty ones. Binds the inputs, then the targets, then any noise. */
 int bind_roles(const table_file *in, column_role *roles, int64_t *ranks, bound_columns *bound);
 
 #endif

@@ -14,7 +14,7 @@ static int read_flags(predict_job *job) {
     predictor *p = &job->predictor;
     const char *variance = job->variance ? job->variance : "auto";
     p->variance = strcmp(variance, "none") == 0 ? NULL : variance;
-    p->with_noise = p->variance && !job->latent;
+    p->with_noise = !job->latent;
     if (p->variance && strcmp(variance, "auto") != 0 && strcmp(variance, "exact") != 0 &&
         strcmp(variance, "bound") != 0)
         return BAD_INPUT("unknown variance '%s': choose auto, exact, bound or none", variance);
@@ -29,22 +29,12 @@ static int read_flags(predict_job *job) {
 
 static int run(predict_job *job) {
     predictor *p = &job->predictor;
-    ik_gp_options options = {.size = sizeof options};
-    ik_device *devices = NULL;
     TRY(read_flags(job));
-    if (job->device_names)
-        TRY(parse_devices(job->device_names, 0, &devices, &options.device_count));
-    options.devices = devices;
-    TRY(check(ik_gp_load(&options, job->model_path, &p->model)));
-    TRY(check(ik_gp_describe(p->model, &p->summary)));
-    for (int64_t i = 0; (p->first_used = column_at(ik_gp_schema(p->model), i)).size; i++)
-        if (p->summary.input_used[p->first_used.first_input])
-            break;
-    bool linear = p->summary.neighbors || strcmp(p->summary.solver, "state_space") == 0;
-    const char *warning =
-        job->device_names || linear ? NULL : ik_gp_default_device_for(p->summary.rows, NULL);
-    if (warning)
-        WARN("%s", warning);
+    TRY(load_model(job->model_path, job->device_names, &p->model));
+    TRY(predictor_open(p));
+    if (p->classes && (job->level || job->latent))
+        return BAD_INPUT("a classifier has no interval, so it takes no %s",
+                         job->level ? "--level" : "--latent");
     TRY(job->horizon
             ? predict_horizon(p, job->horizon, job->output_path)
             : predict_table(p, job->data_path, &job->table, job->noise_column, job->output_path));
@@ -52,7 +42,7 @@ static int run(predict_job *job) {
         WARN("this model's fit did not converge; see isokern gp show");
     if (!p->converged)
         WARN("conjugate gradients did not converge, so the deviations are only upper bounds");
-    if (p->variance && strcmp(p->variance, "auto") == 0 && strcmp(p->variance_used, "bound") == 0)
+    if (!p->classes && is_word(p->variance, "auto") && strcmp(p->variance_used, "bound") == 0)
         NOTE(
             "std is an upper bound from the nearest training rows; --variance exact solves for it");
     return EXIT_OK;

@@ -12,13 +12,14 @@ typedef struct predictor {
     ik_gp_summary summary;
     ik_column first_used; /* the first column that the kernel reads */
     const char *variance; /* NULL for means alone */
-    bool with_noise, allow_unseen;
-    double width; /* of half the interval, in deviations */
-    char result_names[RESULTS][32];
+    bool with_noise, allow_unseen, classes;
+    double level;
+    int64_t outputs, result_count; /* 0 outputs for one; and the columns that are written */
+    char **result_names;
     output out;
 
     /* Of the latest batch, or of all so far. */
-    double means[BATCH_ROWS], deviations[BATCH_ROWS];
+    double *results[RESULTS]; /* the mean, the deviation and the interval, by row and output */
     int64_t unseen[BATCH_ROWS];
     const char *variance_used;
     bool converged;
@@ -26,6 +27,12 @@ typedef struct predictor {
 
 /* `level` is the text of --level, or NULL. */
 int predictor_set_level(predictor *p, const char *level);
+
+/* Loads the model, onto the devices named or the default for NULL. */
+int load_model(const char *path, const char *device_names, ik_gp_model **model);
+
+/* Once it has its model and its level. */
+int predictor_open(predictor *p);
 
 /* `known_noise` has a variance for each point, or is NULL. */
 int predictor_run(predictor *p, double *points, int64_t rows, int64_t inputs, double *known_noise);

@@ -137,7 +137,7 @@ static int bind_columns(table_job *job, const char *noise_column) {
     TRY(table_check_sheet(in));
     job->noise_asked = noise_column != NULL;
     TRY(bind_schema(&job->bound, in, job->schema, p->summary.input_used));
-    if (!noise_column && p->with_noise && p->summary.noise_name) {
+    if (!noise_column && p->with_noise && p->variance && p->summary.noise_name) {
         TRY(check(
             ik_names_match(&p->summary.noise_name, 1, in->info.names, in->info.columns, &noise)));
         noise_column = noise == IK_NAME_ABSENT ? NULL : p->summary.noise_name;
@@ -173,7 +173,7 @@ static void explain_table(const table_job *job) {
              in->info.name, p->summary.noise_name, job->without_noise, in->info.rows);
     unseen_note(&job->unseen, in->info.rows, "rows");
     for (int64_t column = 0; column < in->info.columns; column++)
-        for (int i = 0; i < RESULTS; i++)
+        for (int64_t i = 0; i < p->result_count; i++)
             if (strcmp(in->info.names[column], p->result_names[i]) == 0)
                 WARN("%s already has a column '%s'; the new one is the later", in->info.name,
                      p->result_names[i]);

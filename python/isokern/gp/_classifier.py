@@ -97,7 +97,10 @@ class GPClassifier(GPEstimator):
         classes, codes = np.unique(_as_labels(y), return_inverse=True)
         rows, call = training_rows(self, X, np.zeros(1)), SharedCall(None)
         names = [_api.as_name("a class", str(label)) for label in classes]
-        options = self._fit_options(call, rows) | {"likelihood": "categorical", "output_names": names}
+        options = self._fit_options(call, rows) | {
+            "likelihood": "categorical",
+            "output_names": names,
+        }
         self._run_fit(call, y, rows.x, _beside(rows.x, codes), None, **options)
         self.classes_: np.ndarray = classes
         return self

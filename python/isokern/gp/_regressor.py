@@ -20,7 +20,15 @@ from ._estimator import as_target
 from ._frames import column_names, find_column
 from ._model import GPEstimator, encode_path, model_from_bytes
 from ._ranks import SharedCall
-from ._rows import Rows, allows_unseen, known_noise, new_rows, noise_name, report_unseen, training_rows
+from ._rows import (
+    Rows,
+    allows_unseen,
+    known_noise,
+    new_rows,
+    noise_name,
+    report_unseen,
+    training_rows,
+)
 
 _model_from_bytes = model_from_bytes  # as stored pickles name it
 
@@ -173,7 +181,9 @@ class GPRegressor(GPEstimator):
         target = _api.as_real("y", y)
         if target.ndim == 0 or (summary.outputs and target.ndim == 1):  # one row
             target = target[None]
-        self._run_update(X, target if summary.outputs else _api.as_column("y", target), noise_variance)
+        self._run_update(
+            X, target if summary.outputs else _api.as_column("y", target), noise_variance
+        )
         return self
 
     def suggest(
@@ -192,7 +202,11 @@ class GPRegressor(GPEstimator):
         is an array of objects, which `predict` and `update` take.
         """
         model = self._fitted()
-        waiting = None if pending is None else _api.on_host("pending", new_rows(self, model, pending, False).x)
+        waiting = (
+            None
+            if pending is None
+            else _api.on_host("pending", new_rows(self, model, pending, False).x)
+        )
         return _suggest.suggest(model, bounds, n, goal, _api.seed_or_fresh(random_state), waiting)
 
     def predict(
@@ -216,7 +230,9 @@ class GPRegressor(GPEstimator):
             raise InputError("ask for return_std or return_cov, not both")
         kind = _api.as_name("variance", variance)
         if return_cov:
-            return self._predict_parts(X, ["mean", "covariance"], -1, include_noise, noise_variance, variance=kind)
+            return self._predict_parts(
+                X, ["mean", "covariance"], -1, include_noise, noise_variance, variance=kind
+            )
         names = ["mean", *["deviation"] * bool(return_std)]
         return self._predict(X, names, include_noise, noise_variance, variance=kind)
 
@@ -262,9 +278,13 @@ class GPRegressor(GPEstimator):
     ) -> Any:
         """Joint draws from the posterior, as [rows, n_samples]. A seed of None draws afresh."""
         seed, draws = _api.seed_or_fresh(random_state), _api.as_count("n_samples", n_samples, 31)
-        return self._predict_parts(X, ["samples"], 1, include_noise, noise_variance, draws, seed=seed)
+        return self._predict_parts(
+            X, ["samples"], 1, include_noise, noise_variance, draws, seed=seed
+        )
 
-    def _predict_parts(self, X: Any, names: list[str], axis: int, *arguments: Any, **request: Any) -> Any:
+    def _predict_parts(
+        self, X: Any, names: list[str], axis: int, *arguments: Any, **request: Any
+    ) -> Any:
         """Results that only a model of one target has. Separate targets' are stacked on `axis`."""
         found = []
         for part in self._fitted().parts():
@@ -284,8 +304,12 @@ class GPRegressor(GPEstimator):
         summary = model.summary()
         shape = (summary.rows, len(summary.output_names)) if summary.outputs else (summary.rows,)
         actual, *results = np.empty((5, *shape))
-        request = dict(zip(("mean", "deviation", "log_density", "least_level"), results, strict=True))
-        call_interruptibly(_native.gp_leave_one_out, model.handle, actual, include_noise=True, **request)
+        request = dict(
+            zip(("mean", "deviation", "log_density", "least_level"), results, strict=True)
+        )
+        call_interruptibly(
+            _native.gp_leave_one_out, model.handle, actual, include_noise=True, **request
+        )
         if summary.leave_one_out_flatters:
             message = (
                 f"these scores flatter the model, whose {summary.fitted_count} hyperparameters "
@@ -328,4 +352,6 @@ class GPRegressor(GPEstimator):
             raise InputError(f"y has NaN or infinity in row {row}")
         missed = np.atleast_1d(np.sum((actual - predicted) ** 2, 0))
         total = np.atleast_1d(np.sum((actual - actual.mean(0)) ** 2, 0))
-        return float(np.mean([1 - m / t if t else m == 0 for m, t in zip(missed, total, strict=True)]))
+        return float(
+            np.mean([1 - m / t if t else m == 0 for m, t in zip(missed, total, strict=True)])
+        )

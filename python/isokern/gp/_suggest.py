@@ -52,11 +52,17 @@ def _cells(column: Any, points: np.ndarray) -> Any:
     if column.categories:
         return np.array(column.categories, dtype=object)[values.argmax(1)]
     if column.kind == NUMBER:
-        return [f"{value!r}{column.unit}" if _needs_unit(column) else value for value in values[:, 0].tolist()]
+        return [
+            f"{value!r}{column.unit}" if _needs_unit(column) else value
+            for value in values[:, 0].tolist()
+        ]
     seconds = np.rint(values[:, 0] * (86400 if column.kind == DATE else 3600)).astype(np.int64)
     if column.kind == DATE:
         return np.datetime_as_string(seconds.astype("M8[s]"))
-    return [f"{'-' * (s < 0)}{abs(s) // 3600}:{abs(s) // 60 % 60:02}:{abs(s) % 60:02}" for s in seconds.tolist()]
+    return [
+        f"{'-' * (s < 0)}{abs(s) // 3600}:{abs(s) // 60 % 60:02}:{abs(s) % 60:02}"
+        for s in seconds.tolist()
+    ]
 
 
 def _needs_unit(column: Any) -> bool:
@@ -73,7 +79,10 @@ def suggest(model: Model, bounds: Any, n: Any, goal: Any, seed: int, pending: An
         column = columns[index]
         own = slice(column.first_input, column.first_input + column.input_count)
         if entry is not None and column.categories:
-            values = np.array(list(entry) if np.iterable(entry) and not isinstance(entry, str) else [entry], dtype=object)
+            values = np.array(
+                list(entry) if np.iterable(entry) and not isinstance(entry, str) else [entry],
+                dtype=object,
+            )
             ranges[1, own] = schema.encode({index: values})[:, own].any(0)
         elif entry is not None:
             ranges[:, column.first_input] = _read_range(schema, index, column, entry)

@@ -48,7 +48,9 @@ def _multiply_out(kernel: Any, first: int) -> list[list[_Leaf]]:
     if kind is kernels.Exponentiation:
         if kernel.exponent not in range(1, 5):
             raise _refuse(f"Exponentiation to the power {kernel.exponent}, only 1 to 4")
-        choices = itertools.product(_multiply_out(kernel.kernel, first), repeat=int(kernel.exponent))
+        choices = itertools.product(
+            _multiply_out(kernel.kernel, first), repeat=int(kernel.exponent)
+        )
         return [list(itertools.chain(*terms)) for terms in choices]
     if kind not in _FACTORS and kind not in _SCALES:
         raise _refuse(f"kernel {kind.__name__}")

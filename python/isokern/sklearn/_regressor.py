@@ -71,7 +71,9 @@ class GaussianProcessRegressor(gaussian_process.GaussianProcessRegressor):  # ty
             raise ValueError("n_restarts_optimizer > 0 requires that all bounds are finite.")
         optima = [self._constrained_optimization(loss, self.kernel_.theta, bounds)]
         for _ in range(self.n_restarts_optimizer):
-            optima.append(self._constrained_optimization(loss, self._rng.uniform(*bounds.T), bounds))
+            optima.append(
+                self._constrained_optimization(loss, self._rng.uniform(*bounds.T), bounds)
+            )
         self.kernel_.theta = min(optima, key=lambda optimum: optimum[1])[0]
         self.kernel_._check_bounds_params()
 
@@ -87,7 +89,9 @@ class GaussianProcessRegressor(gaussian_process.GaussianProcessRegressor):  # ty
         if self.optimizer is not None and self.kernel_.n_dims > 0:
             self._maximize()
         options = self._options(Translation(self.kernel_, self.n_features_in_))
-        fit = functools.partial(call_interruptibly, _native.gp_fit, fixed=True, raw_units=True, **options)
+        fit = functools.partial(
+            call_interruptibly, _native.gp_fit, fixed=True, raw_units=True, **options
+        )
         try:
             handles = [fit(self.X_train_, target, self._known_noise) for target in self._targets()]
         except ValueError as error:
@@ -116,7 +120,9 @@ class GaussianProcessRegressor(gaussian_process.GaussianProcessRegressor):  # ty
         try:
             for target in self._targets():
                 tensors = self.X_train_, target, slopes, self._known_noise
-                value += call_interruptibly(_native.gp_likelihood, *tensors, **self._options(translation))["value"]
+                value += call_interruptibly(
+                    _native.gp_likelihood, *tensors, **self._options(translation)
+                )["value"]
                 gradient += 0 if slopes is None else slopes @ translation.by_theta
         except ValueError as error:
             if not _is_singular(error):
@@ -134,7 +140,9 @@ class GaussianProcessRegressor(gaussian_process.GaussianProcessRegressor):  # ty
         name = "covariance" if return_cov else "deviation" if return_std else None
         for j, model in enumerate(self._models):  # all targets have the same spread
             request = {"mean": means[:, j]} | ({name: spread} if name and not j else {})
-            call_interruptibly(_native.gp_predict, model.handle, x, variance="exact", include_noise=True, **request)
+            call_interruptibly(
+                _native.gp_predict, model.handle, x, variance="exact", include_noise=True, **request
+            )
         results = [means * self._y_train_std + self._y_train_mean]
         if name:
             results.append(spread[..., None] * self._y_train_std ** (2 if return_cov else 1))

@@ -263,11 +263,12 @@ static ik_status log_marginal_likelihood(ik_pool *pool, ik_gp_problem *problem, 
     if (gradient)
         copy_gradient(&options, &hyper, found.gradient, gradient);
     likelihood = (ik_gp_likelihood){.solver = ik_gp_solver_name(found.solver),
-                                   .value = found.value,
-                                   .standard_error = found.standard_error,
-                                   .residual = found.accuracy.residual,
-                                   .iterations = found.accuracy.iterations,
-                                   .converged = !found.accuracy.fell_short, .noise_variance = known};
+                                    .value = found.value,
+                                    .standard_error = found.standard_error,
+                                    .residual = found.accuracy.residual,
+                                    .iterations = found.accuracy.iterations,
+                                    .converged = !found.accuracy.fell_short,
+                                    .noise_variance = known};
     return ik_write_sized("result", result, &likelihood, sizeof likelihood);
 }
 

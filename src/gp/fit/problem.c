@@ -79,8 +79,7 @@ ik_status ik_gp_read_values(ik_pool *pool, const ik_gp_options *options, const i
     if (!options->values)
         return IK_OK;
     if (options->value_count != hyper->count)
-        return IK_FAIL(IK_ERR_SHAPE,
-                       "there are %" PRId64 " values for %" PRId64 " hyperparameters",
+        return IK_FAIL(IK_ERR_SHAPE, "there are %" PRId64 " values for %" PRId64 " hyperparameters",
                        options->value_count, hyper->count);
     for (int64_t i = 0; i < hyper->count; i++) {
         hyper->values[i] = options->values[i] / ik_gp_shown_unit(&hyper->parameters[i], inputs);

@@ -218,16 +218,17 @@ static ik_status test_fold(job *work, ik_gp_model *model) {
     for (int which = 0; which < RESULTS; which++)
         results[which] = columns_of(work->part_results[which], work->part.rows, work->outputs);
     ik_gp_summary summary = {.size = sizeof summary};
-    ik_gp_prediction prediction = {sizeof prediction,
-                                   .include_noise = 1,
-                                   .cancel = work->options.cancel,
-                                   .mean = &results[MEAN],
-                                   .deviation = &results[DEVIATION],
- .actual = &rows.y,
- .log_density = work->wanted[LOG_DENSITY] ? &results[LOG_DENSITY] : NULL,
- .least_level = work->wanted[LEAST_LEVEL] ? &results[LEAST_LEVEL] : NULL,
-                                   .noise_variance = rows.noise.data ? &rows.noise : NULL,
-                                   .unseen = work->part_unseen};
+    ik_gp_prediction prediction = {
+        sizeof prediction,
+        .include_noise = 1,
+        .cancel = work->options.cancel,
+        .mean = &results[MEAN],
+        .deviation = &results[DEVIATION],
+        .actual = &rows.y,
+        .log_density = work->wanted[LOG_DENSITY] ? &results[LOG_DENSITY] : NULL,
+        .least_level = work->wanted[LEAST_LEVEL] ? &results[LEAST_LEVEL] : NULL,
+        .noise_variance = rows.noise.data ? &rows.noise : NULL,
+        .unseen = work->part_unseen};
     IK_TRY(ik_gp_describe(model, &summary));
     IK_TRY(ik_gp_predict(model, &rows.x, &prediction));
     request->converged &= summary.converged && prediction.converged;

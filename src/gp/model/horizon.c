@@ -4,7 +4,7 @@
 #include "table/schema/steps.h"
 
 static ik_status continue_input(ik_pool *pool, const ik_gp_model *whole, int64_t count,
- double *next) {
+                                double *next) {
     const ik_gp_model *model = whole;
     const ik_schema *schema = model->schema;
     const ik_column *column = NULL;

@@ -125,7 +125,8 @@ static inline ik_gp_problem ik_gp_problem_of(ik_gp_model *model) {
                            .neighbours = model->neighbours};
 }
 
-/* Once the stored fields are set and the device set is open, or the parts are ready: readies the model to predict. */
+/* Once the stored fields are set and the device set is open, or the parts are ready: readies the
+ * model to predict. */
 ik_status ik_gp_model_finish(ik_gp_model *model);
 
 /* Hands a built model to the caller, or frees it after a failure. Returns `status`. */

@@ -19,7 +19,8 @@ ik_status ik_gp_check_outputs(const ik_gp_model *model, const ik_gp_data *whole,
         if (whole->y[i] < 0 || whole->y[i] >= (double)outputs->count ||
             whole->y[i] != floor(whole->y[i]))
             return IK_FAIL(IK_ERR_VALUE,
-                           "y is %g in row %" PRId64 ", but must number a class, from 0 to %" PRId64,
+                           "y is %g in row %" PRId64
+                           ", but must number a class, from 0 to %" PRId64,
                            whole->y[i], i, outputs->count - 1);
     return IK_OK;
 }

@@ -30,7 +30,8 @@ static ik_status score_classes(const double *y, const double *shares, int64_t ro
     for (int64_t i = 0; i < rows; i++) {
         const double *own = shares + i * classes;
         if (!(y[i] >= 0 && y[i] < (double)classes && y[i] == floor(y[i])))
-            return IK_FAIL(IK_ERR_VALUE, "y is %g in row %" PRId64 ", which numbers no class", y[i], i);
+            return IK_FAIL(IK_ERR_VALUE, "y is %g in row %" PRId64 ", which numbers no class", y[i],
+                           i);
         if (isnan(*own))
             continue;
         int64_t likeliest = 0;
@@ -74,11 +75,14 @@ static ik_status score_values(double *const columns[OPERANDS], int64_t rows, ik_
 static ik_status score(ik_pool *pool, const ik_operand operands[OPERANDS], ik_gp_scores *scores) {
     const ik_tensor *mean = operands[MEAN].tensor;
     bool classes = mean && mean->ndim == 2;
-    int count = classes ? DEVIATION : scores->log_density || scores->least_level ? OPERANDS : LOG_DENSITY;
+    int count = classes                                      ? DEVIATION
+                : scores->log_density || scores->least_level ? OPERANDS
+                                                             : LOG_DENSITY;
     double *columns[OPERANDS] = {0};
     for (int i = 0; i < count; i++) {
         const ik_tensor *column = operands[i].tensor;
-        IK_TRY(ik_tensor_check(operands[i].name, column, 1 + (classes && i == MEAN), IK_REAL_DTYPES));
+        IK_TRY(
+            ik_tensor_check(operands[i].name, column, 1 + (classes && i == MEAN), IK_REAL_DTYPES));
         if (column->shape[0] != operands->tensor->shape[0])
             return IK_FAIL(IK_ERR_SHAPE, "%s is %s, but y is %s", operands[i].name,
                            ik_shape_name(column).text, ik_shape_name(operands->tensor).text);
@@ -101,8 +105,11 @@ ik_status ik_gp_score(const ik_tensor *y, const ik_tensor *mean, const ik_tensor
     ik_gp_scores found = {0};
     ik_pool pool = {0};
     IK_TRY(ik_read_sized("scores", scores, &found, sizeof found));
-    const ik_operand operands[] = {{"y", y}, {"mean", mean}, {"deviation", deviation},
-                                   {"log_density", found.log_density}, {"least_level", found.least_level}};
+    const ik_operand operands[] = {{"y", y},
+                                   {"mean", mean},
+                                   {"deviation", deviation},
+                                   {"log_density", found.log_density},
+                                   {"least_level", found.least_level}};
     IK_TRY(ik_pool_release(&pool, score(&pool, operands, &found)));
     return ik_write_sized("scores", scores, &found, sizeof found);
 }

@@ -43,7 +43,8 @@ static ik_gp_summary describe_one(const ik_gp_model *model) {
     };
 }
 
-/* Where rows cannot be left out one at a time, `leave_one_out_flatters` points to refitted folds. */
+/* Where rows cannot be left out one at a time, `leave_one_out_flatters` points to refitted folds.
+ */
 static ik_gp_summary describe_outputs(const ik_gp_model *model) {
     const ik_gp_outputs *outputs = &model->outputs;
     ik_gp_summary found = describe_one(outputs->parts[0]);

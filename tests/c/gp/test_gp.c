@@ -125,7 +125,7 @@ static void cg_notices_when_float32_lies(void **state) {
     ik_pool pool = {0};
     assert_ok(ik_gp_read_hyper(&pool, &options, &(ik_gp_inputs){.count = DIMS}, &hyper));
     assert_ok(ik_gp_device_set_open(&device_set, &IK_HOST, 1, NULL));
-    assert_ok(ik_gp_problem_load(&pool, &(ik_gp_data){N, DIMS, inputs, targets, NULL}, &problem));
+    assert_ok(ik_gp_problem_load(&pool, &(ik_gp_data){N, DIMS, inputs, .y = targets}, &problem));
     assert_ok(ik_gp_problem_system(&problem, &hyper, &ik_gp_iterative, &system));
     system.cg->precise = false;
     ik_gp_cg_batch solve = {1, problem.data.y, problem.tol, .x = solution, .residual = residual};

@@ -25,7 +25,7 @@ static void each_gradient_matches_its_differences(void **state) {
     assert_ok(ik_gp_read_hyper(&pool, &options, &(ik_gp_inputs){.count = DIMS}, &hyper));
     assert_int_equal(hyper.count, 18);
     assert_ok(ik_gp_device_set_open(&device_set, &(ik_device){IK_DEVICE_CUDA, 2}, 1, NULL));
-    assert_ok(ik_gp_problem_load(&pool, &(ik_gp_data){ROWS, DIMS, x, y, NULL}, &problem));
+    assert_ok(ik_gp_problem_load(&pool, &(ik_gp_data){ROWS, DIMS, x, .y = y}, &problem));
     assert_ok(
         ik_gp_evaluate(&problem, &hyper, false, &(ik_gp_evaluation){alpha, .gradient = gradient}));
     for (int i = 0; i < hyper.count; i++) {

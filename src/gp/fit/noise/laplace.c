@@ -30,9 +30,7 @@ static expansion expand(const ik_gp_data *data, int64_t row, double f) {
 
 static double constant_of(const ik_gp_data *data, int64_t row) {
     double y = data->observed[row];
-    return data->family == IK_GP_POISSON && y > 0
-               ? y * log(y) - y - lgamma_r(y + 1, &(int){0})
-               : 0;
+    return data->family == IK_GP_POISSON && y > 0 ? y * log(y) - y - lgamma_r(y + 1, &(int){0}) : 0;
 }
 
 void ik_gp_linearize(const ik_gp_data *data, int64_t row, double *target, double *noise) {
@@ -169,9 +167,8 @@ ik_status ik_gp_find_mode(ik_pool *pool, const ik_gp_problem *problem, const ik_
     *laplace = (ik_gp_laplace){.regression = *problem};
     regression->mode = NULL;
     newton n = {data, hyper, solver, &laplace->regression, .system = system};
-    double **vectors[] = {&n.a,      &n.f,           &n.side,
-                          &n.a_step, &n.f_step,      &regression->known_noise,
-                          &regression->y};
+    double **vectors[] = {
+        &n.a, &n.f, &n.side, &n.a_step, &n.f_step, &regression->known_noise, &regression->y};
     for (size_t i = 0; i < sizeof vectors / sizeof *vectors; i++) {
         IK_TRY(IK_NEW(pool, *vectors[i], data->rows));
         memset(*vectors[i], 0, (size_t)data->rows * sizeof(double));

@@ -33,5 +33,6 @@ ik_status ik_gp_draft_left_out(const ik_gp_problem *problem, const ik_gp_hyper *
     ik_gp_solver solver = ik_gp_draft_solver(problem, &hyper->kernel);
     ik_status status = ik_gp_problem_system(problem, hyper, ik_gp_methods_of(solver), &system);
     return ik_gp_system_close(
-        &system, status == IK_OK ? ik_gp_leave_rows_out(&system, problem->data.y, left_out) : status);
+        &system,
+        status == IK_OK ? ik_gp_leave_rows_out(&system, problem->data.y, left_out) : status);
 }

@@ -50,7 +50,8 @@ static ik_status evaluate(const climb *c, const double *at, double *value) {
     const double *mean = at + c->triangle + t;
     bool positive = false;
     for (int64_t i = 0; i < t * t * t; i++)
-        between[i / t / t][i / t % t] += loading(at, i / t / t, i % t) * loading(at, i / t % t, i % t);
+        between[i / t / t][i / t % t] +=
+            loading(at, i / t / t, i % t) * loading(at, i / t % t, i % t);
     for (int64_t j = 0; j < n; j++) {
         for (int64_t i = j; i < n; i++)
             c->factor[i + j * n] = c->shape[i + j * n] * between[output_of(c, j)][output_of(c, i)];
@@ -64,7 +65,8 @@ static ik_status evaluate(const climb *c, const double *at, double *value) {
         return IK_OK;
     IK_TRY(ik_dense_solve_both(&c->host->dense, factor, ik_dense_packed(c->alpha, n, 1)));
     for (int64_t i = 0; i < n; i++)
-        *value -= c->alpha[i] * (c->rows->y[i] - mean[output_of(c, i)]) / 2 + log(c->factor[i + i * n]);
+        *value -=
+            c->alpha[i] * (c->rows->y[i] - mean[output_of(c, i)]) / 2 + log(c->factor[i + i * n]);
     for (int64_t v = 0; v < c->size; v++)
         *value -= prior_precision(c, v) * at[v] * at[v] / 2;
     return IK_OK;
@@ -97,7 +99,8 @@ static void differentiate_row(const climb *c, const double *at, int64_t i, doubl
 static ik_status differentiate(const climb *c, const double *at, double *gradient) {
     ik_dense_engine *host = &c->host->dense;
     int64_t n = c->rows->rows;
-    ik_dense factor = ik_dense_packed(c->factor, n, n), changes = ik_dense_packed(c->changes, n, c->size);
+    ik_dense factor = ik_dense_packed(c->factor, n, n),
+             changes = ik_dense_packed(c->changes, n, c->size);
     memset(c->inverse, 0, (size_t)(n * n) * sizeof(double));
     memset(c->changes, 0, (size_t)(n * c->size) * sizeof(double));
     for (int64_t i = 0; i < n; i++)
@@ -109,9 +112,9 @@ static ik_status differentiate(const climb *c, const double *at, double *gradien
         differentiate_row(c, at, i, gradient);
     IK_TRY(ik_dense_solve(host, factor, false, changes));
     IK_TRY(ik_dense_multiply(
-        host, &(ik_dense_product){changes, changes,
-                                  ik_dense_packed(c->model.curvature, c->size, c->size),
-                                  .transpose_a = true, .alpha = 0.5}));
+        host,
+        &(ik_dense_product){changes, changes, ik_dense_packed(c->model.curvature, c->size, c->size),
+                            .transpose_a = true, .alpha = 0.5}));
     for (int64_t v = 0; v < c->size; v++)
         c->model.curvature[v * (c->size + 1)] += prior_precision(c, v);
     return IK_OK;

@@ -1,4 +1,5 @@
-/* The covariance between outputs, as L L^T for the loadings L, with each output's noise and mean. */
+/* The covariance between outputs, as L L^T for the loadings L, with each output's noise and mean.
+ */
 #ifndef IK_GP_FIT_NOISE_LOADINGS_H
 #define IK_GP_FIT_NOISE_LOADINGS_H
 

@@ -69,7 +69,8 @@ static double update_factors(const ik_gp_data *data, ik_gp_left_out left_out, do
     for (int64_t i = 0; i < data->rows; i++) {
         double factor = data->noise_factor[i];
         for (int step = 0; step < ROW_STEPS; step++)
-            factor = (freedom + expected_square(left_out, i, noise * factor) / noise) / (freedom + 1);
+            factor =
+                (freedom + expected_square(left_out, i, noise * factor) / noise) / (freedom + 1);
         largest = fmax(largest, fabs(log(factor / data->noise_factor[i])));
         data->noise_factor[i] = factor;
     }

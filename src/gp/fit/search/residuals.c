@@ -46,8 +46,10 @@ static ik_status find_residuals(ik_pool *pool, const ik_gp_problem *trained,
                ? predict_by_product(pool, trained, hyper, &out)
                : predict_by_state_space(trained, hyper, &out));
     for (int64_t i = 0; i < tested->rows; i++)
-        (*residuals)[i] = tested->mode ? ik_gp_link_residual(tested, i, (*residuals)[i])
- : (tested->y[i] - (*residuals)[i]) / sqrt(tested->noise_factor ? tested->noise_factor[i] : 1);
+        (*residuals)[i] = tested->mode
+                              ? ik_gp_link_residual(tested, i, (*residuals)[i])
+                              : (tested->y[i] - (*residuals)[i]) /
+                                    sqrt(tested->noise_factor ? tested->noise_factor[i] : 1);
     return IK_OK;
 }
 

@@ -28,7 +28,8 @@ static bool set_metric(const ascent *a, bool steps_move) {
     bool any = false;
     for (int64_t k = 0; k < a->region->dims; k++) {
         const ik_gp_interval *input = &a->region->inputs[k];
-        double length = fmin(a->region->model->hyper.lengthscale[k], 4 * (input->upper - input->lower));
+        double length =
+            fmin(a->region->model->hyper.lengthscale[k], 4 * (input->upper - input->lower));
         a->metric[k] = input->category || (input->step > 0 && !steps_move) ? 0 : length * length;
         any |= a->metric[k] > 0;
     }
@@ -89,7 +90,8 @@ static ik_status climb_numbers(ascent *a, bool steps_move) {
         }
         if (!count)
             break;
-        IK_TRY(ik_gp_log_improvement(a->improvement, a->trials, count, a->trial_values, a->trial_gradients));
+        IK_TRY(ik_gp_log_improvement(a->improvement, a->trials, count, a->trial_values,
+                                     a->trial_gradients));
         for (int slot = 0; slot < count; slot++)
             judge_trial(a, starts[slot], slot);
     }
@@ -101,7 +103,8 @@ static ik_status move_to_neighbours(const ascent *a, int start, bool *moved) {
     double *point = a->points + start * dims;
     for (int move = 0; move < MOST_MOVES; move++) {
         int64_t count = ik_gp_list_neighbours(a->region, point, a->neighbours), best = 0;
-        IK_TRY(ik_gp_log_improvement(a->improvement, a->neighbours, count, a->neighbour_values, NULL));
+        IK_TRY(
+            ik_gp_log_improvement(a->improvement, a->neighbours, count, a->neighbour_values, NULL));
         for (int64_t i = 1; i < count; i++)
             best = a->neighbour_values[i] > a->neighbour_values[best] ? i : best;
         if (!(a->neighbour_values[best] > a->values[start] + least_gain))

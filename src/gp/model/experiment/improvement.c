@@ -28,11 +28,12 @@ ik_status ik_gp_improvement_open(ik_pool *pool, const ik_gp_region *region, ik_g
     bool direct = n <= IK_GP_EXACT_VARIANCE_ROWS && ik_gp_factor_fits(&model->problem);
     ik_gp_solver solver = ik_gp_is_linear(model->solver_used) ? model->solver_used
                           : direct                            ? IK_GP_CHOLESKY
-                                   : ik_gp_dense_solver(&model->problem);
+                                                              : ik_gp_dense_solver(&model->problem);
     if (!assumed)
         return ik_gp_use_solver(model, solver, &p->system);
     p->system = &p->grown;
-    return ik_gp_problem_system(&model->problem, &model->hyper, ik_gp_methods_of(solver), p->system);
+    return ik_gp_problem_system(&model->problem, &model->hyper, ik_gp_methods_of(solver),
+                                p->system);
 }
 
 double ik_gp_row_value(const ik_gp_improvement *p, int64_t row) {
@@ -40,14 +41,16 @@ double ik_gp_row_value(const ik_gp_improvement *p, int64_t row) {
 }
 
 /* A linear solver would keep what it finds for an array's address, so it gets the model's own. */
-static ik_gp_posterior posterior_at(const ik_gp_improvement *p, const double *points, int64_t count) {
+static ik_gp_posterior posterior_at(const ik_gp_improvement *p, const double *points,
+                                    int64_t count) {
     return (ik_gp_posterior){p->system == &p->grown ? p->y : p->model->problem.data.y, points,
                              .count = count};
 }
 
 static ik_status find_means(const ik_gp_improvement *p, const ik_gp_posterior *out) {
     const ik_gp_system *system = p->system;
-    ik_gp_job job = ik_gp_job_between(&system->kernel, out->points, out->count, system->x, system->rows);
+    ik_gp_job job =
+        ik_gp_job_between(&system->kernel, out->points, out->count, system->x, system->rows);
     job.v = ik_view_row_major(p->alpha, system->rows, 1);
     job.out = ik_view_row_major(out->mean, out->count, 1);
     return ik_gp_run(system->device_set, IK_GP_PRODUCT, &job);
@@ -57,7 +60,8 @@ ik_status ik_gp_assume_measured(ik_gp_improvement *p, const double *points, int6
     int64_t dims = p->region->dims;
     ik_gp_posterior out = posterior_at(p, points, count);
     out.mean = p->y + p->rows;
-    IK_TRY(p->system->solver->predict ? ik_gp_system_predict(p->system, &out) : find_means(p, &out));
+    IK_TRY(p->system->solver->predict ? ik_gp_system_predict(p->system, &out)
+                                      : find_means(p, &out));
     memcpy(p->x + p->rows * dims, points, (size_t)(count * dims) * sizeof *points);
     for (int64_t end = p->rows + count; p->rows < end; p->rows++) {
         p->alpha[p->rows] = 0;
@@ -72,8 +76,8 @@ typedef struct gain {
     double value, by_mean, by_variance;
 } gain;
 
-/* The improvement is the deviation times h(z) = pdf(z) + z cdf(z). Far below 0 those two cancel, and
- * the continued fraction of Mills's ratio gives h / cdf. */
+/* The improvement is the deviation times h(z) = pdf(z) + z cdf(z). Far below 0 those two cancel,
+ * and the continued fraction of Mills's ratio gives h / cdf. */
 static gain log_gain(const ik_gp_improvement *p, double mean, double variance) {
     enum { TERMS = 24 };
     double deviation = sqrt(fmax(variance, least_variance * p->system->mean_variance));
@@ -109,7 +113,8 @@ static ik_status differentiate_densely(const ik_gp_improvement *p, const ik_gp_p
     IK_TRY(ik_gp_start(system->device_set->host, IK_GP_DERIVATIVE, job));
     memset(at->variance_gradient, 0, (size_t)(m * dims) * sizeof(double));
     for (int64_t i = 0; i < m; i++)
-        ik_gp_expression_diagonal(job.expression, at->points + i * dims, at->variance_gradient + i * dims);
+        ik_gp_expression_diagonal(job.expression, at->points + i * dims,
+                                  at->variance_gradient + i * dims);
     return IK_OK;
 }
 
@@ -149,5 +154,6 @@ static ik_status evaluate(ik_pool *pool, const ik_gp_improvement *p, ik_gp_poste
 ik_status ik_gp_log_improvement(ik_gp_improvement *p, const double *points, int64_t count,
                                 double *values, double *gradients) {
     ik_pool pool = {0};
-    return ik_pool_release(&pool, evaluate(&pool, p, posterior_at(p, points, count), values, gradients));
+    return ik_pool_release(&pool,
+                           evaluate(&pool, p, posterior_at(p, points, count), values, gradients));
 }

@@ -24,8 +24,10 @@ ik_status ik_gp_improvement_open(ik_pool *pool, const ik_gp_region *region, ik_g
 /* Sign times the function's mean at a row. */
 double ik_gp_row_value(const ik_gp_improvement *improvement, int64_t row);
 
-/* Adds points as measured, without noise. That leaves the mean as it is, and lowers the variance. */
-ik_status ik_gp_assume_measured(ik_gp_improvement *improvement, const double *points, int64_t count);
+/* Adds points as measured, without noise. That leaves the mean as it is, and lowers the variance.
+ */
+ik_status ik_gp_assume_measured(ik_gp_improvement *improvement, const double *points,
+                                int64_t count);
 
 /* values[count], and gradients[count, dims] unless that is NULL, for at most IK_GP_BATCH points
  * then. An assumed point has minus infinity. */

@@ -30,10 +30,12 @@ static ik_status read_range(const ik_gp_model *model, const ik_gp_suggestion *re
         return IK_FAIL(IK_ERR_ARGUMENT, "the range of '%.100s' must be finite, and within %g", name,
                        IK_GP_LARGEST_VALUE);
     if (lower > upper)
-        return IK_FAIL(IK_ERR_ARGUMENT, "the range of '%.100s' is empty: it goes from %.15g to %.15g",
-                       name, lower, upper);
+        return IK_FAIL(IK_ERR_ARGUMENT,
+                       "the range of '%.100s' is empty: it goes from %.15g to %.15g", name, lower,
+                       upper);
     if (!(step >= 0 && step <= IK_GP_LARGEST_VALUE))
-        return IK_FAIL(IK_ERR_ARGUMENT, "the step of '%.100s' is %g, but must be 0 or more", name, step);
+        return IK_FAIL(IK_ERR_ARGUMENT, "the step of '%.100s' is %g, but must be 0 or more", name,
+                       step);
     if (step > 0)
         upper = fmin(lower + step * floor((upper - lower) / step + 1e-9), upper);
     *input = (ik_gp_interval){.own_lower = lower, .own_upper = upper, .own_step = step};
@@ -86,7 +88,8 @@ void ik_gp_snap(const ik_gp_region *region, double *point) {
         const ik_gp_interval *input = &region->inputs[first];
         if (!column->categories) {
             if (input->step > 0)
-                point[first] = input->lower + input->step * round((point[first] - input->lower) / input->step);
+                point[first] =
+                    input->lower + input->step * round((point[first] - input->lower) / input->step);
             point[first] = fmin(fmax(point[first], input->lower), input->upper);
             continue;
         }
@@ -102,7 +105,8 @@ void ik_gp_snap(const ik_gp_region *region, double *point) {
 void ik_gp_place_uniformly(const ik_gp_region *region, double *draws) {
     for (int64_t k = 0; k < region->dims; k++) {
         const ik_gp_interval *input = &region->inputs[k];
-        draws[k] = input->lower - input->step / 2 + draws[k] * (input->upper - input->lower + input->step);
+        draws[k] =
+            input->lower - input->step / 2 + draws[k] * (input->upper - input->lower + input->step);
     }
     ik_gp_snap(region, draws);
 }
@@ -120,7 +124,8 @@ int64_t ik_gp_list_neighbours(const ik_gp_region *region, const double *point, d
                 if (input->category)
                     set_category(region, column, k, next);
                 else
-                    next[k] = fmin(fmax(point[k] + (2 * move - 1) * input->step, input->lower), input->upper);
+                    next[k] = fmin(fmax(point[k] + (2 * move - 1) * input->step, input->lower),
+                                   input->upper);
             }
         }
     }
@@ -130,7 +135,8 @@ int64_t ik_gp_list_neighbours(const ik_gp_region *region, const double *point, d
 bool ik_gp_same_point(const ik_gp_region *region, const double *a, const double *b) {
     for (int64_t k = 0; k < region->dims; k++) {
         const ik_gp_interval *input = &region->inputs[k];
-        double least = input->step > 0 ? input->step / 4 : least_distance * (input->upper - input->lower);
+        double least =
+            input->step > 0 ? input->step / 4 : least_distance * (input->upper - input->lower);
         if (fabs(a[k] - b[k]) > least)
             return false;
     }

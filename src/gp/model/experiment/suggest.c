@@ -59,12 +59,15 @@ static ik_status draw_points(job *work) {
     for (int64_t i = 0; i < work->near; i++) {
         double *point = work->points + (work->far + i) * dims;
         const double *row = work->improvement.x + work->good_rows[i % GOOD_ROWS] * dims;
-        double stray = widest_stray * pow(narrowest_stray / widest_stray, (double)i / (double)work->near);
+        double stray =
+            widest_stray * pow(narrowest_stray / widest_stray, (double)i / (double)work->near);
         for (int64_t k = 0; k < dims; k++)
-            point[k] = row[k] + stray * (2 * point[k] - 1) * (region->inputs[k].upper - region->inputs[k].lower);
+            point[k] = row[k] + stray * (2 * point[k] - 1) *
+                                    (region->inputs[k].upper - region->inputs[k].lower);
         ik_gp_snap(region, point);
     }
-    return ik_gp_log_improvement(&work->improvement, work->points, work->far + work->near, work->values, NULL);
+    return ik_gp_log_improvement(&work->improvement, work->points, work->far + work->near,
+                                 work->values, NULL);
 }
 
 static int64_t highest(const double *values, int64_t first, int64_t end) {
@@ -148,7 +151,8 @@ static ik_status suggest(job *work, const ik_tensor *out) {
             IK_TRY(search(work, chosen + i * dims, &value));
         if (isinf(value))
             return IK_FAIL(IK_ERR_ARGUMENT,
-                           "the ranges hold too few distinct points: %" PRId64 " of %" PRId64 " were found",
+                           "the ranges hold too few distinct points: %" PRId64 " of %" PRId64
+                           " were found",
                            i, count);
         if (i + 1 < count)
             IK_TRY(ik_gp_assume_measured(&work->improvement, chosen + i * dims, 1));

@@ -66,7 +66,8 @@ static ik_status scale_rows(ik_gp_query *q, ik_gp_data *rows) {
     rows->observed = model->data.observed ? rows->y : NULL;
     IK_TRY(IK_NEW(&q->pool, rows->y, rows->rows));
     for (int64_t i = 0; i < rows->rows; i++) {
-        rows->y[i] = (ik_gp_transformed(&model->how, given[i]) - model->target_mean) / model->target_scale;
+        rows->y[i] =
+            (ik_gp_transformed(&model->how, given[i]) - model->target_mean) / model->target_scale;
         if (rows->known_noise)
             rows->known_noise[i] = rows->known_noise[i] / model->target_scale / model->target_scale;
     }
@@ -77,7 +78,8 @@ static ik_status scale_rows(ik_gp_query *q, ik_gp_data *rows) {
 static ik_status concatenate(ik_pool *pool, const ik_gp_data *old, const ik_gp_data *added,
                              ik_gp_data *all) {
     const double *before[] = {old->x, old->y, old->known_noise, old->noise_factor, old->observed};
-    const double *after[] = {added->x, added->y, added->known_noise, added->noise_factor, added->observed};
+    const double *after[] = {added->x, added->y, added->known_noise, added->noise_factor,
+                             added->observed};
     double **joined[] = {&all->x, &all->y, &all->known_noise, &all->noise_factor, &all->observed};
     *all = (ik_gp_data){.rows = old->rows + added->rows, .dims = old->dims};
     for (size_t k = 0; k < sizeof joined / sizeof *joined; k++) {

@@ -101,7 +101,8 @@ static json_t *gather_one(ik_gp_model *model, prefix before, array_list *list) {
     json_t *description = describe(model);
     if (!model->noise_model ||
         json_object_set_new(description, "noise_model",
-                            gather_one(model->noise_model, joined(before, "noise_model."), list)) == 0)
+                            gather_one(model->noise_model, joined(before, "noise_model."), list)) ==
+            0)
         return description;
     json_decref(description);
     return NULL;
@@ -136,8 +137,8 @@ static ik_status serialize(ik_pool *pool, const ik_gp_model *model, ik_bytes *fi
     char *text = NULL;
     if (length && IK_NEW(pool, text, (int64_t)length) == IK_OK &&
         json_dumpb(description, text, length, JSON_COMPACT) == length)
-        metadata = json_pack("{s:s, s:s, s:s%}", "format", format_name, "version", plain ? plain_version : newest_version,
-                             "model", text, length);
+        metadata = json_pack("{s:s, s:s, s:s%}", "format", format_name, "version",
+                             plain ? plain_version : newest_version, "model", text, length);
     json_decref(description);
     ik_status status = ik_safetensors_write(pool, metadata, list.arrays, list.count, file);
     json_decref(metadata);
@@ -234,7 +235,8 @@ static ik_status check_values(ik_gp_model *model, const ik_gp_options *stored,
     return positive ? IK_OK : IK_FAIL(IK_ERR_VALUE, "a scale or a variance is not positive");
 }
 
-static ik_status read_model(ik_gp_model *model, const ik_safetensors *file, json_t *description, prefix before) {
+static ik_status read_model(ik_gp_model *model, const ik_safetensors *file, json_t *description,
+                            prefix before) {
     json_t *names = NULL, *warnings = NULL, *kernel = NULL;
     json_int_t rows = 0;
     json_error_t error;
@@ -307,7 +309,8 @@ static ik_status read_parts(ik_gp_model *model, const ik_safetensors *file, json
         ik_gp_model *part = outputs->parts[j];
         IK_TRY(read_one(part, file, stored, part_prefix(j)));
         if (!part->schema)
-            IK_TRY(as_damage(ik_schema_of_numbers(part->input_names, part->data.dims, &part->schema)));
+            IK_TRY(
+                as_damage(ik_schema_of_numbers(part->input_names, part->data.dims, &part->schema)));
     }
     return as_damage(ik_gp_check_targets_stored(model));
 }

@@ -11,11 +11,11 @@ static ik_status malformed(const char *what) {
 int ik_gp_observation_to_json(const ik_gp_observation *how, json_t *description) {
     if (ik_gp_is_plain(how))
         return 0;
-    return json_object_set_new(description, "observation",
-                               json_pack("{s:s, s:s, s:f, s:f, s:f, s:f}", "likelihood",
-                                         ik_gp_family_name(how->family), "transform",
-                                         ik_gp_transform_name(how->transform), "exponent",
-                                         how->exponent, "unit", how->unit, "freedom", how->freedom, "stretch", how->stretch));
+    return json_object_set_new(
+        description, "observation",
+        json_pack("{s:s, s:s, s:f, s:f, s:f, s:f}", "likelihood", ik_gp_family_name(how->family),
+                  "transform", ik_gp_transform_name(how->transform), "exponent", how->exponent,
+                  "unit", how->unit, "freedom", how->freedom, "stretch", how->stretch));
 }
 
 ik_status ik_gp_observation_from_json(json_t *description, ik_gp_observation *how) {
@@ -25,10 +25,12 @@ ik_status ik_gp_observation_from_json(json_t *description, ik_gp_observation *ho
         json_unpack(stored, "{s:s, s:s}", "likelihood", &likelihood, "transform", &transform) != 0)
         return malformed("observation is");
     IK_TRY(ik_gp_parse_observation(likelihood, transform, how));
-    bool sound = !stored || json_unpack(stored, "{s:F, s:F, s:F, s:F}", "exponent", &how->exponent,
-                                        "unit", &how->unit, "freedom", &how->freedom, "stretch", &how->stretch) == 0;
+    bool sound =
+        !stored || json_unpack(stored, "{s:F, s:F, s:F, s:F}", "exponent", &how->exponent, "unit",
+                               &how->unit, "freedom", &how->freedom, "stretch", &how->stretch) == 0;
     double most_exponent = how->transform == IK_GP_BOX_COX ? IK_GP_LARGEST_EXPONENT : 0;
-    return sound && how->stretch >= 0 && how->unit > 0 && how->exponent >= 0 && how->exponent <= most_exponent
+    return sound && how->stretch >= 0 && how->unit > 0 && how->exponent >= 0 &&
+                   how->exponent <= most_exponent
                ? IK_OK
                : malformed("observation is");
 }
@@ -70,10 +72,11 @@ ik_status ik_gp_outputs_from_json(json_t *description, ik_gp_model *model) {
 
 void ik_gp_list_output_arrays(ik_gp_outputs *outputs, ik_stored_array *arrays) {
     int64_t t = outputs->count;
-    const ik_stored_array all[IK_GP_OUTPUT_ARRAYS] = {{"output_mean", &outputs->mean, t, 0},
-                                                      {"output_scale", &outputs->scale, t, 0},
-                                                      {"output_noise", &outputs->noise_factor, t, 0},
-                                                      {"loadings", &outputs->loadings, t, t}};
+    const ik_stored_array all[IK_GP_OUTPUT_ARRAYS] = {
+        {"output_mean", &outputs->mean, t, 0},
+        {"output_scale", &outputs->scale, t, 0},
+        {"output_noise", &outputs->noise_factor, t, 0},
+        {"loadings", &outputs->loadings, t, t}};
     memcpy(arrays, all, sizeof all);
 }
 
@@ -114,11 +117,12 @@ ik_status ik_gp_check_targets_stored(const ik_gp_model *model) {
     if (model->outputs.count)
         return check_parts(model);
     bool uneven = family == IK_GP_STUDENT_T || family == IK_GP_HETEROSCEDASTIC;
-    bool sound = !data->observed == ik_gp_is_plain(&model->how) &&
-                 (data->noise_factor ? is_positive(data->noise_factor, data->rows) : !uneven) &&
-                 (!ik_gp_needs_laplace(family) || data->known_noise) &&
-                 (family == IK_GP_HETEROSCEDASTIC) == (model->noise_model != NULL) &&
-                 (family != IK_GP_STUDENT_T || (model->how.freedom > 2 && model->how.freedom < 1e6));
+    bool sound =
+        !data->observed == ik_gp_is_plain(&model->how) &&
+        (data->noise_factor ? is_positive(data->noise_factor, data->rows) : !uneven) &&
+        (!ik_gp_needs_laplace(family) || data->known_noise) &&
+        (family == IK_GP_HETEROSCEDASTIC) == (model->noise_model != NULL) &&
+        (family != IK_GP_STUDENT_T || (model->how.freedom > 2 && model->how.freedom < 1e6));
     if (!sound)
         return malformed("likelihood is");
     return data->observed

@@ -52,7 +52,8 @@ ik_status ik_gp_results_open(ik_pool *pool, const ik_gp_model *model,
 
 ik_gp_outcome ik_gp_outcome_of(const ik_gp_model *part, bool include_noise) {
     bool student = include_noise && part->how.family == IK_GP_STUDENT_T;
-    return (ik_gp_outcome){&part->how, .scale = student ? part->target_scale * sqrt(part->hyper.noise) : 0,
+    return (ik_gp_outcome){&part->how,
+                           .scale = student ? part->target_scale * sqrt(part->hyper.noise) : 0,
                            .measured = include_noise};
 }
 
@@ -109,7 +110,8 @@ static void normalize_classes(const ik_gp_results *results) {
         for (int64_t j = 0; j < count; j++) {
             shares[j] /= sum;
             if (results->columns[IK_GP_DEVIATION])
-                results->columns[IK_GP_DEVIATION][i * count + j] = sqrt(shares[j] * (1 - shares[j]));
+                results->columns[IK_GP_DEVIATION][i * count + j] =
+                    sqrt(shares[j] * (1 - shares[j]));
         }
     }
 }

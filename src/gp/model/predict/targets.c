@@ -56,10 +56,13 @@ static ik_status check_joint_results(const ik_gp_model *model, const ik_gp_predi
         return IK_FAIL(IK_ERR_ARGUMENT, "a model of %s%s has no covariance, samples or gradient",
                        ik_gp_combination_name(model->outputs.combination),
                        model->outputs.combination == IK_GP_CLASSES ? "" : " outputs");
+    if (model->outputs.count && request->noise_variance)
+        return IK_FAIL(IK_ERR_ARGUMENT, "a model of several outputs takes no known noise");
     if (ik_gp_has_link(&model->how) &&
         (request->covariance || request->mean_gradient || request->deviation_gradient))
         return IK_FAIL(IK_ERR_ARGUMENT, "%s gives no covariance or gradient: draw samples instead",
-                       model->how.transform ? "a transform" : ik_gp_observation_phrase(&model->how));
+                       model->how.transform ? "a transform"
+                                            : ik_gp_observation_phrase(&model->how));
     if (model->noise_model && request->deviation_gradient && request->include_noise)
         return IK_FAIL(IK_ERR_ARGUMENT, "the heteroscedastic likelihood gives the deviation's "
                                         "gradient only without the noise");
@@ -74,12 +77,14 @@ static ik_status read_actual(job *work, const ik_operand *anchor) {
         return IK_OK;
     if (!request->actual)
         return IK_FAIL(IK_ERR_ARGUMENT, "log_density and least_level need the actual targets");
-    IK_TRY(ik_gp_check_result("actual", request->actual, results->rows, model->outputs.count, anchor));
-    IK_TRY(ik_tensor_read(&work->pool, request->actual, request->stream, IK_FLOAT64, &results->actual));
+    IK_TRY(
+        ik_gp_check_result("actual", request->actual, results->rows, model->outputs.count, anchor));
+    IK_TRY(ik_tensor_read(&work->pool, request->actual, request->stream, IK_FLOAT64,
+                          &results->actual));
     for (int64_t j = 0; j < results->outputs; j++)
-        IK_TRY(ik_gp_check_targets(&model->how,
-                                   model->outputs.count ? model->outputs.names[j] : model->target_name,
-                                   results->actual + j, results->rows, results->outputs));
+        IK_TRY(ik_gp_check_targets(
+            &model->how, model->outputs.count ? model->outputs.names[j] : model->target_name,
+            results->actual + j, results->rows, results->outputs));
     return IK_OK;
 }
 
@@ -124,10 +129,12 @@ static ik_status stack_points(ik_pool *pool, job *work, int64_t index, ik_tensor
                        "X has %" PRId64 " columns, but the model was fitted on %" PRId64, width,
                        part->data.dims - t);
     if (!work->host_x)
-        IK_TRY(ik_tensor_read(&work->pool, work->x, work->request.stream, IK_FLOAT64, &work->host_x));
+        IK_TRY(
+            ik_tensor_read(&work->pool, work->x, work->request.stream, IK_FLOAT64, &work->host_x));
     IK_TRY(IK_NEW(pool, points, m * (width + t)));
     for (int64_t i = 0; i < m; i++)
-        memcpy(mempcpy(points + i * (width + t), work->host_x + i * width, (size_t)width * sizeof *points),
+        memcpy(mempcpy(points + i * (width + t), work->host_x + i * width,
+                       (size_t)width * sizeof *points),
                outputs->loadings + index * t, (size_t)t * sizeof *points);
     *stacked = ik_matrix(points, IK_HOST, IK_FLOAT64, m, width + t);
     return IK_OK;
@@ -145,7 +152,8 @@ static ik_status predict_output(ik_pool *pool, job *work, int64_t index) {
     ik_tensor x = *work->x, mean = ik_vector(results->mean, IK_HOST, IK_FLOAT64, results->rows);
     ik_tensor deviation = ik_vector(results->deviation, IK_HOST, IK_FLOAT64, results->rows);
     ik_gp_prediction own = {.variance = request->variance,
-                            .include_noise = request->include_noise && part->how.family != IK_GP_BERNOULLI,
+                            .include_noise =
+                                request->include_noise && part->how.family != IK_GP_BERNOULLI,
                             .stream = request->stream,
                             .cancel = request->cancel,
                             .mean = &mean,
@@ -183,7 +191,8 @@ static ik_status sample_targets(job *work, ik_gp_prediction own) {
     own.samples = &samples;
     IK_TRY(find_factors(&work->pool, work, work->model, &factors));
     IK_TRY(ask_process(work, work->model, work->x, own, factors));
-    IK_TRY(ik_random_normal(NULL, &(ik_random_key){.seed = own.seed, .stream = noise_stream}, 0, &drawn));
+    IK_TRY(ik_random_normal(NULL, &(ik_random_key){.seed = own.seed, .stream = noise_stream}, 0,
+                            &drawn));
     ik_gp_outcome outcome = ik_gp_outcome_of(work->model, own.include_noise);
     for (int64_t i = 0; i < count; i++) {
         outcome.mean = values[i];
@@ -205,7 +214,8 @@ static ik_status predict_jointly(job *work) {
     if (!asks_jointly(&own))
         return IK_OK;
     IK_TRY(how->family == IK_GP_STUDENT_T
-               ? same_factors(&work->pool, work->results.rows, how->freedom / (how->freedom - 2), &factors)
+               ? same_factors(&work->pool, work->results.rows, how->freedom / (how->freedom - 2),
+                              &factors)
                : find_factors(&work->pool, work, work->model, &factors));
     return ask_process(work, work->model, work->x, own, factors);
 }
@@ -216,7 +226,8 @@ static ik_status predict(job *work) {
     const ik_operand anchor = {"X", work->x};
     IK_TRY(check_operands(request, work->x));
     IK_TRY(check_joint_results(model, request));
-    IK_TRY(ik_gp_results_open(&work->pool, model, request, work->x->shape[0], &anchor, &work->results));
+    IK_TRY(ik_gp_results_open(&work->pool, model, request, work->x->shape[0], &anchor,
+                              &work->results));
     IK_TRY(read_actual(work, &anchor));
     bool beyond_normal = request->lower || request->upper || work->results.actual;
     if (!model->outputs.count && ik_gp_is_plain(&model->how) && !beyond_normal)
@@ -228,7 +239,8 @@ static ik_status predict(job *work) {
     if (!request->mean && !request->deviation && !beyond_normal && asks_jointly(request))
         return IK_OK;
     bool correlated = model->outputs.combination == IK_GP_CORRELATED;
-    for (int64_t j = 0; j < (correlated ? model->outputs.count : ik_max(model->outputs.part_count, 1)); j++) {
+    for (int64_t j = 0;
+         j < (correlated ? model->outputs.count : ik_max(model->outputs.part_count, 1)); j++) {
         ik_pool pool = {0};
         IK_TRY(ik_pool_release(&pool, predict_output(&pool, work, j)));
     }

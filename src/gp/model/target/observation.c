@@ -3,8 +3,8 @@
 #include <math.h>
 #include <string.h>
 
-static const char *const family_names[] = {"gaussian", "student_t", "heteroscedastic", "poisson",
-                                           "categorical", NULL};
+static const char *const family_names[] = {"gaussian", "student_t",   "heteroscedastic",
+                                           "poisson",  "categorical", NULL};
 static const char *const transform_names[] = {"none", "log", "boxcox", NULL};
 
 /* Whole numbers are exact to a little beyond. */

@@ -65,8 +65,8 @@ static double class_probability(ik_gp_outcome outcome) {
     if (outcome.deviation < 1)
         return fmin(over_process(&outcome, 0.5, 8, logistic, 0), 1);
     for (int k = -NODES; k <= NODES; k++)
-        sum += normal_below((outcome.mean - k * step) / outcome.deviation) /
-               (2 + 2 * cosh(k * step));
+        sum +=
+            normal_below((outcome.mean - k * step) / outcome.deviation) / (2 + 2 * cosh(k * step));
     return fmin(sum * step, 1);
 }
 

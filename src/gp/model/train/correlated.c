@@ -24,10 +24,10 @@ typedef struct job {
     ik_gp_training training;
     ik_gp_model *model;
     const ik_gp_data *rows;
-    ik_gp_model *alone;  /* the fit of one output */
-    ik_gp_data sampled;  /* the part's rows that the loadings climb on */
-    int64_t *counts;     /* of each output's values */
-    ik_schema *schema;   /* the part's */
+    ik_gp_model *alone; /* the fit of one output */
+    ik_gp_data sampled; /* the part's rows that the loadings climb on */
+    int64_t *counts;    /* of each output's values */
+    ik_schema *schema;  /* the part's */
 } job;
 
 static ik_status start_outputs(job *work, bool normalized) {
@@ -197,7 +197,8 @@ static ik_status climb_loadings(job *work) {
     ik_gp_data *rows = &t->problem.data;
     double shifts[IK_GP_MAX_CORRELATED] = {0};
     ik_gp_loadings found = {outputs->count, outputs->loadings, outputs->noise_factor, shifts};
-    IK_TRY(ik_gp_climb_loadings(t->model->device_set.host, &t->model->hyper, &work->sampled, found));
+    IK_TRY(
+        ik_gp_climb_loadings(t->model->device_set.host, &t->model->hyper, &work->sampled, found));
     for (int64_t j = 0; j < outputs->count; j++)
         outputs->mean[j] += outputs->scale[j] * shifts[j];
     take_loadings(outputs, shifts, &work->sampled);

@@ -43,8 +43,9 @@ static ik_status start_mode(ik_gp_training *t) {
     for (int64_t i = 0; i < data->rows; i++)
         sum += data->observed[i];
     data->family = model->how.family;
-    data->offset = !model->normalized ? t->options.mean
-                                      : log(sum / (data->family == IK_GP_POISSON ? n : n + 1 - sum));
+    data->offset = !model->normalized
+                       ? t->options.mean
+                       : log(sum / (data->family == IK_GP_POISSON ? n : n + 1 - sum));
     model->target_mean = data->offset;
     model->target_scale = 1;
     IK_TRY(IK_NEW(&t->pool, data->mode, data->rows));
@@ -61,7 +62,8 @@ static ik_status start_outliers(ik_gp_training *t) {
     int64_t n = data->rows;
     memcpy(data->noise_factor, data->y, (size_t)n * sizeof *data->y);
     double median = ik_gp_median(data->noise_factor, n);
-    double spread = (data->noise_factor[n - 1 - n / 10] - data->noise_factor[n / 10]) / normal_deciles;
+    double spread =
+        (data->noise_factor[n - 1 - n / 10] - data->noise_factor[n / 10]) / normal_deciles;
     for (int64_t i = 0; i < n; i++) {
         double distance = spread > 0 ? fabs(data->y[i] - median) / spread : 0;
         data->noise_factor[i] = distance > far_deviations ? fmin(distance * distance, 1e200) : 1;
@@ -142,8 +144,9 @@ static ik_status read_kernel(ik_gp_training *t) {
         t->space.ranges[hyper->count - 1] = (ik_gp_range){.held = true};
     }
     const char *text = t->options.kernel;
-    return ik_gp_model_keep_name(
-        model, text ? text : ik_gp_kind_name(hyper->expression->factors->kind), &model->kernel_text);
+    return ik_gp_model_keep_name(model,
+                                 text ? text : ik_gp_kind_name(hyper->expression->factors->kind),
+                                 &model->kernel_text);
 }
 
 static ik_status run_passes(ik_gp_training *t, const ik_tensor *x) {

@@ -1,89 +1,30 @@
-#include "gp/data/dataset.h"
-
+/* Reading the rows that a fit trains and tests on. */
 #include "gp/data/holdout.h"
-#include "gp/data/roles.h"
+#include "gp/data/loaded.h"
 
-#include <math.h>
 #include <stdlib.h>
 #include <string.h>
-
-/* One table, as text. */
-typedef struct loaded {
-    table_file in;
-    column_role *roles;
-    bound_columns bound; /* the inputs, the outcomes, and last any key */
-    int64_t modelled;    /* how many of those are not the key */
-    ik_schema *key;      /* of --ordered-by, or none */
-    bool *incomplete;    /* per row */
-} loaded;
-
-static void loaded_free(loaded *table) {
-    table_close(&table->in);
-    bound_columns_free(&table->bound);
-    ik_schema_free(table->key);
-}
-
-static int read_rows(loaded *table) {
-    table_file *in = &table->in;
-    TRY(table_read(in, (int64_t)IK_GP_MAX_ROWS + 1, INT64_MAX));
-    if (in->count > IK_GP_MAX_ROWS)
-        return BAD_INPUT("%s passes the limit of %d rows", in->info.name, IK_GP_MAX_ROWS);
-    in->first = in->info.first_kept;
-    in->count = in->info.kept;
-    if (!in->count)
-        return BAD_INPUT("%s has a header but no rows", in->info.name);
-    return NEW(table->incomplete, in->count);
-}
-
-static bool is_textual(const loaded *table, const char *cell) {
-    ik_cell_kind kind = ik_cell_classify_with(cell, table->in.flags->missing);
-    return kind != IK_CELL_NUMBER && kind != IK_CELL_MISSING;
-}
-
-static int refuse_textual(const loaded *table, int64_t source) {
-    int64_t row = 0;
-    while (row + 1 < table->in.count && !is_textual(table, table_cell(&table->in, row, source)))
-        row++;
-    return table_refuse(&table->in, row, source, "'%.60s' is not a number%s",
-                        table_cell(&table->in, row, source),
-                        table->roles[source] == ROLE_TARGET
-                            ? ", as a target must be; choose the target with --target"
-                            : "");
-}
 
 static int infer_column(dataset *data, loaded *table, int64_t index) {
     int64_t source = table->bound.at[index].source, count = 0;
     column_role its_role = table->roles[source];
-    bool input = its_role <= ROLE_CATEGORICAL, any = false;
     TRY(gather_cells(&table->bound, index, &table->in));
     for (int64_t row = 0; row < table->in.count; row++)
         if (!table->incomplete[row])
             table->bound.cells[count++] = table->bound.cells[row];
-    ik_schema *schema = input ? data->schema : data->outcomes;
+    if (its_role > ROLE_CATEGORICAL)
+        return infer_outcome(data, &table->bound, index, count, &table->in,
+                             its_role == ROLE_NOISE ? OUTCOME_NOISE : table->target_kind);
     ik_inference how = its_role == ROLE_CATEGORICAL ? IK_INFER_CATEGORY : IK_INFER_MERGE_CASE;
-    ik_status status = ik_schema_infer(schema, table->in.info.names[source], table->bound.cells,
-                                       count, &table->bound.at[index].notation, how);
-    if (input && status == IK_ERR_VALUE && strstr(ik_last_error(), "' is ambiguous: "))
+    ik_status status =
+        ik_schema_infer(data->schema, table->in.info.names[source], table->bound.cells, count,
+                        &table->bound.at[index].notation, how);
+    if (status == IK_ERR_VALUE && strstr(ik_last_error(), "' is ambiguous: "))
         return BAD_INPUT("%s: %s; give --first-year", table->in.info.name, ik_last_error());
-    if (input && status == IK_ERR_VALUE)
+    if (status == IK_ERR_VALUE)
         return BAD_INPUT("%s: %s; leave it out with --ignore, or insist with --categorical",
                          table->in.info.name, ik_last_error());
-    if (input || status == IK_ERR_MEMORY)
-        return check(status);
-    ik_column column =
-        status == IK_OK ? column_at(schema, ik_schema_columns(schema) - 1) : (ik_column){0};
-    data->target_name = its_role == ROLE_TARGET ? column.name : data->target_name;
-    data->noise_name = its_role == ROLE_NOISE ? column.name : data->noise_name;
-    if (status == IK_OK && column.kind == IK_CELL_NUMBER)
-        return EXIT_OK;
-    for (int64_t i = 0; i < count; i++)
-        any = any || is_textual(table, table->bound.cells[i]);
-    if (any)
-        return refuse_textual(table, source);
-    if (status == IK_OK)
-        return BAD_INPUT("%s: the numbers in '%s' have different units", table->in.info.name,
-                         column.name);
-    return BAD_INPUT("%s: %s", table->in.info.name, ik_last_error());
+    return check(status);
 }
 
 /* From the rows that are not known to be incomplete. */
@@ -91,93 +32,12 @@ static int infer_schemas(dataset *data, loaded *table) {
     ik_schema_free(data->schema);
     ik_schema_free(data->outcomes);
     data->schema = data->outcomes = NULL;
+    data->target_count = 0;
     TRY(check(ik_schema_new(&data->schema)));
     TRY(check(ik_schema_new(&data->outcomes)));
     table->bound.inferred = data->schema;
     for (int64_t i = 0; i < table->modelled; i++)
         TRY(stop_signal ? EXIT_FAILED : infer_column(data, table, i));
-    return EXIT_OK;
-}
-
-/* Every row keeps its place, and the incomplete ones are marked. */
-static int encode_rows(const dataset *data, loaded *table, examples *set) {
-    int64_t first_outcome = ik_schema_columns(data->schema),
-            inputs = ik_schema_inputs(data->schema);
-    const table_file *in = &table->in;
-    *set = (examples){set->values, table->in.count, inputs, 0};
-    TRY(resize(&set->values, (size_t)set->rows, (size_t)example_width(set) * sizeof(double)));
-    for (int64_t row = 0; row < set->rows && !stop_signal; row++) {
-        double *values = example_at(set, row);
-        values[inputs + EXAMPLE_NOISE] = values[inputs + EXAMPLE_KEY] = 0;
-        if (!table->incomplete[row]) {
-            TRY(encode_row(&table->bound, 0, data->schema, in, row, values, NULL));
-            TRY(encode_row(&table->bound, first_outcome, data->outcomes, in, row, values + inputs,
-                           NULL));
-            TRY(check_variance(&table->bound, first_outcome + EXAMPLE_NOISE, in, row,
-                               values[inputs + EXAMPLE_NOISE]));
-            TRY(encode_row(&table->bound, table->modelled, table->key, in, row,
-                           values + inputs + EXAMPLE_KEY, NULL));
-            table->incomplete[row] = has_missing(values, example_width(set));
-        } else {
-            for (int64_t k = 0; k <= inputs; k++)
-                values[k] = NAN;
-        }
-        set->dropped += table->incomplete[row];
-    }
-    return stop_signal ? EXIT_FAILED : EXIT_OK;
-}
-
-/* With --missing the user has spoken, so what is left of them only gets a warning. */
-static int look_for_markers(const dataset *data, const loaded *table, const examples *set) {
-    const table_file *in = &table->in;
-    int64_t inputs = ik_schema_columns(data->schema);
-    for (int64_t i = 0; i <= inputs; i++) {
-        ik_column column = i < inputs ? column_at(data->schema, i)
-                                      : (ik_column){.first_input = set->inputs + EXAMPLE_TARGET};
-        const double *values = set->values + column.first_input;
-        double marker = column.kind == IK_CELL_NUMBER
-                            ? ik_find_missing_marker(values, set->rows, example_width(set))
-                            : 0;
-        int64_t row = 0, source = table->bound.at[i].source;
-        while (marker != 0 && values[row * example_width(set)] != marker)
-            row++;
-        if (marker != 0 && !in->flags->missing)
-            return table_refuse(
-                in, row, source,
-                "%.10g stands far from the column's other values; if it marks a missing cell, give "
-                "--missing %.10g, and if not, --missing ''",
-                marker, marker);
-        if (marker != 0 && *in->flags->missing)
-            WARN("%s: in '%s', %.10g stands far from the other values, and is not in --missing",
-                 in->info.name, in->info.names[source], marker);
-    }
-    return EXIT_OK;
-}
-
-static int report_missing(const loaded *table, const examples *set) {
-    int64_t worst = 0, most = 0, first = 0;
-    if (!set->dropped)
-        return EXIT_OK;
-    while (!table->incomplete[first])
-        first++;
-    for (int64_t i = 0; i < table->bound.count; i++) {
-        int64_t missing = 0, source = table->bound.at[i].source;
-        for (int64_t row = first; row < table->in.count; row++)
-            missing += table->incomplete[row] &&
-                       ik_cell_classify_with(table_cell(&table->in, row, source),
-                                             table->in.flags->missing) == IK_CELL_MISSING;
-        worst = missing > most ? source : worst;
-        most = missing > most ? missing : most;
-    }
-    if (set->dropped == set->rows)
-        return BAD_INPUT("%s: every row has a missing cell; '%s' lacks the most, %" PRId64,
-                         table->in.info.name, table->in.info.names[worst], most);
-    WARN("%s: %" PRId64 " of %" PRId64
-         " rows %s missing cells and %s left out (the first at line %" PRId64
-         "; '%s' lacks the most, %" PRId64 ")",
-         table->in.info.name, set->dropped, set->rows, set->dropped == 1 ? "has" : "have",
-         set->dropped == 1 ? "is" : "are", table_line(&table->in, first),
-         table->in.info.names[worst], most);
     return EXIT_OK;
 }
 
@@ -247,6 +107,21 @@ static void tally_unlisted(dataset *data, const loaded *table) {
     }
 }
 
+static int choose_target_kind(loaded *table, const dataset_flags *flags) {
+    int64_t targets = 0;
+    for (int64_t i = 0; i < table->in.info.columns; i++)
+        targets += table->roles[i] == ROLE_TARGET;
+    bool alone = targets == 1 && !flags->noise_column && !flags->transform;
+    bool classes = is_word(flags->likelihood, "categorical");
+    if (classes && !alone)
+        return BAD_INPUT(
+            "--likelihood categorical takes one target, with no transform or noise column");
+    table->target_kind = classes                       ? OUTCOME_CLASS
+                         : alone && !flags->likelihood ? OUTCOME_NUMBER_OR_CLASS
+                                                       : OUTCOME_NUMBER;
+    return EXIT_OK;
+}
+
 static int load_training(dataset *data, loaded *table, const dataset_flags *flags) {
     examples *set = &data->training;
     ik_table_options options = {.find_totals = true, .expected = flags->target};
@@ -256,11 +131,13 @@ static int load_training(dataset *data, loaded *table, const dataset_flags *flag
     TRY(NEW(table->roles, table->in.info.columns));
     TRY(NEW(ranks, table->in.info.columns));
     TRY(assign_roles(&table->in, flags, table->roles, ranks));
+    TRY(choose_target_kind(table, flags));
     if (data->ordered)
         TRY(table_find(&table->in, &flags->ordered_by, 1, &key));
     TRY(read_rows(table));
     TRY(bind_roles(&table->in, table->roles, ranks, &table->bound));
     table->modelled = table->bound.count;
+    table->bound.at[table->modelled - 1].categorical = table->target_kind == OUTCOME_CLASS;
     if (data->ordered)
         TRY(bind_column(&table->bound, key));
     TRY(settle_notations(&table->bound, &table->in));
@@ -272,7 +149,7 @@ static int load_training(dataset *data, loaded *table, const dataset_flags *flag
     table_explain(&table->in);
     TRY(report_missing(table, set));
     /* A value that only incomplete rows have is not one that the model has seen. */
-    if (set->dropped && set->inputs > ik_schema_columns(data->schema)) {
+    if (set->dropped && (data->classes || set->inputs > ik_schema_columns(data->schema))) {
         TRY(infer_schemas(data, table));
         TRY(encode_rows(data, table, set));
     }
@@ -284,7 +161,7 @@ static int load_training(dataset *data, loaded *table, const dataset_flags *flag
 /* Without a header, its columns stand where the training table's do. */
 static int load_test(dataset *data, loaded *table, const loaded *training,
                      const dataset_flags *flags) {
-    ik_table_options options = {.find_totals = true, .expected = data->target_name};
+    ik_table_options options = {.find_totals = true, .expected = data->target_names[0]};
     TRY(table_open(&table->in, flags->test, &flags->table, options));
     table->bound.allow_unseen = data->allow_unseen;
     if (!table->in.info.header && table->in.info.columns == training->in.info.columns) {
@@ -316,6 +193,7 @@ int dataset_load(dataset *data, const dataset_flags *flags, uint64_t seed) {
         return BAD_INPUT("give --test or --holdout, not both");
     TRY(parse_unknown(flags->unknown, &data->allow_unseen));
     data->ordered = flags->ordered_by != NULL;
+    expect_targets(data, flags->transform, flags->likelihood);
     loaded training = {0}, test = {0};
     int status = load_training(data, &training, flags);
     if (status == EXIT_OK)
