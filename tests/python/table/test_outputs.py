@@ -162,7 +162,11 @@ def test_no_control_code_reaches_a_terminal(tmp_path):
         (tmp_path / "d").write_text(f"{title}\n{name},y\n{value},1\nplain,2\n{value},3\n")
         commands = [
             ["gp", "fit", "d", "-o", "m", "--plot", "p.svg", "--quiet"],
-            ["gp", "fit", "d", "--target", name],
+            ["gp", "fit", "d", "--target", name, "--quiet", "--json", "-o", "classes"],
+            ["gp", "fit", "d", "--target", name, "--transform", "log"],
+            ["gp", "show", "classes"],
+            ["gp", "predict", "classes", "d"],
+            ["gp", "suggest", "m"],
             ["gp", "fit", "d", "--target", b"\x9b" + name.encode()],
             ["gp", "show", "m"],
             ["gp", "predict", "m", "d"],
@@ -170,7 +174,7 @@ def test_no_control_code_reaches_a_terminal(tmp_path):
             ["gp", "show", "m", "--json"],
         ]
         shown = [on_a_terminal(tmp_path, *command) for command in commands]
-        assert all("2J" in text for text in shown[1:]) and "\\u009b" in shown[3]
+        assert all("2J" in text for text in shown[1:]) and "\\u009b" in shown[-4]
         assert "\x9b" not in (tmp_path / "p.svg").read_text()
         assert not set("".join(shown)) & set(map(chr, codes))
         assert json.loads(shown[-1])["columns"][0]["name"] == name

@@ -7,6 +7,7 @@ import zlib
 import numpy as np
 import pytest
 from safetensors import safe_open
+from scipy.special import boxcox, inv_boxcox
 
 import isokern as ik
 from cli_support import succeed
@@ -59,6 +60,25 @@ def test_version_3_opens_whole():
     assert relative_error(model.predict(x + 0.1 * x.std(0)), oracle.predict(z + 0.1)) < 1e-8
 
 
+def test_version_4_opens_whole():
+    """It is version 1's table, with its last two columns as targets. Both are heteroscedastic, and
+    under Box-Cox's transform."""
+    path = FIXTURE.with_name("model-v4.safetensors")
+    x = np.loadtxt(FIXTURE.with_suffix(".csv"), delimiter=",", skiprows=1)[:, :2]
+    with safe_open(path, "numpy") as opened:
+        stored = json.loads(opened.metadata()["model"])["parts"][1]
+        y, factors = (opened.get_tensor(f"part.1.{name}") for name in ("observed", "noise_factor"))
+    model, how = ik.gp.load(path), stored["observation"]
+    assert (model.likelihood, model.transform) == ("heteroscedastic", "boxcox")
+    z, t = (x - x.mean(0)) / x.std(0), boxcox(y / how["unit"], how["exponent"])
+    arguments = model.lengthscale_[1], model.outputscale_[1], 0, model.noise_[1] * factors
+    oracle = reference_model(z, t, "matern52", *arguments, normalize_y=True)
+    median = model.predict_interval(x, 1e-12)[0][:, 1]
+    assert (
+        relative_error(median, how["unit"] * inv_boxcox(oracle.predict(z), how["exponent"])) < 1e-8
+    )
+
+
 def test_further_warnings_are_reported_and_saved(tmp_path):
     texts = [f"warning {number} \u00e9" for number in range(9)]
     (tmp_path / "m").write_bytes(edited(lambda h, m: m.update(further_warnings=texts)))
@@ -94,7 +114,7 @@ def test_safetensors_and_zlib_read_it(tmp_path):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda h, m: h["__metadata__"].update(version="4"), "format version 4"),
+        (lambda h, m: h["__metadata__"].update(version="5"), "format version 5"),
         (lambda h, m: h["__metadata__"].update(format="other"), "not a Gaussian-process model"),
         (lambda h, m: h.pop("alpha"), "'alpha' is missing"),
         (
