@@ -91,21 +91,20 @@ ik_status ik_gp_model_warn(ik_gp_model *model, const char *text) {
     return IK_OK;
 }
 
-const char *ik_gp_combination_name(ik_gp_combination combination) {
+const char *ik_gp_output_kind_name(ik_gp_output_kind kind) {
     static const char *const names[] = {NULL, "separate", "correlated", "classes"};
-    return names[combination];
+    return names[kind];
 }
 
-ik_status ik_gp_model_combine(ik_gp_model *model, ik_gp_combination combination, int64_t count,
+ik_status ik_gp_model_combine(ik_gp_model *model, ik_gp_output_kind kind, int64_t count,
                               const char *const *names, const char *prefix) {
     ik_gp_outputs *outputs = &model->outputs;
-    int64_t most = combination == IK_GP_CORRELATED ? IK_GP_MAX_CORRELATED : IK_GP_MAX_OUTPUTS;
-    if (count > most || count < (combination == IK_GP_CLASSES ? 2 : 1))
+    int64_t most = kind == IK_GP_CORRELATED ? IK_GP_MAX_CORRELATED : IK_GP_MAX_OUTPUTS;
+    if (count > most || count < (kind == IK_GP_CLASSES ? 2 : 1))
         return IK_FAIL(IK_ERR_SHAPE, "there are %" PRId64 " %s%s, and the limit is %" PRId64, count,
-                       ik_gp_combination_name(combination),
-                       combination == IK_GP_CLASSES ? "" : " outputs", most);
-    bool one_part = combination == IK_GP_CORRELATED || (combination == IK_GP_CLASSES && count == 2);
-    *outputs = (ik_gp_outputs){combination, count, .part_count = one_part ? 1 : count};
+                       ik_gp_output_kind_name(kind), kind == IK_GP_CLASSES ? "" : " outputs", most);
+    bool one_part = kind == IK_GP_CORRELATED || (kind == IK_GP_CLASSES && count == 2);
+    *outputs = (ik_gp_outputs){kind, count, .part_count = one_part ? 1 : count};
     IK_TRY(ik_pool_allocate(&model->pool, IK_HOST, count, sizeof(char *), &outputs->names));
     for (int64_t j = 0; j < count; j++) {
         char made[32];
@@ -234,7 +233,7 @@ static ik_status summarize_correlated(ik_gp_model *model) {
 
 static ik_status finish_outputs(ik_gp_model *model) {
     const ik_gp_model *first = model->outputs.parts[0];
-    bool correlated = model->outputs.combination == IK_GP_CORRELATED;
+    bool correlated = model->outputs.kind == IK_GP_CORRELATED;
     IK_TRY(ik_schema_new(&model->schema));
     for (int64_t i = 0; i < first->schema->count - (correlated ? model->outputs.count : 0); i++)
         IK_TRY(ik_schema_restore(model->schema, &first->schema->entries[i].column));

@@ -17,13 +17,13 @@ typedef enum ik_gp_warning {
 
 enum { IK_GP_LONGEST_NAME = 4096 };
 
-typedef enum ik_gp_combination {
+typedef enum ik_gp_output_kind {
     IK_GP_ONE_OUTPUT,
     IK_GP_SEPARATE,
     IK_GP_CORRELATED,
     IK_GP_CLASSES,
-    IK_GP_COMBINATIONS
-} ik_gp_combination;
+    IK_GP_OUTPUT_KINDS
+} ik_gp_output_kind;
 
 /* A model of several outputs is made of others. Of its own it has only these, a count of rows, a
  * target's name, `how`, a schema and warnings.
@@ -31,7 +31,7 @@ typedef enum ik_gp_combination {
  * Correlated outputs have one part, with a row for each measured value. Its last `count` inputs are
  * that output's row of the loadings, and a linear factor on them multiplies the kernel. */
 typedef struct ik_gp_outputs {
-    ik_gp_combination combination;
+    ik_gp_output_kind kind;
     int64_t count, part_count;
     const char **names;
     ik_gp_model *parts[IK_GP_MAX_OUTPUTS];
@@ -106,10 +106,10 @@ static inline double ik_gp_scaled_input(const ik_gp_model *model, int64_t input,
     return (value - model->input_mean[input]) / model->input_scale[input];
 }
 
-const char *ik_gp_combination_name(ik_gp_combination combination);
+const char *ik_gp_output_kind_name(ik_gp_output_kind kind);
 
 /* Sets a model up to have parts. `names` may be NULL, for `prefix` and a number. */
-ik_status ik_gp_model_combine(ik_gp_model *model, ik_gp_combination combination, int64_t count,
+ik_status ik_gp_model_combine(ik_gp_model *model, ik_gp_output_kind kind, int64_t count,
                               const char *const *names, const char *prefix);
 
 /* Lists the warnings anew, and those of any parts, which have listed theirs. */

@@ -5,7 +5,7 @@
 
 ik_status ik_gp_check_outputs(const ik_gp_model *model, const ik_gp_data *whole, int64_t columns) {
     const ik_gp_outputs *outputs = &model->outputs;
-    bool classes = outputs->combination == IK_GP_CLASSES;
+    bool classes = outputs->kind == IK_GP_CLASSES;
     if (columns != (classes ? 0 : outputs->count))
         return IK_FAIL(IK_ERR_SHAPE, "y has %" PRId64 " columns, but the model takes %" PRId64 "%s",
                        ik_max(columns, 1), classes ? 1 : ik_max(outputs->count, 1),
@@ -55,9 +55,9 @@ static ik_status stack_outputs(ik_pool *pool, const ik_gp_model *model, const ik
 ik_status ik_gp_part_rows(ik_pool *pool, const ik_gp_model *model, int64_t index,
                           const ik_gp_data *whole, ik_gp_data *part) {
     const ik_gp_outputs *outputs = &model->outputs;
-    if (outputs->combination == IK_GP_CORRELATED)
+    if (outputs->kind == IK_GP_CORRELATED)
         return stack_outputs(pool, model, whole, part);
-    bool classes = outputs->combination == IK_GP_CLASSES;
+    bool classes = outputs->kind == IK_GP_CLASSES;
     double own_class = (double)(index + outputs->count - outputs->part_count);
     int64_t *rows, count = 0;
     *part = (ik_gp_data){whole->rows, whole->dims, .x = whole->x};

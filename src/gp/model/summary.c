@@ -54,7 +54,7 @@ static ik_gp_summary describe_outputs(const ik_gp_model *model) {
         found.converged &= part.converged;
         found.leave_one_out_flatters |= part.leave_one_out_flatters || part.rows != found.rows;
     }
-    if (outputs->combination != IK_GP_CORRELATED)
+    if (outputs->kind != IK_GP_CORRELATED)
         return found;
     found.inputs -= outputs->count;
     found.hyperparameters = model->hyperparameters;
@@ -75,16 +75,15 @@ ik_status ik_gp_describe(const ik_gp_model *model, ik_gp_summary *summary) {
     found.warning_count = model->warning_count;
     found.likelihood = ik_gp_family_name(model->how.family);
     found.transform = ik_gp_transform_name(model->how.transform);
-    found.outputs = ik_gp_combination_name(model->outputs.combination);
+    found.outputs = ik_gp_output_kind_name(model->outputs.kind);
     found.output_names = model->outputs.names;
     found.output_count = model->outputs.count;
-    found.part_count =
-        model->outputs.combination == IK_GP_CORRELATED ? 0 : model->outputs.part_count;
+    found.part_count = model->outputs.kind == IK_GP_CORRELATED ? 0 : model->outputs.part_count;
     return ik_write_sized("summary", summary, &found, sizeof found);
 }
 
 ik_gp_model *ik_gp_part(ik_gp_model *model, int64_t index) {
-    bool exists = model && model->outputs.combination != IK_GP_CORRELATED && index >= 0 &&
+    bool exists = model && model->outputs.kind != IK_GP_CORRELATED && index >= 0 &&
                   index < model->outputs.part_count;
     return exists ? model->outputs.parts[index] : NULL;
 }

@@ -167,7 +167,7 @@ ik_status ik_gp_suggest(ik_gp_model *model, const ik_gp_suggestion *suggestion,
         return IK_FAIL(IK_ERR_ARGUMENT, "model is NULL");
     if (model->outputs.count)
         return IK_FAIL(IK_ERR_ARGUMENT, "a suggestion improves one target, and this model has %s",
-                       model->outputs.combination == IK_GP_CLASSES ? "classes" : "several");
+                       model->outputs.kind == IK_GP_CLASSES ? "classes" : "several");
     job work = {.model = model};
     IK_TRY(ik_read_sized("suggestion", suggestion, &work.request, sizeof work.request));
     pthread_mutex_lock(&model->lock);

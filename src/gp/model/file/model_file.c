@@ -301,7 +301,7 @@ static ik_status read_parts(ik_gp_model *model, const ik_safetensors *file, json
     ik_stored_array arrays[IK_GP_OUTPUT_ARRAYS];
     IK_TRY(as_damage(ik_gp_outputs_from_json(description, model)));
     ik_gp_list_output_arrays(outputs, arrays);
-    for (int i = 0; outputs->combination == IK_GP_CORRELATED && i < IK_GP_OUTPUT_ARRAYS; i++)
+    for (int i = 0; outputs->kind == IK_GP_CORRELATED && i < IK_GP_OUTPUT_ARRAYS; i++)
         IK_TRY(ik_safetensors_read(&model->pool, file, arrays[i]));
     for (int64_t j = 0; j < outputs->part_count; j++) {
         json_t *stored = json_array_get(json_object_get(description, "parts"), (size_t)j);

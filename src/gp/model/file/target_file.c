@@ -42,7 +42,7 @@ json_t *ik_gp_outputs_to_json(const ik_gp_model *model) {
         failed |= json_array_append_new(names, json_string(model->outputs.names[j]));
     json_t *description =
         json_pack("{s:I, s:s, s:s, s:o, s:[]}", "rows", (json_int_t)model->data.rows, "target",
-                  model->target_name, "outputs", ik_gp_combination_name(model->outputs.combination),
+                  model->target_name, "outputs", ik_gp_output_kind_name(model->outputs.kind),
                   "names", names, "parts");
     if (!failed && ik_gp_observation_to_json(&model->how, description) == 0)
         return description;
@@ -51,23 +51,23 @@ json_t *ik_gp_outputs_to_json(const ik_gp_model *model) {
 }
 
 ik_status ik_gp_outputs_from_json(json_t *description, ik_gp_model *model) {
-    const char *target = NULL, *kind = NULL, *names[IK_GP_MAX_OUTPUTS] = {0};
+    const char *target = NULL, *word = NULL, *names[IK_GP_MAX_OUTPUTS] = {0};
     json_t *stored = NULL;
     json_int_t rows = 0;
     if (json_unpack(description, "{s:I, s:s, s:s, s:o}", "rows", &rows, "target", &target,
-                    "outputs", &kind, "names", &stored) != 0 ||
+                    "outputs", &word, "names", &stored) != 0 ||
         rows < 1 || rows > IK_GP_MAX_ROWS || json_array_size(stored) > IK_GP_MAX_OUTPUTS)
         return malformed("outputs are");
-    ik_gp_combination combination = IK_GP_SEPARATE;
-    while (strcmp(kind, ik_gp_combination_name(combination)) != 0)
-        if (++combination == IK_GP_COMBINATIONS)
+    ik_gp_output_kind kind = IK_GP_SEPARATE;
+    while (strcmp(word, ik_gp_output_kind_name(kind)) != 0)
+        if (++kind == IK_GP_OUTPUT_KINDS)
             return malformed("outputs are");
     for (size_t j = 0; j < json_array_size(stored); j++)
         names[j] = json_string_value(json_array_get(stored, j));
     model->data.rows = rows;
     IK_TRY(ik_gp_observation_from_json(description, &model->how));
     IK_TRY(ik_gp_model_keep_name(model, target, &model->target_name));
-    return ik_gp_model_combine(model, combination, (int64_t)json_array_size(stored), names, "");
+    return ik_gp_model_combine(model, kind, (int64_t)json_array_size(stored), names, "");
 }
 
 void ik_gp_list_output_arrays(ik_gp_outputs *outputs, ik_stored_array *arrays) {
@@ -99,9 +99,9 @@ static bool is_sound_correlation(const ik_gp_model *model) {
 
 static ik_status check_parts(const ik_gp_model *model) {
     const ik_gp_outputs *outputs = &model->outputs;
-    if (outputs->combination == IK_GP_CORRELATED)
+    if (outputs->kind == IK_GP_CORRELATED)
         return is_sound_correlation(model) ? IK_OK : malformed("correlated outputs are");
-    bool sound = (outputs->combination == IK_GP_CLASSES) == (model->how.family == IK_GP_BERNOULLI);
+    bool sound = (outputs->kind == IK_GP_CLASSES) == (model->how.family == IK_GP_BERNOULLI);
     for (int64_t j = 0; j < outputs->part_count; j++) {
         const ik_gp_model *part = outputs->parts[j];
         sound &= part->how.family == model->how.family &&

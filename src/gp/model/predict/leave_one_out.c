@@ -47,7 +47,7 @@ static void gather_targets(const ik_gp_model *model, double *actual) {
             double y = part->data.observed
                            ? part->data.observed[i]
                            : part->target_mean + part->target_scale * part->data.y[i];
-            if (outputs->combination == IK_GP_CLASSES)
+            if (outputs->kind == IK_GP_CLASSES)
                 actual[i] = (j ? actual[i] : 0) + y * (double)(j + outputs->count - parts);
             else
                 actual[i * parts + j] = y;
@@ -59,7 +59,7 @@ static ik_status leave_one_out(ik_pool *pool, ik_gp_model *model, const ik_gp_pr
     const ik_gp_outputs *outputs = &model->outputs;
     int64_t n = model->data.rows;
     for (int64_t j = 0; j < outputs->part_count; j++)
-        if (outputs->combination == IK_GP_CORRELATED || outputs->parts[j]->data.rows != n)
+        if (outputs->kind == IK_GP_CORRELATED || outputs->parts[j]->data.rows != n)
             return IK_FAIL(IK_ERR_ARGUMENT, "leave-one-out does not take outputs that are "
                                             "correlated or have gaps: cross-validate instead");
     if (!request->mean || !request->deviation)
@@ -68,7 +68,7 @@ static ik_status leave_one_out(ik_pool *pool, ik_gp_model *model, const ik_gp_pr
     ik_gp_results results;
     IK_TRY(ik_gp_results_open(pool, model, request, n, &anchor, &results));
     IK_TRY(ik_gp_check_result("target", target, n,
-                              outputs->combination == IK_GP_CLASSES ? 0 : outputs->count, &anchor));
+                              outputs->kind == IK_GP_CLASSES ? 0 : outputs->count, &anchor));
     IK_TRY(IK_NEW(pool, results.actual, n * results.outputs));
     gather_targets(model, results.actual);
     for (int64_t j = 0; j < ik_max(outputs->part_count, 1); j++) {

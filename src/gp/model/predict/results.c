@@ -90,9 +90,9 @@ static void fill_rows(void *context, int64_t task, int thread) {
 
 ik_status ik_gp_results_add(ik_gp_results *results, int64_t index, const ik_gp_model *part) {
     const ik_gp_outputs *outputs = &results->model->outputs;
-    bool pair = outputs->combination == IK_GP_CLASSES && outputs->count == 2;
+    bool pair = outputs->kind == IK_GP_CLASSES && outputs->count == 2;
     job work = {results, ik_gp_outcome_of(part, results->request->include_noise), index, 1};
-    if (outputs->combination == IK_GP_CORRELATED)
+    if (outputs->kind == IK_GP_CORRELATED)
         work.outcome.how = &results->model->how;
     for (; work.output <= index + pair; work.output++) {
         work.sign = pair && work.output == 0 ? -1 : 1;
@@ -117,7 +117,7 @@ static void normalize_classes(const ik_gp_results *results) {
 }
 
 ik_status ik_gp_results_write(ik_gp_results *results) {
-    if (results->model->outputs.combination == IK_GP_CLASSES)
+    if (results->model->outputs.kind == IK_GP_CLASSES)
         normalize_classes(results);
     for (int which = 0; which < IK_GP_RESULTS; which++) {
         const ik_tensor *out = result_of(results->request, which).tensor;

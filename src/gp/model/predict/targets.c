@@ -54,8 +54,8 @@ static ik_status check_operands(const ik_gp_prediction *request, const ik_tensor
 static ik_status check_joint_results(const ik_gp_model *model, const ik_gp_prediction *request) {
     if (model->outputs.count && asks_jointly(request))
         return IK_FAIL(IK_ERR_ARGUMENT, "a model of %s%s has no covariance, samples or gradient",
-                       ik_gp_combination_name(model->outputs.combination),
-                       model->outputs.combination == IK_GP_CLASSES ? "" : " outputs");
+                       ik_gp_output_kind_name(model->outputs.kind),
+                       model->outputs.kind == IK_GP_CLASSES ? "" : " outputs");
     if (model->outputs.count && request->noise_variance)
         return IK_FAIL(IK_ERR_ARGUMENT, "a model of several outputs takes no known noise");
     if (ik_gp_has_link(&model->how) &&
@@ -144,7 +144,7 @@ static ik_status predict_output(ik_pool *pool, job *work, int64_t index) {
     const ik_gp_prediction *request = &work->request;
     const ik_gp_outputs *outputs = &work->model->outputs;
     ik_gp_results *results = &work->results;
-    bool correlated = outputs->combination == IK_GP_CORRELATED;
+    bool correlated = outputs->kind == IK_GP_CORRELATED;
     bool spread = ik_gp_has_link(&work->model->how);
     for (int which = IK_GP_DEVIATION; which < IK_GP_RESULTS; which++)
         spread |= results->columns[which] != NULL;
@@ -238,7 +238,7 @@ static ik_status predict(job *work) {
         IK_TRY(predict_jointly(work));
     if (!request->mean && !request->deviation && !beyond_normal && asks_jointly(request))
         return IK_OK;
-    bool correlated = model->outputs.combination == IK_GP_CORRELATED;
+    bool correlated = model->outputs.kind == IK_GP_CORRELATED;
     for (int64_t j = 0;
          j < (correlated ? model->outputs.count : ik_max(model->outputs.part_count, 1)); j++) {
         ik_pool pool = {0};

@@ -70,7 +70,7 @@ static ik_status fit_several(job *work, const ik_tensor *x, const ik_tensor *y) 
     IK_TRY(ik_gp_check_outputs(model, &work->rows, work->columns));
     model->data.rows = work->rows.rows;
     ik_gp_stage stage = {&work->options, work->home, .count = outputs->part_count};
-    if (outputs->combination == IK_GP_CORRELATED)
+    if (outputs->kind == IK_GP_CORRELATED)
         return ik_gp_fit_correlated(model, &stage, &work->rows);
     for (; stage.index < stage.count; stage.index++) {
         ik_pool pool = {0};
