@@ -42,9 +42,13 @@ def cpu_classifier() -> None:
     """The peer with one length scale is its fastest that tunes anything."""
     for kernel, shape in (("matern52", np.ones(10)), ("matern52(isotropic=true)", 1.0)):
         peer = gaussian_process.GaussianProcessClassifier(1.0 * sk.Matern(shape, nu=2.5))
-        ours, theirs = (classify(m, 2000) for m in (ik.gp.GPClassifier(kernel, devices="cpu"), peer))
+        ours, theirs = (
+            classify(m, 2000) for m in (ik.gp.GPClassifier(kernel, devices="cpu"), peer)
+        )
         note = f"log loss {ours[1]:.3f} against {theirs[1]:.3f}"
-        harness.report(f"Classify 2,000 rows, {kernel}", ours[0], "scikit-learn", theirs[0], note=note)
+        harness.report(
+            f"Classify 2,000 rows, {kernel}", ours[0], "scikit-learn", theirs[0], note=note
+        )
 
 
 def gpu_classifier() -> None:
@@ -65,7 +69,8 @@ def update(device: str) -> None:
     again = ik.gp.GPRegressor("matern52", *values, False, False, devices=device)
     z, mean, spread = (x - x[:5000].mean(0)) / x[:5000].std(0), y[:5000].mean(), y[:5000].std()
     held = harness.cpu_seconds(lambda: again.fit(z, (y - mean) / spread), 3)
-    assert np.allclose(mean + spread * again.predict(z), model.predict(x), rtol=0, atol=1e-8)
+    error = mean + spread * again.predict(z) - model.predict(x)
+    assert np.linalg.norm(error) < 1e-7 * np.linalg.norm(y)  # the condition number is about 1e10
     note = f"the first {harness.duration(seconds[0])}; a default fit {harness.duration(searched)}"
     harness.report("One row added to 5,000", float(np.median(seconds)), "a refit", held, note=note)
 

@@ -180,7 +180,9 @@ class Task(NamedTuple):
 
 
 LOG, VARYING = {"transform": "log"}, {"likelihood": "heteroscedastic"}
-SEASONAL = 1e-3 * sk.DotProduct() + 0.1 * sk.ExpSineSquared(1, 12, periodicity_bounds="fixed") * sk.RBF(100)
+SEASONAL = 1e-3 * sk.DotProduct() + 0.1 * sk.ExpSineSquared(
+    1, 12, periodicity_bounds="fixed"
+) * sk.RBF(100)
 SEASONS_PEER = "scikit-learn", partial(scikit_learn_on_logs, kernel=SEASONAL, rescale=False)
 MAP_PEER = "scikit-learn", partial(scikit_learn_on_logs, kernel=1.0 * sk.Matern([1, 1], nu=2.5))
 CLASS_PEER = "scikit-learn", scikit_learn_classifier
@@ -194,14 +196,26 @@ HOURS = [name for name in SCORES if name.startswith("% covered")]
 TASKS = {
     "airline, 120": Task(airline, 1, LOG, ["RMSE"], *SEASONS_PEER, SEASONS),
     "meuse's zinc, 100": Task(ZINC, 5, LOG, ["NLL", "% of bounds below 0"], *MAP_PEER),
-    "breast cancer, 400": Task(classes(datasets.load_breast_cancer, 400), 5, {}, ["Log loss"], *CLASS_PEER),
+    "breast cancer, 400": Task(
+        classes(datasets.load_breast_cancer, 400), 5, {}, ["Log loss"], *CLASS_PEER
+    ),
     "wine cultivars, 120": Task(classes(datasets.load_wine, 120), 5, {}, ["Log loss"], *CLASS_PEER),
     "bike's casual riders, 400": Task(RIDERS, 3, {"likelihood": "poisson"}, ["NLL"], *COUNT_PEER),
-    "concrete, 800": Task(gp_tasks.table("concrete", 800).split, 3, {"likelihood": "student_t"}, ["RMSE"], *STUDENT_PEER),
-    "concrete with 2% outliers, 800": Task(spoilt_concrete, 3, {"likelihood": "student_t"}, ["RMSE"], *STUDENT_PEER),
+    "concrete, 800": Task(
+        gp_tasks.table("concrete", 800).split,
+        3,
+        {"likelihood": "student_t"},
+        ["RMSE"],
+        *STUDENT_PEER,
+    ),
+    "concrete with 2% outliers, 800": Task(
+        spoilt_concrete, 3, {"likelihood": "student_t"}, ["RMSE"], *STUDENT_PEER
+    ),
     "motorcycle, 100": Task(gp_tasks.table("mcycle", 100).split, 9, VARYING, ["NLL"], *NOISE_PEER),
     "bike, 3,000": Task(bike, 1, VARYING, ["NLL", *HOURS], *NOISE_PEER),
-    "meuse's zinc, 30, with all lead": Task(zinc_with_lead, 5, {"outputs": "correlated"}, ["RMSE"], "BoTorch", botorch_tasks),
+    "meuse's zinc, 30, with all lead": Task(
+        zinc_with_lead, 5, {"outputs": "correlated"}, ["RMSE"], "BoTorch", botorch_tasks
+    ),
 }
 
 
@@ -224,7 +238,10 @@ def lines_of(name: str, task: Task) -> list[list[str]]:
     peers = [f"{task.peer_name} {score}" for score in theirs]
     first, *others = zip(task.scores, ours, without, peers, strict=True)
     option = "".join(f"`{value}`" for value in task.option.values())
-    return [[name, option, *first, our_time, their_time], *(["", "", *cells, "", ""] for cells in others)]
+    return [
+        [name, option, *first, our_time, their_time],
+        *(["", "", *cells, "", ""] for cells in others),
+    ]
 
 
 def main(prefixes: tuple[str, ...]) -> None:

@@ -11,7 +11,7 @@ IK_BEGIN_C
  * the scaling. A model that has known variances needs noise_variance[m]; others may take it if they
  * could have been fitted with it. Only `stream` and `cancel` are taken from the options.
  *
- * With the Cholesky solver it extends the factor, which the first call makes and the model keeps.
+ * With the Cholesky solver it extends the factor, which the model keeps, or else first makes.
  * After a failure the model is as it was. No other call on the model may run beside this one.
  * Errors: IK_ERR_VALUE for a target that the fit would refuse, or a category that the schema lacks.
  */

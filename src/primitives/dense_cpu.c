@@ -88,6 +88,9 @@ static void multiply_tile(const ik_blas *blas, const void *job, int64_t task) {
     const char *form_a = p->transpose_a ? "T" : "N", *form_b = p->transpose_b ? "T" : "N";
     if (p->lower && row == column)
         blas->dsyrk("L", form_a, &n, &k, &p->alpha, a, &lda, &p->beta, c, &ldc, 1, 1);
+    else if (p->c.columns == 1 && !p->transpose_b && k > 0) /* dgemm would first copy all of a */
+        blas->dgemv(form_a, p->transpose_a ? &k : &m, p->transpose_a ? &m : &k, &p->alpha, a, &lda,
+                    b, &(int){1}, &p->beta, c, &(int){1}, 1);
     else
         blas->dgemm(form_a, form_b, &m, &n, &k, &p->alpha, a, &lda, b, &ldb, &p->beta, c, &ldc, 1,
                     1);

@@ -48,11 +48,9 @@ static bool adopt(void *library) {
     void (*set_threads)(int) = NULL;
     const char *(*describe)(void) = NULL;
     const ik_symbol symbols[] = {
-        {"dgemm_", &functions.dgemm},
-        {"dsyrk_", &functions.dsyrk},
-        {"dtrsm_", &functions.dtrsm},
-        {"dpotrf_", &functions.dpotrf},
-        {"openblas_set_num_threads", &set_threads},
+        {"dgemm_", &functions.dgemm},       {"dgemv_", &functions.dgemv},
+        {"dsyrk_", &functions.dsyrk},       {"dtrsm_", &functions.dtrsm},
+        {"dpotrf_", &functions.dpotrf},     {"openblas_set_num_threads", &set_threads},
         {"openblas_get_config", &describe},
     };
     size_t count = sizeof symbols / sizeof *symbols;

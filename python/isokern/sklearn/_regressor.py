@@ -12,11 +12,14 @@ from sklearn.base import clone
 from sklearn.gaussian_process import kernels
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import validate_data
+from threadpoolctl import ThreadpoolController
 
 from .. import _native
 from ..gp._calls import call_interruptibly
 from ..gp._model import Model
 from ._kernels import Translation
+
+_thread_pools = functools.cache(ThreadpoolController)
 
 
 def _is_singular(error: Exception) -> bool:
@@ -87,7 +90,9 @@ class GaussianProcessRegressor(gaussian_process.GaussianProcessRegressor):  # ty
         for name in ("L_", "alpha_"):
             vars(self).pop(name, None)
         if self.optimizer is not None and self.kernel_.n_dims > 0:
-            self._maximize()
+            # SciPy's optimiser would wake its BLAS threads, which then spin on the cores we need.
+            with _thread_pools().limit(limits=1, user_api="blas"):
+                self._maximize()
         options = self._options(Translation(self.kernel_, self.n_features_in_))
         fit = functools.partial(
             call_interruptibly, _native.gp_fit, fixed=True, raw_units=True, **options

@@ -168,7 +168,15 @@ static ik_status evaluate(terms *t, const ik_gp_problem *problem, bool may_sampl
 static ik_status open_and_evaluate(const ik_gp_problem *problem, const ik_gp_hyper *hyper,
                                    bool may_sample, ik_gp_evaluation *evaluation) {
     terms t = {.hyper = hyper, .data = &problem->data};
+    if (evaluation->factor)
+        ik_gp_system_close(evaluation->factor, IK_OK);
     ik_status status = evaluate(&t, problem, may_sample, evaluation);
+    if (status == IK_OK && evaluation->factor && evaluation->solver == IK_GP_CHOLESKY) {
+        *evaluation->factor = t.system;
+        evaluation->factor->ordering = NULL;
+        evaluation->factor->on_iteration = NULL;
+        t.system = (ik_gp_system){0};
+    }
     return ik_pool_release(&t.pool, ik_gp_system_close(&t.system, status));
 }
 

@@ -14,6 +14,10 @@ typedef struct ik_gp_evaluation {
      * Hessian at the cost of one more batch of solves, and is never indefinite. */
     double *information;
 
+    /* Optional, and not for ranks or a mode: it takes over a Cholesky factor, in place of what it
+     * held. The problem's rows must outlive it, or be replaced by a copy. */
+    ik_gp_system *factor;
+
     double value, standard_error;
     int probes; /* behind the gradient; 0 if it is exact */
     ik_gp_solver solver;

@@ -17,6 +17,10 @@ typedef enum ik_gp_warning {
 
 enum { IK_GP_LONGEST_NAME = 4096 };
 
+/* Up to here `auto` gives exact variances. It looks at the training rows alone: not at the query,
+ * the device or what is cached, so that a point's variance is the same wherever it is asked for. */
+enum { IK_GP_EXACT_VARIANCE_ROWS = 10000 };
+
 typedef enum ik_gp_output_kind {
     IK_GP_ONE_OUTPUT,
     IK_GP_SEPARATE,
@@ -84,7 +88,7 @@ struct ik_gp_model {
     ik_gp_problem problem;
     double *shuffled_alpha;
     ik_gp_summaries summaries;
-    ik_gp_system system; /* kept from the last exact variance; no solver if there is none */
+    ik_gp_system system; /* kept from the last exact solve; no solver if there is none */
     ik_gp_system linear; /* likewise, for a model whose solver takes linear time */
 };
 

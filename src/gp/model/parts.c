@@ -70,3 +70,16 @@ ik_status ik_gp_part_rows(ik_pool *pool, const ik_gp_model *model, int64_t index
     }
     return count < whole->rows ? ik_gp_gather_data(pool, rows, count, part) : IK_OK;
 }
+
+void ik_gp_trim_part(const ik_gp_model *model, int64_t index) {
+    const double kept_share = 0.25;
+    if (model->outputs.part_count < 2)
+        return;
+    ik_gp_model *part = model->outputs.parts[index];
+    pthread_mutex_lock(&part->lock);
+    double rows = (double)part->system.rows;
+    if ((double)(index + 1) * rows * rows * sizeof(double) >
+        kept_share * part->device_set.workers->memory)
+        ik_gp_system_close(&part->system, IK_OK);
+    pthread_mutex_unlock(&part->lock);
+}

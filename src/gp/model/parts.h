@@ -12,4 +12,8 @@ ik_status ik_gp_check_outputs(const ik_gp_model *model, const ik_gp_data *whole,
 ik_status ik_gp_part_rows(ik_pool *pool, const ik_gp_model *model, int64_t index,
                           const ik_gp_data *whole, ik_gp_data *part);
 
+/* After a use of part `index`: frees its factor, unless that and as many as there are parts before
+ * it take a small share of the memory. */
+void ik_gp_trim_part(const ik_gp_model *model, int64_t index);
+
 #endif

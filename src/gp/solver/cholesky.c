@@ -80,7 +80,7 @@ static ik_status factor_from(ik_gp_system *system, int64_t first) {
 }
 
 static ik_status open_factor(ik_gp_system *system) {
-    IK_TRY(allocate_factor(system, system->rows));
+    IK_TRY(allocate_factor(system, system->rows + ik_min(system->rows / 128, SPARE_ROWS)));
     return factor_from(system, 0);
 }
 

@@ -236,12 +236,14 @@ static double gain_seen(const ik_gp_climber *c) {
 
 /* Sampled gradients miss the optimum by size / (2 probes) on average, so much finer is no better.
  * And a gain of 3e-5 a row moves predictions by under a percent of their deviation. With
- * hundreds of variables a posterior is size / 2 wide, and its last 1% takes most of the steps. */
+ * hundreds of variables a posterior is size / 2 wide, and its last 1% takes most of the steps.
+ * A rough mode of Laplace's is about as far off as that gain for each row. */
 static double gain_worth_a_step(const ik_gp_climber *c) {
     double size = (double)c->variables.count, probes = c->best.evaluation.probes;
     double each = c->scoring ? fmin(fmax(1e-5 * size, 1e-4), 5e-3) : 1e-4;
-    return probes ? fmax(size / (32 * probes), 3e-5 * (double)c->sample->rows)
-                  : fmax(1e-3, each * size);
+    double by_rows = 3e-5 * (double)c->sample->rows;
+    return probes ? fmax(size / (32 * probes), by_rows)
+                  : fmax(c->sample->blocks->data.mode ? fmax(by_rows, 1e-3) : 1e-3, each * size);
 }
 
 /* The information understates the curvature along a length scale that barely matters, which would

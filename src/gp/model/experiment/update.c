@@ -217,6 +217,7 @@ static ik_status stage_all(ik_pool *pool, const ik_gp_options *options, ik_gp_mo
             IK_TRY(ik_gp_part_rows(pool, model, j, rows, &own));
         if (own.rows)
             IK_TRY(ik_pool_release(&q.pool, stage(&q, own, &parts[j])));
+        ik_gp_trim_part(model, j);
     }
     return IK_OK;
 }

@@ -1,5 +1,6 @@
 /* Each training row as predicted from all the others, which one inverse diagonal gives. */
 #include "gp/fit/noise/left_out.h"
+#include "gp/model/parts.h"
 #include "gp/model/predict/query.h"
 #include "gp/model/predict/results.h"
 #include "runtime/transfer.h"
@@ -78,6 +79,7 @@ static ik_status leave_one_out(ik_pool *pool, ik_gp_model *model, const ik_gp_pr
         ik_status status = find_beliefs(pool, part, &results);
         pthread_mutex_unlock(&part->lock);
         IK_TRY(status);
+        ik_gp_trim_part(model, j);
         IK_TRY(ik_gp_results_add(&results, j, part));
     }
     IK_TRY(ik_gp_results_write(&results));

@@ -4,10 +4,6 @@
 
 #include "gp/model/model.h"
 
-/* `auto` looks at the training rows alone: not at the query, the device or what is cached, so that
- * a point's variance is the same wherever and however it is asked for. */
-enum { IK_GP_EXACT_VARIANCE_ROWS = 10000 };
-
 typedef enum ik_gp_variance_method {
     IK_GP_BY_DENSE_SOLVER,
     IK_GP_BY_LINEAR_SOLVER,

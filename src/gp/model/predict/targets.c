@@ -1,4 +1,5 @@
 /* A prediction of the targets: the process of each output, seen through its likelihood. */
+#include "gp/model/parts.h"
 #include "gp/model/predict/query.h"
 #include "gp/model/predict/results.h"
 #include "runtime/tensor.h"
@@ -243,6 +244,7 @@ static ik_status predict(job *work) {
          j < (correlated ? model->outputs.count : ik_max(model->outputs.part_count, 1)); j++) {
         ik_pool pool = {0};
         IK_TRY(ik_pool_release(&pool, predict_output(&pool, work, j)));
+        ik_gp_trim_part(model, j);
     }
     return ik_gp_results_write(&work->results);
 }

@@ -70,7 +70,8 @@ static ik_status fit_fullest_output(job *work, const ik_gp_options *options) {
     ik_tensor y = ik_vector(rows.y, IK_HOST, IK_FLOAT64, rows.rows);
     IK_TRY(ik_gp_model_new(&work->alone));
     work->alone->how = work->model->how;
-    return ik_gp_fit_one(work->alone, &own, NULL, &x, &y, NULL);
+    return ik_gp_system_close(&work->alone->system,
+                              ik_gp_fit_one(work->alone, &own, NULL, &x, &y, NULL));
 }
 
 /* ---- The part ---- */

@@ -76,6 +76,7 @@ static ik_status fit_several(job *work, const ik_tensor *x, const ik_tensor *y) 
         ik_pool pool = {0};
         IK_TRY(ik_pool_release(
             &pool, fit_part(&pool, work, &stage, stage.index, &outputs->parts[stage.index])));
+        ik_gp_trim_part(model, stage.index);
     }
     return ik_gp_model_finish(model);
 }

@@ -106,12 +106,21 @@ static ik_status open_space(ik_gp_training *t, bool warm) {
     return IK_OK;
 }
 
+/* Whether the last solve's factor is the one that variances and updates would make, bit for bit. */
+static bool factor_will_serve(const ik_gp_training *t) {
+    const ik_gp_problem *problem = &t->problem;
+    return problem->data.rows <= IK_GP_EXACT_VARIANCE_ROWS && !problem->data.mode &&
+           problem->seed == ik_gp_problem_of(t->model).seed && !ik_gp_group(problem->device_set);
+}
+
 ik_status ik_gp_train(ik_gp_training *t, ik_gp_pass pass) {
     ik_gp_hyper *hyper = &t->model->hyper;
     ik_gp_problem problem = t->problem;
     problem.data.rows = pass.rows ? pass.rows : problem.data.rows;
     problem.solver = pass.draft ? ik_gp_draft_solver(&problem, &hyper->kernel) : problem.solver;
     t->optimum = (ik_gp_optimum){{.alpha = t->optimum.evaluation.alpha}, .converged = true};
+    if (!pass.draft && !pass.rows && factor_will_serve(t))
+        t->optimum.evaluation.factor = &t->model->system;
     if (!t->options.fixed) {
         IK_TRY(open_space(t, pass.warm));
         return ik_gp_optimize(&problem, &t->tracker, &t->space, hyper, &t->optimum);
@@ -173,7 +182,11 @@ ik_status ik_gp_training_finish(ik_gp_training *t) {
     model->warned[IK_GP_MISSED_MODE] = found->missed_mode;
     if (!t->options.fixed)
         IK_TRY(warn_of_bounds(model, &t->space));
-    return ik_gp_model_finish(model);
+    if (!found->factor) /* the climb went on, or made the last solve itself */
+        ik_gp_system_close(&model->system, IK_OK);
+    IK_TRY(ik_gp_model_finish(model));
+    model->system.x = model->problem.data.x;
+    return IK_OK;
 }
 
 static void report_stage(void *user, const ik_gp_progress *progress) {
