@@ -117,7 +117,13 @@ static ik_status solve_panel(ik_gp_system *system, const ik_gp_solve *solve, int
     if (!solve->b)
         IK_TRY(ik_gp_start_fill(worker, &system->kernel, system->x,
                                 solve->points + first * system->kernel.dims, false, panel));
-    IK_TRY(ik_dense_solve(&worker->dense, system->factor, false, panel));
+    /* Leading zeros stay zeros, which spares an update a pass over the factor. */
+    int64_t zeros = 0;
+    while (solve->b && solve->columns == 1 && zeros + 1 < panel.rows && solve->b[zeros] == 0)
+        zeros++;
+    int64_t rest = panel.rows - zeros;
+    IK_TRY(ik_dense_solve(&worker->dense, ik_dense_part(system->factor, zeros, zeros, rest, rest),
+                          false, ik_dense_part(panel, zeros, 0, rest, panel.columns)));
     if (solve->squares) {
         ik_dense squares = ik_dense_packed(solve->squares + first, 1, panel.columns);
         IK_TRY(ik_gp_mirror(worker, IK_GP_OUT, &squares));

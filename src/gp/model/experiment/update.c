@@ -97,12 +97,29 @@ static ik_status concatenate(ik_pool *pool, const ik_gp_data *old, const ik_gp_d
 
 /* ---- Solving ---- */
 
+/* What the old alpha leaves of the targets: nothing at the old rows, if it is exact. */
+static ik_status find_residuals(const staged *s, bool exact, double *residuals) {
+    ik_gp_model *model = s->model;
+    const ik_gp_data *data = &s->problem.data;
+    int64_t old = model->data.rows, added = data->rows - old;
+    ik_gp_job job =
+        ik_gp_job_between(&model->hyper.kernel, data->x + old * data->dims, added, data->x, old);
+    job.v = ik_view_row_major(model->shuffled_alpha, old, 1);
+    job.out = ik_view_row_major(residuals + old, added, 1);
+    if (exact)
+        IK_TRY(ik_gp_run(&model->device_set, IK_GP_PRODUCT, &job));
+    for (int64_t i = exact ? old : 0; i < data->rows; i++)
+        residuals[i] = data->y[i] - residuals[i];
+    return IK_OK;
+}
+
 /* The old rows keep their order and their noise, so the factor only grows. */
 static ik_status extend_factor(staged *s, const ik_gp_data *added) {
     ik_gp_model *model = s->model;
     ik_gp_data *data = &s->problem.data;
     ik_gp_system *system;
-    double *diagonal, misfit = 0;
+    double *diagonal, *residuals, misfit = 0;
+    bool exact = model->solver_used == IK_GP_CHOLESKY;
     IK_TRY(ik_gp_use_solver(model, IK_GP_CHOLESKY, &system));
     IK_TRY(concatenate(&s->pool, &model->problem.data, added, data));
     IK_TRY(IK_NEW(&s->pool, s->problem.original_row, data->rows));
@@ -114,9 +131,14 @@ static ik_status extend_factor(staged *s, const ik_gp_data *added) {
     IK_TRY(ik_gp_keep_resident(&model->device_set, IK_GP_INPUTS, data->x,
                                (size_t)(data->rows * data->dims) * sizeof(double)));
     IK_TRY(ik_gp_system_append(system, data->rows, data->x, diagonal));
-    ik_gp_determinant determinant = {
-        .solve = &(ik_gp_solve){1, data->y, .x = s->found.alpha, .squares = &misfit}};
+    IK_TRY(filled(&s->pool, data->rows, 0, &residuals));
+    IK_TRY(find_residuals(s, exact, residuals));
+    ik_gp_determinant determinant = {.solve = &(ik_gp_solve){1, residuals, .x = s->found.alpha}};
     IK_TRY(ik_gp_system_log_det(system, &determinant));
+    for (int64_t i = 0; i < data->rows; i++) {
+        s->found.alpha[i] += exact && i < model->data.rows ? model->shuffled_alpha[i] : 0;
+        misfit += data->y[i] * s->found.alpha[i];
+    }
     s->found.solver = IK_GP_CHOLESKY;
     s->found.value = -(misfit + determinant.logarithm + (double)data->rows * log(2 * M_PI)) / 2;
     return IK_OK;
