@@ -105,9 +105,9 @@ def compare(regret: Callable[..., float], ours: Any, peer_name: str, peer: Any) 
     for name, problem in PROBLEMS.items():
         medians, seconds = [], []
         for method in (ours, peer):
-            start = time.perf_counter()
+            start = time.process_time()
             medians.append(np.median([regret(method, problem, seed) for seed in SEEDS]))
-            seconds.append((time.perf_counter() - start) / len(SEEDS))
+            seconds.append((time.process_time() - start) / len(SEEDS))
         note = f"median regret {medians[0]:.2g} against {medians[1]:.2g}"
         harness.report(f"{name}, {EVALUATIONS} runs", seconds[0], peer_name, seconds[1], note=note)
 

@@ -200,7 +200,9 @@ TASKS = {
         classes(datasets.load_breast_cancer, 400), 5, {}, ["Log loss"], *CLASS_PEER
     ),
     "wine cultivars, 120": Task(classes(datasets.load_wine, 120), 5, {}, ["Log loss"], *CLASS_PEER),
-    "bike's casual riders, 400": Task(RIDERS, 3, {"likelihood": "poisson"}, ["NLL"], *COUNT_PEER),
+    "bike's casual riders, 400": Task(
+        RIDERS, 3, {"likelihood": "poisson"}, ["NLL", "RMSE"], *COUNT_PEER
+    ),
     "concrete, 800": Task(
         gp_tasks.table("concrete", 800).split,
         3,

@@ -21,7 +21,9 @@ static int draw(picture *p, fit_checks *checks) {
     TRY(check(ik_gp_describe(p->model, &p->summary)));
     if (!curve)
         TRY(find_evidence(checks, &evidence));
-    if (data->target_count > 1)
+    if (drawn == data->target_count && drawn > 1)
+        snprintf(title, sizeof title, "Gaussian process for %d targets", drawn);
+    else if (data->target_count > 1)
         snprintf(title, sizeof title, "Gaussian process for %d of %" PRId64 " targets", drawn,
                  data->target_count);
     else

@@ -343,15 +343,19 @@ class GPRegressor(GPEstimator):
         return CrossValidation(results[0], results[1], **scores_of(target, *results))
 
     def score(self, X: Any, y: Any) -> float:
-        """The coefficient of determination, R squared, as scikit-learn defines it."""
+        """The coefficient of determination, R squared, as scikit-learn defines it.
+
+        Several targets are averaged, each without its gaps.
+        """
         predicted = _api.on_host("X", self.predict(X))
         actual = _api.on_host("y", _api.as_column("y", y))
         if actual.shape != predicted.shape or not actual.size:
             raise InputError(f"X has {len(predicted)} rows but y has shape {actual.shape}")
-        for row in np.nonzero(~np.isfinite(actual))[0]:
+        gaps = np.isnan(actual) & (actual.ndim > 1) & ~np.isnan(actual).all(0)
+        for row in np.nonzero(~np.isfinite(actual) & ~gaps)[0]:
             raise InputError(f"y has NaN or infinity in row {row}")
-        missed = np.atleast_1d(np.sum((actual - predicted) ** 2, 0))
-        total = np.atleast_1d(np.sum((actual - actual.mean(0)) ** 2, 0))
+        missed = np.atleast_1d(np.nansum((actual - predicted) ** 2, 0))
+        total = np.atleast_1d(np.nansum((actual - np.nanmean(actual, 0)) ** 2, 0))
         return float(
             np.mean([1 - m / t if t else m == 0 for m, t in zip(missed, total, strict=True)])
         )

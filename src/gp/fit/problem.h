@@ -35,6 +35,7 @@ typedef struct ik_gp_data {
     double *mode;
     ik_gp_family family;
     double offset;
+    double *shift; /* optional: what each row's likelihood adds to the function */
 } ik_gp_data;
 
 /* D's entry: the fitted noise, and the known. */

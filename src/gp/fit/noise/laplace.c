@@ -17,7 +17,7 @@ typedef struct expansion {
 } expansion;
 
 static expansion expand(const ik_gp_data *data, int64_t row, double f) {
-    double y = data->observed[row], at = data->offset + f;
+    double y = data->observed[row], at = data->offset + f + (data->shift ? data->shift[row] : 0);
     if (data->family == IK_GP_POISSON) { /* about the saturated fit, so large counts keep digits */
         double rate = exp(at), excess = y > 0 ? at - log(y) : 0;
         return (expansion){y > 0 ? y * (excess - expm1(excess)) : -rate, y - rate, rate, 1};

@@ -169,7 +169,7 @@ static ik_status solve_afresh(staged *s) {
     IK_TRY(ik_gp_check_solver(&s->problem, &model->hyper.kernel));
     if (laplace) {
         s->problem.solver = ik_gp_exact_solver(&s->problem, &model->hyper.kernel);
-        IK_TRY(ik_gp_settle_mode(&model->hyper, &s->problem, &s->pool, &s->found));
+        IK_TRY(ik_gp_settle_mode(model, &s->problem, &s->pool, &s->found));
         s->problem.solver = model->solver_asked;
         return IK_OK;
     }

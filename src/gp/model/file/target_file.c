@@ -13,9 +13,10 @@ int ik_gp_observation_to_json(const ik_gp_observation *how, json_t *description)
         return 0;
     return json_object_set_new(
         description, "observation",
-        json_pack("{s:s, s:s, s:f, s:f, s:f, s:f}", "likelihood", ik_gp_family_name(how->family),
-                  "transform", ik_gp_transform_name(how->transform), "exponent", how->exponent,
-                  "unit", how->unit, "freedom", how->freedom, "stretch", how->stretch));
+        json_pack("{s:s, s:s, s:f, s:f, s:f, s:f, s:f, s:f}", "likelihood",
+                  ik_gp_family_name(how->family), "transform", ik_gp_transform_name(how->transform),
+                  "exponent", how->exponent, "unit", how->unit, "freedom", how->freedom, "stretch",
+                  how->stretch, "excess", how->excess, "widest", how->widest));
 }
 
 ik_status ik_gp_observation_from_json(json_t *description, ik_gp_observation *how) {
@@ -26,10 +27,11 @@ ik_status ik_gp_observation_from_json(json_t *description, ik_gp_observation *ho
         return malformed("observation is");
     IK_TRY(ik_gp_parse_observation(likelihood, transform, how));
     bool sound =
-        !stored || json_unpack(stored, "{s:F, s:F, s:F, s:F}", "exponent", &how->exponent, "unit",
-                               &how->unit, "freedom", &how->freedom, "stretch", &how->stretch) == 0;
+        !stored || json_unpack(stored, "{s:F, s:F, s:F, s:F, s:F, s:F}", "exponent", &how->exponent,
+                               "unit", &how->unit, "freedom", &how->freedom, "stretch",
+                               &how->stretch, "excess", &how->excess, "widest", &how->widest) == 0;
     double most_exponent = how->transform == IK_GP_BOX_COX ? IK_GP_LARGEST_EXPONENT : 0;
-    return sound && how->stretch >= 0 && how->unit > 0 && how->exponent >= 0 &&
+    return sound && how->stretch >= 0 && how->excess >= 0 && how->unit > 0 && how->exponent >= 0 &&
                    how->exponent <= most_exponent
                ? IK_OK
                : malformed("observation is");

@@ -138,8 +138,14 @@ ik_status ik_gp_predict_process(ik_gp_model *model, const ik_tensor *x, ik_gp_pr
 
 ik_status ik_gp_predict_noise(ik_pool *pool, ik_gp_model *model, const ik_tensor *x,
                               const ik_gp_prediction *request, bool expected, double **factors) {
-    const double most_logarithm = 200;
+    /* A trend in the noise's logarithm would otherwise go on without end. */
+    const double most_beyond_rows = 100;
     int64_t m = x->shape[0];
+    double least = INFINITY, most = 0;
+    for (int64_t i = 0; i < model->data.rows; i++) {
+        least = fmin(least, model->data.noise_factor[i]);
+        most = fmax(most, model->data.noise_factor[i]);
+    }
     double *deviations;
     IK_TRY(IK_NEW(pool, *factors, m));
     IK_TRY(IK_NEW(pool, deviations, m));
@@ -152,8 +158,8 @@ ik_status ik_gp_predict_noise(ik_pool *pool, ik_gp_model *model, const ik_tensor
     IK_TRY(ik_gp_predict_process(model->noise_model, x, &own, NULL));
     for (int64_t i = 0; i < m; i++) {
         double spread = expected ? deviations[i] * deviations[i] / 2 : 0;
-        (*factors)[i] =
-            exp(fmin((*factors)[i] - model->noise_model->target_mean + spread, most_logarithm));
+        double factor = exp((*factors)[i] - model->noise_model->target_mean + spread);
+        (*factors)[i] = fmin(fmax(factor, least), most_beyond_rows * most);
     }
     return IK_OK;
 }

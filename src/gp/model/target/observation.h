@@ -15,6 +15,9 @@ typedef struct ik_gp_observation {
     double exponent, unit; /* a transform is ((y / unit)^exponent - 1) / exponent, or its limit */
     double freedom;        /* Student's */
     double stretch;        /* of a class: the process's mean counts 1 + stretch times */
+    /* Of counts: their mean and deviation leave out `excess` of the log rate's variance, and take
+     * at most `widest`, unless that is 0. */
+    double excess, widest;
 } ik_gp_observation;
 
 static inline bool ik_gp_is_plain(const ik_gp_observation *how) {

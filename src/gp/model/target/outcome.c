@@ -222,6 +222,8 @@ void ik_gp_outcome_moments(const ik_gp_outcome *outcome, double *mean, double *d
         *mean = over_process(outcome, 0.125, reach, original_value, 0);
         *deviation = sqrt(over_process(outcome, 0.125, reach, original_square, *mean));
     } else {
+        variance = fmax(variance - (is_count(outcome) ? outcome->how->excess : 0), 0);
+        variance = outcome->how->widest > 0 ? fmin(variance, outcome->how->widest) : variance;
         *mean = link->unit * exp(outcome->mean + variance / 2);
         *deviation = hypot(*mean * sqrt(expm1(variance)), is_count(outcome) ? sqrt(*mean) : 0);
     }

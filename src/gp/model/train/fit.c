@@ -182,10 +182,10 @@ static ik_status fit(ik_gp_training *t, const ik_gp_options *options, ik_group *
     IK_TRY(ik_gp_training_open(t, home, group));
     IK_TRY(run_passes(t, &given));
     IK_TRY(ik_gp_training_finish(t));
-    if (model->how.family != IK_GP_BERNOULLI || t->options.fixed)
+    if (!ik_gp_needs_laplace(model->how.family) || t->options.fixed)
         return IK_OK;
     ik_gp_device_set_begin(&model->device_set, t->options.cancel);
-    return ik_gp_calibrate_class(model);
+    return ik_gp_calibrate(model);
 }
 
 ik_status ik_gp_fit_one(ik_gp_model *model, const ik_gp_options *options, ik_group *group,

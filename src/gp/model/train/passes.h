@@ -14,7 +14,7 @@ ik_status ik_gp_train_student(ik_gp_training *training);
 /* `x` holds the inputs as given, on the host. It goes on from a draft pass. */
 ik_status ik_gp_train_noise_model(ik_gp_training *training, const ik_tensor *x);
 
-/* Sets the stretch of a class's model, once that is finished. */
-ik_status ik_gp_calibrate_class(ik_gp_model *model);
+/* Sets the stretch of a class's model or the limits of a count's moments, once that is finished. */
+ik_status ik_gp_calibrate(ik_gp_model *model);
 
 #endif

@@ -2,6 +2,7 @@
 
 #include "gp/fit/noise/laplace.h"
 #include "gp/fit/noise/left_out.h"
+#include "gp/fit/noise/zeros.h"
 
 #include <float.h>
 #include <math.h>
@@ -132,14 +133,16 @@ ik_status ik_gp_train(ik_gp_training *t, ik_gp_pass pass) {
                : ik_gp_evaluate(&problem, hyper, false, &t->optimum.evaluation);
 }
 
-ik_status ik_gp_settle_mode(const ik_gp_hyper *hyper, ik_gp_problem *problem, ik_pool *pool,
+ik_status ik_gp_settle_mode(const ik_gp_model *model, ik_gp_problem *problem, ik_pool *pool,
                             ik_gp_evaluation *found) {
     ik_gp_data *data = &problem->data;
-    IK_TRY(ik_gp_evaluate(problem, hyper, false, found));
+    IK_TRY(ik_gp_evaluate(problem, &model->hyper, false, found));
+    if (data->family == IK_GP_POISSON && model->fitted_count)
+        IK_TRY(ik_gp_narrow_zeros(pool, problem, &model->hyper, found));
     IK_TRY(IK_NEW(pool, data->known_noise, data->rows));
     for (int64_t i = 0; i < data->rows; i++)
         ik_gp_linearize(data, i, &data->y[i], &data->known_noise[i]);
-    data->mode = NULL;
+    data->mode = data->shift = NULL;
     return IK_OK;
 }
 
@@ -166,13 +169,13 @@ static ik_status warn_of_bounds(ik_gp_model *model, const ik_gp_space *space) {
 ik_status ik_gp_training_finish(ik_gp_training *t) {
     ik_gp_model *model = t->model;
     ik_gp_evaluation *found = &t->optimum.evaluation;
+    model->fitted_count = t->options.fixed ? 0 : ik_gp_free_count(&t->space);
     if (t->problem.data.mode) {
-        IK_TRY(ik_gp_settle_mode(&model->hyper, &t->problem, &t->pool, found));
+        IK_TRY(ik_gp_settle_mode(model, &t->problem, &t->pool, found));
         IK_TRY(IK_NEW(&model->pool, model->data.known_noise, model->data.rows));
     }
     IK_TRY(IK_NEW(&model->pool, model->alpha, model->data.rows));
     ik_gp_unshuffle(&t->problem, found->alpha, &model->data, model->alpha);
-    model->fitted_count = t->options.fixed ? 0 : ik_gp_free_count(&t->space);
     model->solver_used = found->solver;
     model->log_marginal_likelihood = found->value;
     model->standard_error = found->standard_error;

@@ -45,8 +45,9 @@ ik_status ik_gp_train(ik_gp_training *training, ik_gp_pass pass);
 /* After a pass on all rows: hands the results to the model, and readies that. */
 ik_status ik_gp_training_finish(ik_gp_training *training);
 
-/* Evaluates a problem that has a mode, and turns its rows into the regression there. */
-ik_status ik_gp_settle_mode(const ik_gp_hyper *hyper, ik_gp_problem *problem, ik_pool *pool,
+/* Evaluates a problem that has a mode, and turns its rows into the regression there. Given
+ * hyperparameters keep the approximation as Laplace's. */
+ik_status ik_gp_settle_mode(const ik_gp_model *model, ik_gp_problem *problem, ik_pool *pool,
                             ik_gp_evaluation *found);
 
 /* Copies what passes change, from the problem's order to the caller's. */

@@ -113,3 +113,15 @@ def test_a_failure_changes_nothing():
     assert np.array_equal(
         model.update(frame, y[["b", "a"]]).predict(frame), twin.update(frame, y).predict(frame)
     )
+
+
+@pytest.mark.parametrize("options", [{"optimize": False}, {}, {"random_state": 5}], ids=str)
+def test_the_fits_own_factor_gives_the_bits_of_a_loaded_copy(options, device):
+    x, y = wavy(300, 3)
+    model = GPRegressor(devices=device, **options).fit(x[:290], y[:290])
+    twin = pickle.loads(pickle.dumps(model))
+    assert np.array_equal(model.predict(x, True), twin.predict(x, True))
+    for row in range(290, 300):  # past the factor's spare rows
+        for each in (model, twin):
+            each.update(x[[row]], y[[row]])
+    assert np.array_equal(model.predict(x, True), twin.predict(x, True))

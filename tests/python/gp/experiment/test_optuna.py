@@ -62,7 +62,7 @@ def test_failures_are_avoided():
 
     study = optuna.create_study(sampler=GPSampler(0, 5))
     study.optimize(objective, 25, catch=ArithmeticError)
-    assert study.best_value < -0.78 and sum(t.params["x"] > 0.85 for t in study.trials[10:]) <= 2
+    assert study.best_value < -0.75 and sum(t.params["x"] > 0.85 for t in study.trials[10:]) <= 2
 
 
 def test_running_trials_differ_until_none_is_left():

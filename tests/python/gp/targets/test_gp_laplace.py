@@ -74,9 +74,7 @@ def test_log_loss_is_no_worse_than_scikit_learns(load):
 
 @pytest.mark.filterwarnings("ignore")
 def test_check_estimator():
-    check_estimator(
-        GPClassifier("rbf(isotropic=true)", lengthscale=1, outputscale=9, optimize=False)
-    )
+    check_estimator(GPClassifier())
 
 
 @pytest.mark.parametrize(
@@ -196,3 +194,24 @@ def test_overdispersion_is_fitted(spread):
     draws = model.sample_y(x[:2], 1500, include_noise=True)
     assert np.array_equal(draws, draws.round())
     assert relative_error(model.predict(x[:2], True), (draws.mean(1), draws.std(1))) < 0.05
+
+
+@pytest.mark.parametrize(("rows", "inputs"), [(80, 2), (600, 1)])
+def test_where_all_counts_are_zero_so_are_the_mean_and_the_interval(rows, inputs, device):
+    x = wavy(rows + 300, inputs)[0]
+    y = np.random.default_rng(1).poisson(200 * (x[:, 0] > 0))
+    model = GPRegressor(likelihood="poisson", devices=device).fit(x[: rows - 5], y[: rows - 5])
+    empty = x[rows:][x[rows:, 0] < -0.4]
+    updated = pickle.loads(pickle.dumps(model)).update(x[rows - 5 : rows], y[rows - 5 : rows])
+    for twin in (model, updated):
+        assert twin.converged_ and twin.predict(empty).max() < 0.5
+        assert twin.predict_interval(empty)[1].max() <= 3
+        assert 10 < twin.predict(np.full((1, inputs), 1e3))[0] < 1000
+
+
+@pytest.mark.parametrize("kind", ["negative binomial", "half zeros"])
+def test_counts_that_are_not_log_normal_keep_their_mean(kind):
+    x, rng = wavy(400, 1)[0], np.random.default_rng(1)
+    y = rng.poisson(rng.gamma(0.5, 40, 400) if "binomial" in kind else rng.choice([0, 200], 400))
+    model = GPRegressor(likelihood="poisson").fit(x, y)
+    assert model.predict(x).mean() == pytest.approx(y.mean(), rel=0.06)

@@ -84,3 +84,12 @@ def test_the_motorcycle_crash():
         for name in ("gaussian", "heteroscedastic")
     )
     assert varying < constant - 0.15
+
+
+def test_a_trend_in_the_noise_ends_beyond_the_rows():
+    x = np.linspace(0, 1, 80)
+    y = x + x * np.random.default_rng(0).normal(size=80)
+    model = GPRegressor("linear", likelihood="heteroscedastic").fit(x, y)
+    whole, own = (model.predict([-9, 9], True, include_noise=noisy)[1] for noisy in (True, False))
+    low, high = np.sqrt(whole**2 - own**2)
+    assert 0.03 < low < 0.3 and 1 < high < 30

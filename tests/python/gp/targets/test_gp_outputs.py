@@ -5,6 +5,7 @@ import pickle
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.metrics import r2_score
 
 import isokern as ik
 from gp_support import reference_kernel, wavy
@@ -46,6 +47,10 @@ def test_each_target_is_scored():
     assert model.leave_one_out().nll[1] == alone.leave_one_out().nll
     assert model.cross_validate(x, y).rmse[1] == alone.cross_validate(x, y[:, 1]).rmse
     assert 0.9 < model.score(x, y) < 1
+    gapped = np.where((np.arange(60) < 9)[:, None] & [True, False, False], np.nan, y)
+    kept = [slice(9, None), slice(None), slice(None)]
+    each = [r2_score(y[rows, j], model.predict(x)[rows, j]) for j, rows in enumerate(kept)]
+    assert model.score(x, gapped) == pytest.approx(np.mean(each))
 
 
 @pytest.mark.parametrize("solver", ["cholesky", "cg"])

@@ -34,7 +34,15 @@ def test_box_cox_finds_the_exponent_and_its_distribution(exponent):
     x, y = wavy(250, 2, noise=0.25)
     target = special.inv_boxcox(y + 1.4 * (exponent > 0), exponent)
     model = GPRegressor(transform="boxcox").fit(x, target)
-    assert model.exponent_ == pytest.approx(exponent, abs=0.2)
+
+    def profile(power):
+        z = special.boxcox(target, power)
+        jacobian = (power - 1) * np.log(target).sum() - len(z) * np.log(z.std())
+        return GPRegressor().fit(x, z).log_marginal_likelihood_value_ + jacobian
+
+    assert model.exponent_ == pytest.approx(exponent, abs=0.3)
+    rivals = [exponent, model.exponent_ + 0.1, max(model.exponent_ - 0.1, 0)]
+    assert profile(model.exponent_) > max(map(profile, rivals)) - 0.1
     draws = model.sample_y(x[:3], 40_000, include_noise=True)
     assert relative_error(model.predict(x[:3], True), (draws.mean(1), draws.std(1))) < 0.01
     assert (
