@@ -228,6 +228,31 @@ static void check_linear(trial *run) {
     check_model(run, "matern12(column=1) + matern52(column=1)", "state_space", 401);
 }
 
+/* Counts take Laplace's steps, and a transform's update extends the factor. */
+static void check_targets(trial *run) {
+    enum { ROWS = 301, ADDED = 9 };
+    const ik_tensor *x = sample_on(run, host, IK_FLOAT64, (const int64_t[]){ROWS, 3, 0}, -2, 2);
+    const ik_tensor *more = sample_on(run, host, IK_FLOAT64, (const int64_t[]){ADDED, 3, 0}, -3, 3);
+    const ik_tensor *points = SAMPLE(run, IK_FLOAT64, -2, 2, 9, 3);
+    double counts[ROWS];
+    for (int i = 0; i < ROWS; i++)
+        counts[i] = 1 + i * i % 7;
+    ik_tensor y = ik_vector(counts, host, IK_FLOAT64, ROWS),
+              added = ik_vector(counts, host, IK_FLOAT64, ADDED);
+    for (int poisson = 0; poisson < 2; poisson++) {
+        ik_gp_options options = gp_options(run, "matern52", "cholesky");
+        options.likelihood = poisson ? "poisson" : NULL;
+        options.transform = poisson ? NULL : "log";
+        ik_gp_prediction prediction = {sizeof prediction, .mean = RESULT(run, IK_FLOAT64, 9)};
+        ik_gp_model *model = NULL;
+        STEP(run, ik_gp_fit(&options, x, &y, NULL, &model));
+        STEP(run, ik_gp_update(&options, model, more, &added, NULL));
+        STEP(run, ik_gp_predict(model, points, &prediction));
+        ik_gp_free(model);
+        record(run, prediction.mean);
+    }
+}
+
 const selftest_check selftest_checks[] = {
     {"random", check_random, 0, false},
     {"mvn", check_mvn, 1e-5, false},
@@ -243,5 +268,6 @@ const selftest_check selftest_checks[] = {
     {"gp expression", check_expression, 1e-10, true},
     {"gp cg", check_cg, 1e-3, true},
     {"gp linear time", check_linear, 1e-10, true},
+    {"gp targets", check_targets, 1e-6, true},
     {0},
 };

@@ -25,20 +25,40 @@
 #define ADDITIONS                                                                                \
     ",\"kernel_text\":\"rbf\",\"fitted_count\":3,\"further_warnings\":[\"w\"],\"noise_column\":" \
     "\"v\""
+#define OBSERVATION(likelihood, transform)                                                 \
+    ",\"observation\":{\"likelihood\":\"" likelihood "\",\"transform\":\"" transform "\"," \
+    "\"exponent\":0,\"unit\":1,\"freedom\":4,\"stretch\":0,\"excess\":0,\"widest\":0}"
+#define WHOLE(outputs) \
+    "{\"rows\":2,\"target\":\"y\",\"outputs\":\"" outputs "\",\"names\":[\"a\",\"b\"]"
 
 // clang-format off
 #define ARRAY(name, shape, offsets) \
     ",\"" name "\":{\"dtype\":\"F64\",\"shape\":[" shape "],\"data_offsets\":[" offsets "]}"
-#define ARRAYS \
-    "}\n" ARRAY("x", "2,3", "0,48") ARRAY("y", "2", "48,64") ARRAY("alpha", "2", "8,24") \
-    ARRAY("input_mean", "3", "0,24") ARRAY("input_scale", "3", "8,32")
+#define ROWS(owner) \
+    ARRAY(owner "x", "2,3", "0,48") ARRAY(owner "y", "2", "48,64") ARRAY(owner "alpha", "2", "8,24") \
+    ARRAY(owner "input_mean", "3", "0,24") ARRAY(owner "input_scale", "3", "8,32")
+#define ARRAYS "}\n" ROWS("")
 #define LENGTHSCALES ARRAY("kernel.0.0.lengthscale", "3", "16,40")
+#define INNER(owner) ROWS(owner) ARRAY(owner "kernel.0.0.lengthscale", "3", "16,40")
+#define COLUMN(name) ARRAY(name, "2", "8,24")
 
 const char *const fuzz_seeds[] = {
     DESCRIPTION(PLAIN) ARRAYS LENGTHSCALES ARRAY("known_noise", "2", "0,16"),
     DESCRIPTION(PLAIN) COLUMNS ARRAYS LENGTHSCALES,
     DESCRIPTION(EXPRESSION) ARRAYS ARRAY("kernel.parameters", "6", "0,48"),
     DESCRIPTION(PLAIN) COLUMNS ADDITIONS ARRAYS LENGTHSCALES ARRAY("known_noise", "2", "0,16"),
+    DESCRIPTION(PLAIN) OBSERVATION("poisson", "none") ARRAYS LENGTHSCALES COLUMN("observed")
+        COLUMN("known_noise"),
+    DESCRIPTION(PLAIN) OBSERVATION("heteroscedastic", "log") ",\"noise_model\":" DESCRIPTION(PLAIN) "}"
+        ARRAYS LENGTHSCALES COLUMN("observed") COLUMN("noise_factor") INNER("noise_model."),
+    WHOLE("classes") OBSERVATION("categorical", "none") ",\"parts\":[" DESCRIPTION(PLAIN)
+        OBSERVATION("categorical", "none") "}]}\n" INNER("part.0.") COLUMN("part.0.known_noise")
+        ARRAY("part.0.observed", "2", "96,112"),
+    WHOLE("separate") ",\"parts\":[" DESCRIPTION(PLAIN) "}," DESCRIPTION(PLAIN) "}]}\n"
+        INNER("part.0.") INNER("part.1."),
+    WHOLE("correlated") ",\"parts\":[" DESCRIPTION(PLAIN) "}]}\n" INNER("part.0.")
+        COLUMN("part.0.noise_factor") COLUMN("output_mean") COLUMN("output_scale")
+        COLUMN("output_noise") ARRAY("loadings", "2,2", "0,32"),
     NULL};
 // clang-format on
 
@@ -65,7 +85,7 @@ long fuzz_accepted;
 
 enum { CHECKSUM_AT = 34, LARGEST = 1 << 16 };
 
-static const double payload[] = {0.5, 1, 2, 3, 4, 5, -6, 7, 0, 1e308, 1e-308, -1e308};
+static const double payload[] = {0.5, 1, 2, 3, 4, 5, -6, 7, 0, 1e308, 1e-308, -1e308, 0, 1};
 
 static void sign(char *file, size_t size) {
     uint32_t crc = ~0U;
@@ -84,16 +104,20 @@ static void use(ik_gp_model *model) {
     static double row[IK_SCHEMA_MAX_INPUTS];
     const ik_device cpu = {0};
     const ik_schema *schema = ik_gp_schema(model);
-    double results[2];
+    static double results[2][IK_GP_MAX_OUTPUTS];
+    ik_gp_summary summary = {.size = sizeof summary};
     size_t bytes = 0;
     if (ik_schema_encode(schema, NULL, cells, row) != IK_OK)
         memset(row, 0, sizeof row);
     ik_tensor x = ik_matrix(row, cpu, IK_FLOAT64, 1, ik_schema_inputs(schema));
-    ik_tensor mean = ik_vector(results, cpu, IK_FLOAT64, 1),
-              deviation = ik_vector(results + 1, cpu, IK_FLOAT64, 1);
-    ik_gp_predict(
-        model, &x,
-        &(ik_gp_prediction){sizeof(ik_gp_prediction), .mean = &mean, .deviation = &deviation});
+    ik_gp_describe(model, &summary);
+    ik_tensor out[2];
+    for (int i = 0; i < 2; i++)
+        out[i] = summary.outputs ? ik_matrix(results[i], cpu, IK_FLOAT64, 1, summary.output_count)
+                                 : ik_vector(results[i], cpu, IK_FLOAT64, 1);
+    ik_gp_predict(model, &x,
+                  &(ik_gp_prediction){sizeof(ik_gp_prediction), .include_noise = 1, .mean = out,
+                                      .deviation = out + 1});
     if (ik_gp_save_memory(model, NULL, 0, &bytes) != IK_OK)
         abort();
 }
@@ -112,9 +136,10 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
             "%8s{\"__metadata__\":{\"crc32\":\"00000000\",\"format\":\"isokern.gp\",\"version\":\"%"
             "d\",\"model\":%s}",
             "",
-            strstr(quoted, "kernel_text") ? 3
-            : strstr(quoted, "columns")   ? 2
-                                          : 1,
+            strstr(quoted, "observation") || strstr(quoted, "parts") ? 4
+            : strstr(quoted, "kernel_text")                          ? 3
+            : strstr(quoted, "columns")                              ? 2
+                                                                     : 1,
             quoted);
     fwrite(arrays, 1, size - (size_t)(arrays - text), to);
     fputc('}', to);

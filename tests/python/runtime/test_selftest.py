@@ -15,7 +15,7 @@ def test_every_family_passes_on_every_device():
 
 def test_the_table_has_the_gp_across_all_devices(device):
     rows = succeed("selftest", "--devices", f"cpu,{device}").splitlines()
-    assert sum("all together" in row and row.endswith(" ok") for row in rows) == 5
+    assert sum("all together" in row and row.endswith(" ok") for row in rows) == 6
 
 
 def test_an_absent_device_is_named():

@@ -1,7 +1,8 @@
-/* Where counts are all 0, their posterior is skewed: the log rate may be far below its mode, but not
- * above. Laplace's normal is as wide on both sides, so its mean rate can be 1e9 there. A variational
- * fit matches the mean rate to the counts, which adds half of the variance to each row's log rate.
- * Adding half of what exceeds 1 mends such rows, and leaves other fits as Laplace's. */
+/* Where counts are all 0, their posterior is skewed: the log rate may be far below its mode, but
+ * not above. Laplace's normal is as wide on both sides, so its mean rate can be 1e9 there. A
+ * variational fit matches the mean rate to the counts, which adds half of the variance to each
+ * row's log rate. Adding half of what exceeds 1 mends such rows, and leaves other fits as
+ * Laplace's. */
 #ifndef IK_GP_FIT_NOISE_ZEROS_H
 #define IK_GP_FIT_NOISE_ZEROS_H
 
