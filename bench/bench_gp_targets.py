@@ -39,21 +39,17 @@ def classify(model: Any, rows: int) -> tuple[float, float]:
 
 
 def cpu_classifier() -> None:
-    """The peer with one length scale is its fastest that tunes anything."""
-    for kernel, shape in (("matern52", np.ones(10)), ("matern52(isotropic=true)", 1.0)):
-        peer = gaussian_process.GaussianProcessClassifier(1.0 * sk.Matern(shape, nu=2.5))
-        ours, theirs = (
-            classify(m, 2000) for m in (ik.gp.GPClassifier(kernel, devices="cpu"), peer)
-        )
-        note = f"log loss {ours[1]:.3f} against {theirs[1]:.3f}"
-        harness.report(
-            f"Classify 2,000 rows, {kernel}", ours[0], "scikit-learn", theirs[0], note=note
-        )
+    """The peer fits one length scale, which is its fastest way to tune any."""
+    peer = gaussian_process.GaussianProcessClassifier(1.0 * sk.RBF())
+    ours, theirs = (classify(model, 2000) for model in (ik.gp.GPClassifier(devices="cpu"), peer))
+    note = f"log loss {ours[1]:.3f} against {theirs[1]:.3f}"
+    harness.report("Classify 2,000 rows", ours[0], "scikit-learn", theirs[0], note=note)
 
 
 def gpu_classifier() -> None:
+    model = ik.gp.GPClassifier(devices="cuda:0")
+    classify(model, 2000)  # loads the NVIDIA libraries
     for rows in (2000, 50_000):
-        model = ik.gp.GPClassifier(devices="cuda:0")
         seconds, loss = classify(model, rows)
         assert model.converged_
         harness.report(f"Classify {rows:,} rows", seconds, note=f"log loss {loss:.3f}")

@@ -34,7 +34,7 @@ class _Inputs:
         self.schema = _native.schema_new()
         ranges = []
         for place, kind in enumerate(self.space.values()):
-            count = len(kind.choices) if isinstance(kind, CategoricalDistribution) else 0
+            count = len(getattr(kind, "choices", ()))
             _native.schema_add(self.schema, f"x{place}", [f"c{k}" for k in range(count)])
             if count:
                 ranges += [(0.0, 1.0, 0.0)] * count
@@ -179,7 +179,7 @@ class GPSampler(BaseSampler):
             if "too few distinct points" not in str(error):
                 raise
             return None
-        return point[0]
+        return point.ravel()
 
     def sample_independent(
         self,

@@ -150,6 +150,7 @@ class GPEstimator(Estimator):
         noisy: bool,
         noise_variance: Any = None,
         draws: int = 0,
+        *,
         part: Model | None = None,
         **request: Any,
     ) -> Any:

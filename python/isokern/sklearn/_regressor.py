@@ -15,9 +15,12 @@ from sklearn.utils.validation import validate_data
 from threadpoolctl import ThreadpoolController
 
 from .. import _native
-from ..gp._calls import call_interruptibly
+from ..gp._calls import call_allocating, call_interruptibly
 from ..gp._model import Model
 from ._kernels import Translation
+
+# Up to here Ctrl-C can wait for an evaluation, which saves each one a new team of threads.
+_QUICK_ROWS = 2000
 
 _thread_pools = functools.cache(ThreadpoolController)
 
@@ -88,7 +91,7 @@ class GaussianProcessRegressor(gaussian_process.GaussianProcessRegressor):  # ty
         Translation.check(self.kernel_)
         self._store_rows(X, y)
         for name in ("L_", "alpha_"):
-            vars(self).pop(name, None)
+            self.__dict__.pop(name, None)
         if self.optimizer is not None and self.kernel_.n_dims > 0:
             # SciPy's optimiser would wake its BLAS threads, which then spin on the cores we need.
             with _thread_pools().limit(limits=1, user_api="blas"):
@@ -122,12 +125,13 @@ class GaussianProcessRegressor(gaussian_process.GaussianProcessRegressor):  # ty
         translation = Translation(kernel, self.n_features_in_)
         value, gradient = np.float64(0), np.zeros(kernel.n_dims)
         slopes = np.empty(len(translation.values)) if eval_gradient else None
+        call = call_allocating if len(self.X_train_) <= _QUICK_ROWS else call_interruptibly
         try:
             for target in self._targets():
                 tensors = self.X_train_, target, slopes, self._known_noise
-                value += call_interruptibly(
-                    _native.gp_likelihood, *tensors, **self._options(translation)
-                )["value"]
+                value += call(_native.gp_likelihood, *tensors, **self._options(translation))[
+                    "value"
+                ]
                 gradient += 0 if slopes is None else slopes @ translation.by_theta
         except ValueError as error:
             if not _is_singular(error):

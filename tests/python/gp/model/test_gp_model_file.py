@@ -61,8 +61,8 @@ def test_version_3_opens_whole():
 
 
 def test_version_4_opens_whole():
-    """It is version 1's table, with its first two columns as inputs and its last two as targets. Both are heteroscedastic, and
-    under Box-Cox's transform."""
+    """It is version 1's table, with its first two columns as inputs and its last two as targets.
+    Both are heteroscedastic, and under Box-Cox's transform."""
     path = FIXTURE.with_name("model-v4.safetensors")
     x = np.loadtxt(FIXTURE.with_suffix(".csv"), delimiter=",", skiprows=1)[:, :2]
     with safe_open(path, "numpy") as opened:
