@@ -130,8 +130,8 @@ def classes(load: Any, training: int) -> Callable[[int], Split]:
 
 def spoilt_concrete(seed: int) -> Split:
     """One training target in fifty has its decimal point moved."""
-    split = gp_tasks.table("concrete", 800).split(seed)
-    return split._replace(y=np.where(np.arange(800) % 50, split.y, 10 * split.y))
+    split = gp_tasks.table("concrete", 400).split(seed)
+    return split._replace(y=np.where(np.arange(400) % 50, split.y, 10 * split.y))
 
 
 def zinc_with_lead(seed: int) -> Split:
@@ -174,8 +174,8 @@ class Task(NamedTuple):
     splits: int
     option: dict[str, str]
     scores: list[str]
-    peer_name: str
-    peer: Method
+    peer_name: str = ""
+    peer: Method | None = None
     kernel: str = "matern52"
 
 
@@ -203,18 +203,14 @@ TASKS = {
     "bike's casual riders, 400": Task(
         RIDERS, 3, {"likelihood": "poisson"}, ["NLL", "RMSE"], *COUNT_PEER
     ),
-    "concrete, 800": Task(
-        gp_tasks.table("concrete", 800).split,
-        3,
-        {"likelihood": "student_t"},
-        ["RMSE"],
-        *STUDENT_PEER,
+    "concrete, 400": Task(
+        gp_tasks.table("concrete", 400).split, 3, {"likelihood": "student_t"}, ["RMSE"]
     ),
-    "concrete with 2% outliers, 800": Task(
+    "concrete with 2% outliers, 400": Task(
         spoilt_concrete, 3, {"likelihood": "student_t"}, ["RMSE"], *STUDENT_PEER
     ),
     "motorcycle, 100": Task(gp_tasks.table("mcycle", 100).split, 9, VARYING, ["NLL"], *NOISE_PEER),
-    "bike, 3,000": Task(bike, 1, VARYING, ["NLL", *HOURS], *NOISE_PEER),
+    "bike, 3,000": Task(bike, 1, VARYING, ["NLL", *HOURS]),
     "meuse's zinc, 30, with all lead": Task(
         zinc_with_lead, 5, {"outputs": "correlated"}, ["RMSE"], "BoTorch", botorch_tasks
     ),
@@ -236,8 +232,8 @@ def lines_of(name: str, task: Task) -> list[list[str]]:
     plain = partial(regressor, kernel=task.kernel)
     ours, our_time = measure(partial(plain, **task.option) if task.option else classifier, task)
     without = measure(plain, task)[0] if task.option else [""]
-    theirs, their_time = measure(task.peer, task)
-    peers = [f"{task.peer_name} {score}" for score in theirs]
+    theirs, their_time = measure(task.peer, task) if task.peer else ([""] * len(ours), "")
+    peers = [f"{task.peer_name} {score}".strip() for score in theirs]
     first, *others = zip(task.scores, ours, without, peers, strict=True)
     option = "".join(f"`{value}`" for value in task.option.values())
     return [

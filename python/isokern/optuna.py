@@ -30,11 +30,11 @@ class _Inputs:
     """A search space as a model's inputs: one for a number, and one for each choice."""
 
     def __init__(self, space: _Space) -> None:
-        self.space: dict[str, Any] = space
+        self.space: dict[str, Any] = {**space}
         self.schema = _native.schema_new()
         ranges = []
         for place, kind in enumerate(self.space.values()):
-            count = len(getattr(kind, "choices", ()))
+            count = len(kind.choices) if isinstance(kind, CategoricalDistribution) else 0
             _native.schema_add(self.schema, f"x{place}", [f"c{k}" for k in range(count)])
             if count:
                 ranges += [(0.0, 1.0, 0.0)] * count

@@ -27,9 +27,9 @@ def _as_labels(y: Any) -> np.ndarray:
     if labels.dtype.kind == "c":
         raise InputError("Complex data not supported: y must hold classes")
     if labels.dtype.kind == "O" and not all(isinstance(label, str) for label in labels):
-        for row, label in enumerate(labels):
+        for place, label in enumerate(labels):
             if label is None or str(label) in ("nan", "<NA>", "NaT"):
-                raise InputError(f"y has NaN or a missing class in row {row}")
+                raise InputError(f"y has NaN or a missing class in row {place}")
         if any(isinstance(label, str) for label in labels):
             raise InputError("Unknown label type: y mixes text with other values")
         labels = np.array(labels.tolist())

@@ -176,7 +176,7 @@ class GPRegressor(GPEstimator):
         summary = self._fitted().summary()
         if noise_variance is None and summary.noise_name:
             noise_variance = find_column(X, summary.noise_name)
-        if set(column_names(y) or [None]) >= set(summary.output_names or [""]):
+        if summary.outputs and set(column_names(y) or ()) >= set(summary.output_names):
             y = y[summary.output_names]
         target = _api.as_real("y", y)
         if target.ndim == 0 or (summary.outputs and target.ndim == 1):  # one row
