@@ -60,13 +60,11 @@ def _multiply_out(kernel: Any, first: int) -> list[list[_Leaf]]:
 
 
 class Translation:
-    """A kernel's `text`, its hyperparameters' `values`, and `by_theta`: the derivatives of their
-    logarithms by the kernel's theta."""
+    """A kernel's `text`, and its hyperparameters as products of powers of its free parameters."""
 
     def __init__(self, kernel: Any, inputs: int) -> None:
         self._inputs, self._size = inputs, kernel.n_dims
-        texts, shapes, scales = [], [], []
-        noise, noise_slopes = 0.0, np.zeros(self._size)
+        texts, shapes, scales, noises = [], [], [], []
         for term in _multiply_out(kernel, 0):
             kinds = [type(leaf.kernel) for leaf in term]
             factors = [leaf for leaf in term if type(leaf.kernel) in _FACTORS]
@@ -74,7 +72,7 @@ class Translation:
             if kernels.WhiteKernel in kinds and kernels.DotProduct in kinds:
                 raise _refuse("product of a WhiteKernel and a DotProduct")
             if kernels.WhiteKernel in kinds:  # every other factor is 1 on the diagonal
-                noise, noise_slopes = noise + scale, noise_slopes + scale * slopes
+                noises.append((scale, slopes))
                 continue
             texts.append("*".join(map(self._name_of, factors)) or "1")
             shapes += [entry for leaf in factors for entry in self._shape_of(leaf)]
@@ -83,10 +81,19 @@ class Translation:
             texts.append("rbf")
             shapes += [(1.0, np.zeros(self._size))] * inputs
             scales.append((_NO_VARIANCE, np.zeros(self._size)))
-        entries = [*shapes, *scales, (noise, noise_slopes / (noise or 1))]
-        self.text = "+".join(texts)
-        self.values = [value for value, _ in entries]
-        self.by_theta = np.array([slopes for _, slopes in entries])
+        entries = [*shapes, *scales, *noises]
+        self.text, self._first_noise = "+".join(texts), len(entries) - len(noises)
+        self._values = np.array([value for value, _ in entries])
+        self._powers = np.array([slopes for _, slopes in entries])
+
+    def at(self, step: Any = None) -> tuple[list[float], np.ndarray]:
+        """The hyperparameters once theta has moved by `step`, and the derivatives of their
+        logarithms by theta."""
+        values = self._values if step is None else self._values * np.exp(self._powers @ step)
+        own, noises = np.split(values, [self._first_noise])
+        powers, noise_powers = np.split(self._powers, [self._first_noise])
+        noise_slopes = noises @ noise_powers / (noises.sum() or 1)
+        return [*own.tolist(), float(noises.sum())], np.vstack([powers, noise_slopes])
 
     @staticmethod
     def check(kernel: Any) -> None:

@@ -25,6 +25,10 @@ _QUICK_ROWS = 2000
 _thread_pools = functools.cache(ThreadpoolController)
 
 
+def _options(text: str, values: list[float]) -> dict[str, Any]:
+    return {"kernel": text, "values": values, "solver": "cholesky"}
+
+
 def _is_singular(error: Exception) -> bool:
     return "is singular" in str(error) or "likelihood is not finite" in str(error)
 
@@ -37,9 +41,6 @@ class GaussianProcessRegressor(gaussian_process.GaussianProcessRegressor):  # ty
     or inf), RationalQuadratic, DotProduct and, for one input, ExpSineSquared. Others are refused.
     Past 1,500 rows it uses a GPU if there is one.
     """
-
-    def _options(self, translation: Translation) -> dict[str, Any]:
-        return {"kernel": translation.text, "values": translation.values, "solver": "cholesky"}
 
     def _targets(self) -> np.ndarray:
         return np.reshape(self.y_train_, (len(self.y_train_), -1)).T
@@ -68,8 +69,12 @@ class GaussianProcessRegressor(gaussian_process.GaussianProcessRegressor):  # ty
         self._known_noise = np.zeros(len(y)) + np.ravel(self.alpha)
 
     def _maximize(self) -> None:
+        """Setting a kernel's theta is slow, so it is translated once, at 0."""
+        origin = self.kernel_.clone_with_theta(np.zeros(self.kernel_.n_dims))
+        translation = Translation(origin, self.n_features_in_)
+
         def loss(theta: np.ndarray, eval_gradient: bool = True) -> Any:
-            found = self.log_marginal_likelihood(theta, eval_gradient, clone_kernel=False)
+            found = self._evaluate(translation, theta, eval_gradient)
             return (-found[0], -found[1]) if eval_gradient else -found
 
         bounds = self.kernel_.bounds
@@ -96,7 +101,8 @@ class GaussianProcessRegressor(gaussian_process.GaussianProcessRegressor):  # ty
             # SciPy's optimiser would wake its BLAS threads, which then spin on the cores we need.
             with _thread_pools().limit(limits=1, user_api="blas"):
                 self._maximize()
-        options = self._options(Translation(self.kernel_, self.n_features_in_))
+        translation = Translation(self.kernel_, self.n_features_in_)
+        options = _options(translation.text, translation.at()[0])
         fit = functools.partial(
             call_interruptibly, _native.gp_fit, fixed=True, raw_units=True, **options
         )
@@ -122,21 +128,24 @@ class GaussianProcessRegressor(gaussian_process.GaussianProcessRegressor):  # ty
             return super().log_marginal_likelihood(None, eval_gradient)
         kernel = clone(self.kernel_) if clone_kernel else self.kernel_
         kernel.theta = theta
-        translation = Translation(kernel, self.n_features_in_)
-        value, gradient = np.float64(0), np.zeros(kernel.n_dims)
-        slopes = np.empty(len(translation.values)) if eval_gradient else None
+        return self._evaluate(Translation(kernel, self.n_features_in_), None, eval_gradient)
+
+    def _evaluate(self, translation: Translation, step: Any, eval_gradient: bool) -> Any:
+        values, by_theta = translation.at(step)
+        value, gradient = np.float64(0), np.zeros(by_theta.shape[1])
+        slopes = np.empty(len(values)) if eval_gradient else None
         call = call_allocating if len(self.X_train_) <= _QUICK_ROWS else call_interruptibly
         try:
             for target in self._targets():
                 tensors = self.X_train_, target, slopes, self._known_noise
-                value += call(_native.gp_likelihood, *tensors, **self._options(translation))[
-                    "value"
-                ]
-                gradient += 0 if slopes is None else slopes @ translation.by_theta
+                value += call(
+                    _native.gp_likelihood, *tensors, **_options(translation.text, values)
+                )["value"]
+                gradient += 0 if slopes is None else slopes @ by_theta
         except ValueError as error:
             if not _is_singular(error):
                 raise
-            value, gradient = np.float64(-np.inf), np.zeros(kernel.n_dims)
+            value, gradient = np.float64(-np.inf), np.zeros_like(gradient)
         return (value, gradient) if eval_gradient else value
 
     def predict(self, X: Any, return_std: bool = False, return_cov: bool = False) -> Any:
