@@ -1,6 +1,6 @@
-"""What scikit-learn expects of an estimator, without needing scikit-learn.
+"""Checks of X and y as scikit-learn expects them, without needing scikit-learn.
 
-Its checks look for certain words in messages, which is why some here follow its wording.
+Its tests look for certain words in messages, which is why some here follow its wording.
 """
 
 from __future__ import annotations
@@ -12,7 +12,6 @@ from typing import Any
 import numpy as np
 
 from .._estimator import Estimator
-from .._estimator import not_fitted as not_fitted
 from .._tensors import is_torch
 from ..errors import InputError
 from . import _api
@@ -20,24 +19,6 @@ from . import _api
 
 class InputTypeError(InputError, TypeError):
     """An array holds something that is neither a number nor text."""
-
-
-class GPEstimator(Estimator):
-    _estimator_type = "regressor"
-
-    def __sklearn_tags__(self) -> Any:
-        from sklearn.utils import ClassifierTags, RegressorTags, Tags, TargetTags
-
-        # Input is validated, but a vector X is taken as one input, where scikit-learn's rules want
-        # an error. `no_validation` is the only tag that allows that.
-        regressor = self._estimator_type == "regressor"
-        return Tags(
-            estimator_type=self._estimator_type,
-            target_tags=TargetTags(required=True, multi_output=regressor),
-            regressor_tags=RegressorTags() if regressor else None,
-            classifier_tags=None if regressor else ClassifierTags(),
-            no_validation=True,
-        )
 
 
 def _dense_reals(name: str, value: Any) -> Any:

@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 
 from .. import _native
+from .._estimator import Estimator, not_fitted
 from ..errors import ConvergenceWarning, InputError
 from . import _api
 from ._calls import call_allocating, call_interruptibly
-from ._estimator import Estimator, not_fitted
 from ._frames import Schema
 from ._ranks import SharedCall
 from ._rows import Rows, allows_unseen, known_noise, new_rows, remembered_noise, report_unseen
@@ -75,6 +75,21 @@ class GPEstimator(Estimator):
     priors: bool | str
     noise: Any = None
     unknown, far_values, neighbors = "average", "error", 30
+    _estimator_type = "regressor"
+
+    def __sklearn_tags__(self) -> Any:
+        from sklearn.utils import ClassifierTags, RegressorTags, Tags, TargetTags
+
+        # Input is validated, but a vector X is taken as one input, where scikit-learn's rules want
+        # an error. `no_validation` is the only tag that allows that.
+        regressor = self._estimator_type == "regressor"
+        return Tags(
+            estimator_type=self._estimator_type,
+            target_tags=TargetTags(required=True, multi_output=regressor),
+            regressor_tags=RegressorTags() if regressor else None,
+            classifier_tags=None if regressor else ClassifierTags(),
+            no_validation=True,
+        )
 
     def _fit_options(self, call: SharedCall, rows: Rows) -> _api.Options:
         allows_unseen(self.unknown)

@@ -10,7 +10,7 @@ import numpy as np
 
 from ..errors import InputError, PredictionWarning
 from . import _api
-from ._estimator import Estimator, as_inputs
+from ._estimator import as_inputs
 from ._frames import (
     Schema,
     column_names,
