@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from .._estimator import Estimator
 from ..errors import InputError, PredictionWarning
 from . import _api
 from ._estimator import as_inputs
