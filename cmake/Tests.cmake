@@ -6,7 +6,8 @@ file(GLOB checking_sources CONFIGURE_DEPENDS tests/checking/*.c)
 add_library(checking OBJECT ${checking_sources})
 target_include_directories(checking PUBLIC tests)
 target_link_libraries(checking PUBLIC isokern_internal ${CMOCKA_LIBRARY})
-target_link_options(checking PUBLIC LINKER:--wrap=malloc,--wrap=posix_memalign,--wrap=free)
+target_link_options(checking PUBLIC
+  LINKER:--wrap=malloc,--wrap=reallocarray,--wrap=posix_memalign,--wrap=free)
 
 file(GLOB_RECURSE test_sources CONFIGURE_DEPENDS tests/c/test_*.c)
 foreach(source IN LISTS test_sources)

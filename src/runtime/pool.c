@@ -88,3 +88,16 @@ ik_status ik_pool_release(ik_pool *pool, ik_status status) {
     }
     return status;
 }
+
+ik_status ik_grow(void *pointer, size_t *room, size_t needed, size_t size) {
+    void *memory;
+    size_t count = needed + needed / 2;
+    memcpy(&memory, pointer, sizeof memory);
+    memory = reallocarray(memory, count, size);
+    if (!memory)
+        return IK_FAIL(IK_ERR_MEMORY, "out of memory: cannot allocate %.3g GiB",
+                       (double)count * (double)size / (1 << 30));
+    memcpy(pointer, &memory, sizeof memory);
+    *room = count;
+    return IK_OK;
+}

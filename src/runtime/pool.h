@@ -25,5 +25,12 @@ ik_status ik_pool_allocate(ik_pool *pool, ik_device device, int64_t count, size_
 /* Frees everything, leaves the pool empty and returns `status`. */
 ik_status ik_pool_release(ik_pool *pool, ik_status status);
 
+ik_status ik_grow(void *pointer, size_t *room, size_t needed, size_t size);
+
+/* Makes room for `needed` elements in an array from malloc, which a failure leaves as it was. */
+#define IK_RESERVE(array, room, needed) \
+    ((size_t)(needed) <= (room) ? IK_OK \
+                                : ik_grow(&(array), &(room), (size_t)(needed), sizeof *(array)))
+
 IK_END_C
 #endif

@@ -25,6 +25,7 @@ static atomic_int launches[CHECKING_GPUS], entries[CHECKING_GPUS];
 /* ---- The allocator, which the linker puts in front of libc's ---- */
 
 void *__real_malloc(size_t bytes);
+void *__real_reallocarray(void *memory, size_t count, size_t size);
 int __real_posix_memalign(void **memory, size_t alignment, size_t bytes);
 void __real_free(void *memory);
 
@@ -38,6 +39,13 @@ static bool allocation_succeeds(void) {
 
 void *__wrap_malloc(size_t bytes) {
     return allocation_succeeds() ? __real_malloc(bytes) : NULL;
+}
+
+void *__wrap_reallocarray(void *memory, size_t count, size_t size) {
+    if (!allocation_succeeds())
+        return NULL;
+    live -= memory != NULL;
+    return __real_reallocarray(memory, count, size);
 }
 
 int __wrap_posix_memalign(void **memory, size_t alignment, size_t bytes) {

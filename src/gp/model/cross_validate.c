@@ -1,13 +1,13 @@
 /* Predicting each fold of the rows from a fit of its own. */
 #include "gp/model/predict/results.h"
 #include "gp/model/train/training.h"
+#include "primitives/sort.h"
 #include "runtime/tensor.h"
 #include "runtime/transfer.h"
 
 #include <isokern/random.h>
 
 #include <math.h>
-#include <stdlib.h>
 #include <string.h>
 
 static const uint64_t fold_stream = 0x6774000000000000;
@@ -33,11 +33,12 @@ typedef struct job {
 
 /* ---- Folds ---- */
 
-static ik_status deal_at_random(job *work, int64_t *order) {
-    int64_t n = work->data.rows, folds = work->request.folds;
+static ik_status deal_at_random(job *work) {
+    int64_t n = work->data.rows, folds = work->request.folds, *order;
     if (folds > n)
         return IK_FAIL(IK_ERR_ARGUMENT,
                        "%" PRId64 " folds need as many rows, and there are %" PRId64, folds, n);
+    IK_TRY(IK_NEW(&work->pool, order, n));
     ik_tensor shuffled = ik_vector(order, IK_HOST, IK_INT64, n);
     ik_random_key key = {.seed = work->options.seed, .stream = fold_stream};
     IK_TRY(ik_random_permutation(NULL, &key, n, 0, 1, &shuffled));
@@ -46,26 +47,22 @@ static ik_status deal_at_random(job *work, int64_t *order) {
     return IK_OK;
 }
 
-static int by_key(const void *a, const void *b, void *keys) {
-    double left = ((double *)keys)[*(const int64_t *)a],
-           right = ((double *)keys)[*(const int64_t *)b];
-    return (left > right) - (left < right);
-}
-
 /* The last blocks of n / (folds + 1) rows are the folds. Each starts at the nearest change of key
  * that leaves a key for every other block. */
-static ik_status deal_in_order(job *work, int64_t *order) {
+static ik_status deal_in_order(job *work) {
     const ik_gp_validation *request = &work->request;
     int64_t n = work->data.rows, folds = request->folds, *starts, distinct = 0;
     double *keys = NULL;
-    for (int64_t i = 0; i < n; i++) {
+    int32_t *order;
+    IK_TRY(IK_NEW(&work->pool, order, n));
+    for (int32_t i = 0; i < n; i++) {
         order[i] = i;
         work->fold_of[i] = -1;
     }
     if (request->keys) {
         IK_TRY(ik_tensor_read(&work->pool, request->keys, work->options.stream, IK_FLOAT64, &keys));
         IK_TRY(ik_check_finite("the order", keys, IK_FLOAT64, n, 1, IK_GP_LARGEST_VALUE));
-        qsort_r(order, (size_t)n, sizeof *order, by_key, keys);
+        IK_TRY(ik_sort(keys, 1, n, order));
     }
     IK_TRY(IK_NEW(&work->pool, starts, n));
     for (int64_t i = 0; i < n; i++)
@@ -146,7 +143,7 @@ static ik_status prepare(job *work, const ik_gp_options *options, const ik_tenso
                               &work->targets, &work->stage.home));
     IK_TRY(read_targets(work));
     IK_TRY(check_request(work, x));
-    int64_t n = work->data.rows, values = n * ik_max(work->outputs, 1), *order;
+    int64_t n = work->data.rows, values = n * ik_max(work->outputs, 1);
     work->part.dims = work->data.dims;
     IK_TRY(IK_NEW(pool, work->part.x, n * work->data.dims));
     IK_TRY(IK_NEW(pool, work->part.y, values));
@@ -160,15 +157,13 @@ static ik_status prepare(job *work, const ik_gp_options *options, const ik_tenso
     }
     IK_TRY(IK_NEW(pool, work->part_unseen, n));
     IK_TRY(IK_NEW(pool, work->fold_of, n));
-    IK_TRY(IK_NEW(pool, order, n));
     for (int64_t i = 0; request->unseen && i < n; i++)
         request->unseen[i] = -1;
     work->stage.count =
         request->fold_limit > 0 ? ik_min(request->fold_limit, request->folds) : request->folds;
     request->converged = 1;
     request->variance_used = "exact";
-    return request->ordered || request->keys ? deal_in_order(work, order)
-                                             : deal_at_random(work, order);
+    return request->ordered || request->keys ? deal_in_order(work) : deal_at_random(work);
 }
 
 /* ---- Running ---- */

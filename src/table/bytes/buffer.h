@@ -2,17 +2,10 @@
 #ifndef IK_TABLE_BUFFER_H
 #define IK_TABLE_BUFFER_H
 
-#include "runtime/status.h"
+#include "runtime/pool.h"
 
 #include <stdlib.h>
 #include <string.h>
-
-ik_status ik_grow(void *pointer, size_t *room, size_t needed, size_t size);
-
-/* Makes room for `needed` elements in an array from malloc, which a failure leaves as it was. */
-#define IK_RESERVE(array, room, needed) \
-    ((size_t)(needed) <= (room) ? IK_OK \
-                                : ik_grow(&(array), &(room), (size_t)(needed), sizeof *(array)))
 
 /* Stores zeros for `count` elements in a typed pointer variable, which the caller frees. */
 #define IK_ZEROS(array, count)                                \
