@@ -147,7 +147,7 @@ static void the_host_keeps_a_factor_that_a_gpu_cannot(void **state) {
                                      .kernel = "matern12(lengthscale=0.1)",
                                      .solver = cg ? "cg" : "vecchia",
                                      .fixed = 1,
-                                     .noise = 1e-3};
+                                     .noise = &(double){1e-3}};
             checking_reset();
             checking_card.memory_bytes = small ? 300000 << cg : usual.memory_bytes;
             assert_ok(fit(&options, 1400, &model));
