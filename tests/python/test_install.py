@@ -112,7 +112,7 @@ endforeach()""")
     ("typed", "offered"),
     [
         ("g", "gp"),
-        ("gp ''", "fit predict show"),
+        ("gp ''", "fit predict show suggest update"),
         ("sp", "split"),
         ("gp fit data.csv --hol", "--holdout"),
         ("gp fit data.csv --dates ''", "day-first month-first year-first"),

@@ -139,6 +139,7 @@ static void the_host_keeps_a_factor_that_a_gpu_cannot(void **state) {
     const ik_gpu_properties usual = checking_card;
     for (int cg = 0; cg < 2; cg++) {
         double values[2];
+        int launches[2];
         for (int small = 0; small < 2; small++) {
             ik_gp_model *model = NULL;
             ik_gp_options options = {sizeof options,
@@ -149,14 +150,15 @@ static void the_host_keeps_a_factor_that_a_gpu_cannot(void **state) {
                                      .fixed = 1,
                                      .noise = &(double){1e-3}};
             checking_reset();
-            checking_card.memory_bytes = small ? 300000 << cg : usual.memory_bytes;
+            checking_card.memory_bytes = small ? 16 << 20 : usual.memory_bytes;
             assert_ok(fit(&options, 1400, &model));
             checking_card = usual;
+            launches[small] = checking_launches(2);
             values[small] = model->log_marginal_likelihood;
             ik_gp_free(model);
             assert_int_equal(checking_violations(), 0);
         }
-        assert_true(fabs(values[1] / values[0] - 1) < 1e-6);
+        assert_true(launches[1] < launches[0] && fabs(values[1] / values[0] - 1) < 1e-6);
     }
 }
 

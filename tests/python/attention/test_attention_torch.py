@@ -210,7 +210,7 @@ def test_only_the_inputs_are_kept_for_the_backward_pass():
         ({"q": torch.ones(1, 5, 3, 4).long()}, "q is int64"),
         ({"v": np.ones((1, 5, 3, 2))}, "v is a ndarray"),
         ({"log_decay": torch.zeros(2)}, r"log_decay has shape \[2\], but must be \[3\]"),
-        ({"log_decay": torch.zeros(1, 5, 3, 4)}, "log_decay has shape"),
+        ({"log_decay": torch.zeros(1, 5, 3, 7)}, "log_decay has shape"),
         ({"log_decay": -0.5}, "log_decay is a float"),
         ({"initial_state": torch.zeros(1, 3, 2, 4)}, "initial_state has shape"),
         ({"initial_state": torch.zeros(1, 3, 4, 2).half()}, "initial_state is float16"),
