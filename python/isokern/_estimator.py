@@ -18,7 +18,9 @@ class Estimator:
     """Parameters are the arguments of `__init__`, kept under the same names."""
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
-        return {name: getattr(self, name, None) for name in inspect.signature(type(self)).parameters}
+        return {
+            name: getattr(self, name, None) for name in inspect.signature(type(self)).parameters
+        }
 
     def set_params(self: _Self, **params: Any) -> _Self:
         for name in params.keys() - self.get_params().keys():

@@ -126,11 +126,8 @@ ik_status spread(const ik_queue *queue, const Plan &plan, Pass pass) {
     int tiles = 2;
     while (tiles < MOST_WARPS && scans * block_count(plan, tiles) > queue->gpu->multiprocessors)
         tiles *= 2;
-    bool two = tiles == 2;
-    if (getenv("H19_TILES"))
-        tiles = atoi(getenv("H19_TILES")) / 10, two = atoi(getenv("H19_TILES")) % 10 == 2; // TUNE
-    return (two ? launch<HAS_BETA, READS_INPUTS, 2>
-                : launch<HAS_BETA, READS_INPUTS, 1>)(queue, plan, pass, tiles);
+    return (tiles == 2 ? launch<HAS_BETA, READS_INPUTS, 2>
+                       : launch<HAS_BETA, READS_INPUTS, 1>)(queue, plan, pass, tiles);
 }
 
 } // namespace
