@@ -46,8 +46,7 @@ static int refuse_textual(const table_file *in, int64_t source, outcome_kind kin
                         reasons[kind]);
 }
 
-static int take_classes(dataset *data, const table_file *in) {
-    ik_column column = last_outcome(data);
+static int take_classes(dataset *data, ik_column column, const table_file *in) {
     if (column.category_count < 2)
         return BAD_INPUT("%s: '%s' has only one class, '%.60s', and a classifier needs two",
                          in->info.name, column.name, column.categories[0]);
@@ -81,7 +80,7 @@ int infer_outcome(dataset *data, const bound_columns *bound, int64_t index, int6
     /* Numbers among the words may be measurements beside notes, such as "<5". */
     if (column.categories &&
         (kind == OUTCOME_CLASS || (kind == OUTCOME_NUMBER_OR_CLASS && !numbers)))
-        return take_classes(data, in);
+        return take_classes(data, column, in);
     if (texts && kind != OUTCOME_CLASS)
         return refuse_textual(in, source, kind);
     if (status == IK_OK)
