@@ -4,6 +4,7 @@ and <Z> on each wire, in complex64. Usage: bench_quantum.py [ROW PREFIX ...]"""
 from __future__ import annotations
 
 import functools
+import itertools
 import os
 import subprocess
 import sys
@@ -26,6 +27,7 @@ import pennylane as qml  # noqa: E402
 from isokern.pennylane import QubitDevice, TorchLayer  # noqa: E402
 
 LAYERS = 4
+JAX_PEERS = {"jax.jit": 20, "TensorCircuit-NG": 12}  # and the most qubits that each is timed at
 FMAS_PER_PAIR = 16 + 44  # a gate forward, then undone on two states with its moments
 
 
@@ -114,6 +116,7 @@ def cpu_row(qubits: int, rows: int) -> None:
     lightning = min(peer_seconds(8, "lightning.qubit", device_vjp=vjp) for vjp in (False, True))
     peers = {"default.qubit": peer_seconds(rows, "default.qubit"), "lightning.qubit": lightning}
     ours = step_of(layer, inputs)
+    peers |= jax_peers(inputs, ours())
     seconds = harness.cpu_seconds(ours, repeats=41, warm_up=5)
     rate = harness.fma_rate("cpu", torch.float32)
     static = harness.cpu_seconds(static_step(qubits, inputs), repeats=41, warm_up=5)
@@ -146,27 +149,45 @@ def cpu_large_row(qubits: int) -> None:
 class JaxPeer:
     """The circuit under jax.jit, in a process that starts compiling now and is timed on request."""
 
-    def __init__(self, qubits: int, rows: int) -> None:
+    def __init__(self, name: str, qubits: int, rows: int, device: str) -> None:
+        self.name = name
         self.folder = tempfile.TemporaryDirectory()
         self.path = Path(self.folder.name) / "arrays.npz"
         inputs, weights = make_inputs(qubits, rows, "cpu"), make_layer(TorchLayer, qubits).weights
         np.savez(self.path, inputs=inputs.detach(), weights=weights.detach())
         self.process = subprocess.Popen(
-            [sys.executable, harness.ROOT / "bench/quantum_in_jax.py", self.path],
-            env={"XLA_PYTHON_CLIENT_PREALLOCATE": "false", "JAX_PLATFORMS": "cuda", **os.environ},
+            [sys.executable, harness.ROOT / "bench/quantum_in_jax.py", name, self.path],
+            env={"XLA_PYTHON_CLIENT_PREALLOCATE": "false", "JAX_PLATFORMS": device, **os.environ},
             stdin=subprocess.PIPE,
-            stderr=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
             text=True,
         )
 
+    def wait_for_compile(self) -> None:
+        self.output = "".join(itertools.takewhile("compiled\n".__ne__, self.process.stdout or ()))
+
     def seconds(self, expected: list[torch.Tensor]) -> float | None:
-        _, errors = self.process.communicate("\n")
+        errors = self.output + self.process.communicate("\n")[0]
         if self.process.returncode:
-            print(f"jax.jit skipped: {''.join(errors.splitlines()[-1:])}")
+            print(f"{self.name} skipped: {''.join(errors.splitlines()[-1:])}")
             return None
         with np.load(self.path) as saved:
-            check([saved[f"arr_{i}"] for i in range(3)], expected, 1e-4)
+            check([saved[f"arr_{i}"] for i in range(3)], expected, 1e-2)  # it may use TF32
             return float(saved["seconds"])
+
+
+def jax_peers(inputs: torch.Tensor, expected: list[torch.Tensor]) -> dict[str, float]:
+    """They compile side by side, and are then timed in turn."""
+    rows, qubits = inputs.shape
+    started = [
+        JaxPeer(name, qubits, rows, inputs.device.type)
+        for name in JAX_PEERS
+        if qubits <= JAX_PEERS[name]
+    ]
+    for peer in started:
+        peer.wait_for_compile()
+    return {peer.name: seconds for peer in started if (seconds := peer.seconds(expected))}
 
 
 def wall_seconds(work: Callable[[], Any], calls: int = 50, repeats: int = 15) -> float:
@@ -201,8 +222,7 @@ def gpu_row(qubits: int, rows: int) -> None:
         check(results, theirs())
         peers = {"default.qubit": harness.gpu_seconds(theirs, repeats=3, warm_up=0)}
     torch.cuda.empty_cache()
-    if by_hand := JaxPeer(qubits, rows).seconds(results):
-        peers["jax.jit"] = by_hand
+    peers |= jax_peers(inputs, results)
     card = torch.cuda.get_device_properties(0)
     report(
         qubits,
@@ -291,8 +311,8 @@ def peer_sweep(device: str) -> None:
             if device == "cuda"
             else harness.cpu_seconds(ours)
         )
-        if device == "cuda" and qubits in (2, 4) and (jit := JaxPeer(qubits, 1).seconds(ours())):
-            peers["jax.jit"] = jit
+        if device == "cuda" and qubits in (2, 4):
+            peers |= jax_peers(inputs, ours())
         best = min(peers, key=peers.__getitem__)
         harness.report(f"{qubits} qubits × 1 row", seconds, best, peers[best])
 
@@ -302,7 +322,7 @@ if __name__ == "__main__":
         "Circuits",
         {
             "cpu-8": lambda: cpu_row(8, 1024),
-            "cpu-12": lambda: cpu_row(12, 64),
+            "cpu-12": lambda: cpu_row(12, 256),
             "cpu-20": lambda: cpu_large_row(20),
             "cpu-tiny": lambda: tiny_row("cpu"),
             "gpu-8": lambda: gpu_row(8, 1024),

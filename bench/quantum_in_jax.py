@@ -1,8 +1,8 @@
-"""The benchmark's circuit by hand under jax.jit, for a process of its own: PennyLane does not load
-beside every JAX. Usage: quantum_in_jax.py FILE
+"""The benchmark's circuit under jax.jit, for a process of its own: PennyLane does not load beside
+every JAX. Usage: quantum_in_jax.py jax.jit|TensorCircuit-NG FILE
 
-FILE is an .npz with `inputs` and `weights`. The compile takes up to a minute. Then a line on
-standard input starts the timing, and FILE is rewritten with the results and the seconds."""
+FILE is an .npz with `inputs` and `weights`. The compile takes up to a minute, and ends with a line
+of output. A line of input then starts the timing, and FILE gets the results and the seconds."""
 
 from __future__ import annotations
 
@@ -32,36 +32,64 @@ def cnot(qubits: int, control: int, target: int, state: Any) -> Any:
     return jnp.where(is_on, jnp.flip(state, target), state).reshape(-1)
 
 
-def one_row(row: Any, weights: Any) -> Any:
+def rotation(phi: Any, theta: Any, omega: Any) -> list[list[Any]]:
+    a = jnp.exp(-0.5j * (phi + omega)) * jnp.cos(theta / 2)
+    b = jnp.exp(-0.5j * (phi - omega)) * jnp.sin(theta / 2)
+    return [[a, -b.conj()], [b, a.conj()]]
+
+
+def z_of_each_wire(state: Any, qubits: int) -> Any:
+    shares = state.real**2 + state.imag**2
+    halves = [shares.reshape(2**wire, 2, -1).sum((0, 2)) for wire in range(qubits)]
+    return jnp.stack([half[0] - half[1] for half in halves])
+
+
+def by_hand(row: Any, weights: Any) -> Any:
     layers, qubits, _ = weights.shape
     state = jnp.ones(1, jnp.complex64)
     for angle in row:
         state = jnp.kron(state, jnp.stack([jnp.cos(angle / 2), -1j * jnp.sin(angle / 2)]))
     for layer in range(layers):
         for wire in range(qubits):
-            phi, theta, omega = weights[layer, wire]
-            a = jnp.exp(-0.5j * (phi + omega)) * jnp.cos(theta / 2)
-            b = jnp.exp(-0.5j * (phi - omega)) * jnp.sin(theta / 2)
-            state = apply([[a, -b.conj()], [b, a.conj()]], wire, state)
+            state = apply(rotation(*weights[layer, wire]), wire, state)
         for wire in range(qubits):
             state = cnot(qubits, wire, (wire + layer % (qubits - 1) + 1) % qubits, state)
-    shares = state.real**2 + state.imag**2
-    halves = [shares.reshape(2**wire, 2, -1).sum((0, 2)) for wire in range(qubits)]
-    return jnp.stack([half[0] - half[1] for half in halves])
+    return z_of_each_wire(state, qubits)
 
 
-@jax.jit
-def step(inputs: Any, weights: Any) -> list[Any]:
+def by_tensorcircuit(row: Any, weights: Any) -> Any:
+    """Each Rot is one gate and every <Z> comes from one state, which is its fastest form."""
+    import tensorcircuit
+
+    tensorcircuit.set_backend("jax")
+    layers, qubits, _ = weights.shape
+    circuit = tensorcircuit.Circuit(qubits)
+    for wire in range(qubits):
+        circuit.rx(wire, theta=row[wire])
+    for layer in range(layers):
+        for wire in range(qubits):
+            circuit.any(wire, unitary=jnp.array(rotation(*weights[layer, wire])))
+        for wire in range(qubits):
+            circuit.cnot(wire, (wire + layer % (qubits - 1) + 1) % qubits)
+    return z_of_each_wire(circuit.state(), qubits)
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def step(form: str, inputs: Any, weights: Any) -> list[Any]:
+    one_row = by_hand if form == "jax.jit" else by_tensorcircuit
     out, pull_back = jax.vjp(jax.vmap(one_row, (0, None)), inputs, weights)
     return [out, *pull_back(jnp.ones_like(out))]
 
 
-def measure(path: str) -> None:
+def measure(form: str, path: str) -> None:
     with np.load(path) as given:
-        work = functools.partial(step, jnp.asarray(given["inputs"]), jnp.asarray(given["weights"]))
+        work = functools.partial(
+            step, form, jnp.asarray(given["inputs"]), jnp.asarray(given["weights"])
+        )
     results = jax.block_until_ready(work())
+    print("compiled", flush=True)
     input()
-    calls = CALLS if results[0].shape[1] < 16 else CALLS // 10
+    calls = 1 if jax.default_backend() == "cpu" else CALLS if results[0].shape[1] < 16 else 5
 
     def calls_in_a_row() -> None:
         jax.block_until_ready([work() for _ in range(calls)])
@@ -71,4 +99,4 @@ def measure(path: str) -> None:
 
 
 if __name__ == "__main__":
-    measure(sys.argv[1])
+    measure(*sys.argv[1:])

@@ -20,6 +20,7 @@ SCRIPTS = (
     "attention",
     "delta",
     "quantum",
+    "quantum_experiments",
     "mvn",
     "hmm",
     "random",

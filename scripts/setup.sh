@@ -71,7 +71,8 @@ need_peer celerite2 "${install[@]}" celerite2
 need_peer fast_transformers "$root/scripts/install_fast_transformers.sh" "$venv" "$device"
 if [ "$device" = gpu ]; then
     need_peer pykeops "${install[@]}" 'pykeops==2.3.*'
-    need_peer fla "${install[@]}" 'fla-core==0.5.*'
+    need_peer fla "${install[@]}" 'fla-core==0.6.*'
     need_peer jax_cuda13_plugin "${install[@]}" 'jax[cuda13]'
     need_peer dynamax "${install[@]}" --no-deps dynamax jaxtyping wadler-lindig
 fi
+need_peer tensorcircuit "${install[@]}" tensorcircuit-ng jax\n

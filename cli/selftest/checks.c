@@ -132,7 +132,7 @@ static void check_delta_bfloat16(trial *run) {
     check_attention(run, IK_BFLOAT16, true);
 }
 
-static ik_quantum_plan *compile_ring(trial *run, int32_t qubits) {
+static ik_quantum_plan *compile_ring(trial *run, int32_t qubits, bool is_noisy) {
     ik_quantum_circuit *circuit = NULL;
     ik_quantum_plan *plan = NULL;
     STEP(run, ik_quantum_circuit_create(qubits, &circuit));
@@ -143,6 +143,9 @@ static ik_quantum_plan *compile_ring(trial *run, int32_t qubits) {
         STEP(run, ik_quantum_add_gate(circuit, "RX", wires, 1, &input, 1, 0));
         STEP(run, ik_quantum_add_gate(circuit, "RY", wires, 1, &weight, 1, 0));
         STEP(run, ik_quantum_add_gate(circuit, "CNOT", wires, 2, NULL, 0, 0));
+        if (is_noisy)
+            STEP(run, ik_quantum_add_gate(circuit, "AmplitudeDamping", wires, 1,
+                                          &(ik_quantum_angle){.value = 0.1}, 1, 0));
     }
     STEP(run, ik_quantum_add_probabilities(circuit, (const int32_t[]){0, qubits - 1}, 2));
     STEP(run, ik_quantum_compile(circuit, &plan));
@@ -153,7 +156,7 @@ static ik_quantum_plan *compile_ring(trial *run, int32_t qubits) {
 /* A state that stays on the chip, and one that does not. */
 static void check_quantum(trial *run) {
     for (int32_t qubits = 5, rows = 37; qubits <= 15; qubits += 10, rows = 2) {
-        ik_quantum_plan *plan = compile_ring(run, qubits);
+        ik_quantum_plan *plan = compile_ring(run, qubits, false);
         const ik_tensor *inputs = SAMPLE(run, IK_FLOAT32, -1, 1, rows, qubits);
         const ik_tensor *weights = SAMPLE(run, IK_FLOAT32, -1, 1, 2 * qubits);
         const ik_tensor *out = RESULT(run, IK_FLOAT32, rows, 4),
@@ -169,6 +172,39 @@ static void check_quantum(trial *run) {
         record(run, by_inputs);
         ik_quantum_plan_destroy(plan);
     }
+}
+
+/* Second derivatives of a state vector, and of a density matrix. */
+static void check_quantum_noise(trial *run) {
+    enum { QUBITS = 6, ROWS = 5 };
+    const ik_tensor *inputs = SAMPLE(run, IK_FLOAT64, -1, 1, ROWS, QUBITS);
+    const ik_tensor *weights = SAMPLE(run, IK_FLOAT64, -1, 1, 2 * (int64_t)QUBITS);
+    const ik_quantum_direction along = {inputs, weights};
+    size_t *bytes = &run->exec.workspace_bytes;
+    for (int is_noisy = 0; is_noisy < 2; is_noisy++) {
+        ik_quantum_plan *plan = compile_ring(run, QUBITS, is_noisy);
+        const ik_tensor *out = RESULT(run, IK_FLOAT64, ROWS, 4),
+                        *by_inputs = RESULT(run, IK_FLOAT64, ROWS, QUBITS);
+        STEP(run, ik_quantum_derivative_workspace(plan, inputs, weights, &along, 1, out, bytes));
+        STEP(run,
+             ik_quantum_derivative(with_workspace(run), plan, inputs, weights, &along, 1, out));
+        STEP(run, ik_quantum_derivative_backward_workspace(plan, inputs, weights, &along, 1, out,
+                                                           by_inputs, NULL, bytes));
+        STEP(run, ik_quantum_derivative_backward(with_workspace(run), plan, inputs, weights, &along,
+                                                 1, out, by_inputs, NULL));
+        record(run, out);
+        record(run, by_inputs);
+        ik_quantum_plan_destroy(plan);
+    }
+}
+
+static void check_quantum_shots(trial *run) {
+    const ik_tensor *shares = SAMPLE(run, IK_FLOAT32, 0, 1, 7, 70),
+                    *counts = RESULT(run, IK_INT64, 7, 70);
+    STEP(run,
+         ik_quantum_draw_workspace(shares, 3001, 42, 7, NULL, counts, &run->exec.workspace_bytes));
+    STEP(run, ik_quantum_draw(with_workspace(run), shares, 3001, 42, 7, NULL, counts));
+    record(run, counts);
 }
 
 static ik_gp_options gp_options(const trial *run, const char *kernel, const char *solver) {
@@ -263,6 +299,8 @@ const selftest_check selftest_checks[] = {
     {"attention delta f32", check_delta_float32, 1e-5, false},
     {"attention delta bf16", check_delta_bfloat16, 1e-2, false},
     {"quantum", check_quantum, 1e-5, false},
+    {"quantum noise", check_quantum_noise, 1e-10, false},
+    {"quantum shots", check_quantum_shots, 0, false},
     {"gp product", check_product, 1e-5, true},
     {"gp cholesky", check_cholesky, 1e-10, true},
     {"gp expression", check_expression, 1e-10, true},

@@ -1,4 +1,4 @@
-/* A batched, differentiable state-vector simulator.
+/* A batched, differentiable simulator of state vectors and, with noise, of density matrices.
  *
  * Describe a circuit, compile it into a plan, and run the plan on rows of inputs. Gates and their
  * angles mean what they mean in PennyLane, and wire 0 is the most significant bit of an outcome.
@@ -12,6 +12,9 @@ IK_BEGIN_C
 
 enum {
     IK_QUANTUM_MAX_QUBITS = 40,
+    IK_QUANTUM_MAX_NOISY_QUBITS = 20,
+    IK_QUANTUM_MAX_KRAUS = 256, /* operators in a channel */
+    IK_QUANTUM_MAX_ORDER = 6,   /* directions of a derivative */
     IK_QUANTUM_MAX_GATES = 1 << 22,
     IK_QUANTUM_MAX_INDEX = 1 << 30,       /* of an input or a weight */
     IK_QUANTUM_MAX_TERMS = 1 << 22,       /* in all observables; a variance counts its pairs */
@@ -62,7 +65,10 @@ typedef struct ik_quantum_angle {
  *      GlobalPhase, which takes no wire, and BasisBit
  *   3  Rot U3
  * BasisBit is PauliX where its angle is 1 and nothing where it is 0. Another value is a bad one,
- * and it has no gradient. */
+ * and it has no gradient.
+ * These channels take one wire and a strength, which outside [0, 1] is a bad value:
+ *      BitFlip PhaseFlip DepolarizingChannel AmplitudeDamping PhaseDamping
+ * A channel has no adjoint. It makes the circuit noisy: its state is then a density matrix. */
 IK_API ik_status ik_quantum_add_gate(ik_quantum_circuit *circuit, const char *name,
                                      const int32_t *wires, int wire_count,
                                      const ik_quantum_angle *angles, int angle_count, int adjoint);
@@ -71,6 +77,16 @@ IK_API ik_status ik_quantum_add_gate(ik_quantum_circuit *circuit, const char *na
  * real and imaginary part of each entry side by side. */
 IK_API ik_status ik_quantum_add_unitary(ik_quantum_circuit *circuit, const int32_t *wires,
                                         int wire_count, const double *matrix);
+
+/* Appends the channel of `count` Kraus operators on one or two wires, each laid out as a unitary
+ * is. They must preserve the trace within 1e-5. */
+IK_API ik_status ik_quantum_add_kraus(ik_quantum_circuit *circuit, const int32_t *wires,
+                                      int wire_count, const double *matrices, int count);
+
+/* The same, with the numbers read from the inputs or the weights, from index `first` on. They have
+ * gradients, and operators that do not preserve the trace are a bad value. */
+IK_API ik_status ik_quantum_add_varying_kraus(ik_quantum_circuit *circuit, const int32_t *wires,
+                                              int wire_count, int source, int64_t first, int count);
 
 typedef enum ik_quantum_norm {
     IK_QUANTUM_NORMALIZE = 0,  /* divide by the norm; a zero or non-finite one is a bad value */
@@ -91,6 +107,11 @@ typedef struct ik_quantum_amplitudes {
 IK_API ik_status ik_quantum_add_amplitudes(ik_quantum_circuit *circuit, const int32_t *wires,
                                            int wire_count, const ik_quantum_amplitudes *amplitudes);
 
+/* The same for a density matrix, laid out as a unitary is. Its Hermitian part is used, unchecked.
+ * The circuit becomes noisy. */
+IK_API ik_status ik_quantum_add_density_matrix(ik_quantum_circuit *circuit, const int32_t *wires,
+                                               int wire_count, int64_t first_input);
+
 /* Each measurement appends columns to the output. No gate may follow one. */
 
 typedef struct ik_quantum_term {
@@ -108,7 +129,7 @@ IK_API ik_status ik_quantum_add_variance(ik_quantum_circuit *circuit, const ik_q
 IK_API ik_status ik_quantum_add_probabilities(ik_quantum_circuit *circuit, const int32_t *wires,
                                               int wire_count);
 
-/* Two columns for each amplitude: real, imaginary. */
+/* Two columns, real and imaginary, for each amplitude or each entry of the density matrix. */
 IK_API ik_status ik_quantum_add_state(ik_quantum_circuit *circuit);
 
 /* ---- Plans ---- */
@@ -127,7 +148,7 @@ typedef struct ik_quantum_plan_info {
     int64_t qubits, inputs, weights, outputs; /* the least widths, and the output's */
     int64_t gates;                            /* as given */
     int64_t fused_gates;                      /* sweeps over the state that remain */
-    int64_t state_columns;                    /* of `states` below */
+    int64_t state_columns;                    /* of `states` below; 0 for a noisy circuit */
     int64_t checks_values;                    /* whether a row can hold a bad value */
 } ik_quantum_plan_info;
 
@@ -148,7 +169,8 @@ IK_API ik_status ik_quantum_plan_describe(const ik_quantum_plan *plan, ik_quantu
  *   A bad value makes its row NaN, and the lowest such row goes to exec->bad_index.
  * These are batch operators: they queue their work on exec->stream, allocate nothing and never
  * wait. The workspace holds one state (two for gradients) for each row that is
- * simulated at once, at any depth.
+ * simulated at once, at any depth. A channel cannot be undone, so gradients with noise also keep
+ * checkpoints: one for each doubling of the depth, or more where they are small.
  * The bits of a row, and of its input gradient, do not depend on the batch or the thread count. */
 
 IK_API ik_status ik_quantum_forward(const ik_exec *exec, const ik_quantum_plan *plan,
@@ -170,11 +192,54 @@ IK_API ik_status ik_quantum_backward_workspace(const ik_quantum_plan *plan, cons
                                                const ik_tensor *grad_inputs,
                                                const ik_tensor *grad_weights, size_t *bytes);
 
-/* Draws outcomes[rows, shots], int64, from probabilities[rows, K], both on the CPU.
+/* ---- Higher derivatives ----
+ *
+ * These two are the calls above, differentiated along each of `order` directions in turn. So with
+ * one direction the first is forward mode, and the second gives the Hessian of sum(grad_out * out)
+ * times that direction. Each direction doubles the states in the workspace. */
+
+/* Each has the shape of its tensor, or is NULL for zeros. */
+typedef struct ik_quantum_direction {
+    const ik_tensor *inputs, *weights;
+} ik_quantum_direction;
+
+IK_API ik_status ik_quantum_derivative(const ik_exec *exec, const ik_quantum_plan *plan,
+                                       const ik_tensor *inputs, const ik_tensor *weights,
+                                       const ik_quantum_direction *directions, int order,
+                                       const ik_tensor *out);
+IK_API ik_status ik_quantum_derivative_workspace(const ik_quantum_plan *plan,
+                                                 const ik_tensor *inputs, const ik_tensor *weights,
+                                                 const ik_quantum_direction *directions, int order,
+                                                 const ik_tensor *out, size_t *bytes);
+
+IK_API ik_status ik_quantum_derivative_backward(const ik_exec *exec, const ik_quantum_plan *plan,
+                                                const ik_tensor *inputs, const ik_tensor *weights,
+                                                const ik_quantum_direction *directions, int order,
+                                                const ik_tensor *grad_out,
+                                                const ik_tensor *grad_inputs,
+                                                const ik_tensor *grad_weights);
+IK_API ik_status ik_quantum_derivative_backward_workspace(
+    const ik_quantum_plan *plan, const ik_tensor *inputs, const ik_tensor *weights,
+    const ik_quantum_direction *directions, int order, const ik_tensor *grad_out,
+    const ik_tensor *grad_inputs, const ik_tensor *grad_weights, size_t *bytes);
+
+/* ---- Shots ---- */
+
+/* A batch operator that draws `shots` outcomes from each row of probabilities[rows, K].
  *
  * Shot s of row r is the first outcome whose cumulative share exceeds element r * shots + s of
- * ik_random_uniform in float64, for this seed and stream. It allocates, and returns when done.
- * IK_ERR_VALUE names a row with a negative or non-finite entry, or with no positive one. */
+ * ik_random_uniform in float64, for this seed and stream. outcomes[rows, shots] and their
+ * counts[rows, K] are int64, and either may be NULL. A row with a negative or non-finite entry, or
+ * with no positive one, is a bad value: its outcomes are -1 and its counts 0. */
+IK_API ik_status ik_quantum_draw(const ik_exec *exec, const ik_tensor *probabilities, int64_t shots,
+                                 uint64_t seed, uint64_t stream, const ik_tensor *outcomes,
+                                 const ik_tensor *counts);
+IK_API ik_status ik_quantum_draw_workspace(const ik_tensor *probabilities, int64_t shots,
+                                           uint64_t seed, uint64_t stream,
+                                           const ik_tensor *outcomes, const ik_tensor *counts,
+                                           size_t *bytes);
+
+/* The same outcomes, on the CPU. It allocates, and IK_ERR_VALUE names a bad row. */
 IK_API ik_status ik_quantum_sample(const ik_tensor *probabilities, uint64_t seed, uint64_t stream,
                                    const ik_tensor *outcomes);
 

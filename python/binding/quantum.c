@@ -36,6 +36,20 @@ FUNCTION(quantum_add_unitary, "C*im") {
     return none_if(succeeded(ik_quantum_add_unitary(c->at[0].p, WIRES(1), c->at[2].p)));
 }
 
+FUNCTION(quantum_add_kraus, "C*imi") {
+    return none_if(succeeded(ik_quantum_add_kraus(c->at[0].p, WIRES(1), c->at[2].p, c->at[3].i)));
+}
+
+FUNCTION(quantum_add_varying_kraus, "C*iili") {
+    const argument *a = c->at;
+    return none_if(
+        succeeded(ik_quantum_add_varying_kraus(a[0].p, WIRES(1), a[2].i, a[3].l, a[4].i)));
+}
+
+FUNCTION(quantum_add_density_matrix, "C*il") {
+    return none_if(succeeded(ik_quantum_add_density_matrix(c->at[0].p, WIRES(1), c->at[2].l)));
+}
+
 FUNCTION(quantum_add_amplitudes, "C*i") {
     ik_quantum_amplitudes amplitudes = {sizeof amplitudes};
     return none_if(read_keywords(c, amplitude_fields, &amplitudes) &&
@@ -76,6 +90,19 @@ FUNCTION(quantum_backward, "Ptftttfv") {
                      T(3), T(4), T(5), T(6));
 }
 
+/* A list of tensors, two for each direction. */
+#define DIRECTIONS(index) (const ik_quantum_direction *)c->at[index].p, (int)c->at[index].count / 2
+
+FUNCTION(quantum_derivative, "Ptf*ttv") {
+    return RUN_BATCH(c, ik_quantum_derivative, ik_quantum_derivative_workspace, c->at[0].p, T(1),
+                     T(2), DIRECTIONS(3), T(4));
+}
+
+FUNCTION(quantum_derivative_backward, "Ptf*tttfv") {
+    return RUN_BATCH(c, ik_quantum_derivative_backward, ik_quantum_derivative_backward_workspace,
+                     c->at[0].p, T(1), T(2), DIRECTIONS(3), T(4), T(5), T(6));
+}
+
 /* The bytes that the forward or the backward pass would need, for so many output columns. */
 FUNCTION(quantum_workspace, "Ptfli") {
     ik_tensor out = ik_matrix(NULL, T(1)->device, T(1)->dtype, T(1)->shape[0], c->at[3].l);
@@ -89,4 +116,9 @@ FUNCTION(quantum_workspace, "Ptfli") {
 
 FUNCTION(quantum_sample, "tuut") {
     return none_if(WITHOUT_GIL(c, ik_quantum_sample(T(0), c->at[1].u, c->at[2].u, T(3))));
+}
+
+FUNCTION(quantum_draw, "tluuttv") {
+    return RUN_BATCH(c, ik_quantum_draw, ik_quantum_draw_workspace, T(0), c->at[1].l, c->at[2].u,
+                     c->at[3].u, T(4), T(5));
 }

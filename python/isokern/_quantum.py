@@ -15,6 +15,9 @@ from .errors import InputError
 CONSTANT, INPUT, WEIGHT = _native.QUANTUM_CONSTANT, _native.QUANTUM_INPUT, _native.QUANTUM_WEIGHT
 NORMALIZE, CHECK_NORM = _native.QUANTUM_NORMALIZE, _native.QUANTUM_CHECK_NORM
 ANY_NORM = _native.QUANTUM_ANY_NORM
+MAX_ORDER = _native.QUANTUM_MAX_ORDER
+MEASUREMENTS = "observable", "probabilities", "state"
+CHANNELS = "BitFlip", "PhaseFlip", "DepolarizingChannel", "AmplitudeDamping", "PhaseDamping"
 MANY_OUTPUTS = 2**26  # from this many, ask whether they fit before allocating them
 
 # An instruction is the arguments of Builder.add, which hash and pickle.
@@ -56,6 +59,12 @@ class Builder:
             raise InputError(f"a unitary on {len(wires)} wires must have shape [{size}, {size}]")
         _native.quantum_add_unitary(self.handle, wires, np.frombuffer(matrix))
 
+    def _kraus(self, wires: Sequence[int], matrices: bytes, count: int) -> None:
+        if len(matrices) != 16 * 4 ** len(wires) * count:
+            size = 2 ** len(wires)
+            raise InputError(f"on {len(wires)} wires a Kraus operator has shape [{size}, {size}]")
+        _native.quantum_add_kraus(self.handle, wires, np.frombuffer(matrices), count)
+
     def _amplitudes(self, wires: Sequence[int], *values: Any) -> None:
         names = "first_input", "count", "is_complex", "norm", "padding"
         _native.quantum_add_amplitudes(self.handle, wires, **dict(zip(names, values, strict=True)))
@@ -90,14 +99,15 @@ class Plan:
         self.qubits: int = info["qubits"]
         self.outputs: int = info["outputs"]
         self.state_columns: int = info["state_columns"]
+        self.is_noisy = self.state_columns == 0
         self.fused_gates: int = info["fused_gates"]
         self.checks_values = bool(info["checks_values"])
-        self._instructions = tuple(builder.instructions)
+        self.instructions = tuple(builder.instructions)
         self.number = next(_numbers)
         plans[self.number] = self
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return compile_plan, (self.qubits, self._instructions)
+        return compile_plan, (self.qubits, self.instructions)
 
     def __deepcopy__(self, _: Any) -> Plan:
         return self
@@ -111,29 +121,61 @@ class Plan:
         if row is None:
             return
         causes = set()
-        for kind, *arguments in self._instructions:
+        for kind, *arguments in self.instructions:
             if kind == "gate" and arguments[0] == "BasisBit":
                 causes.add("a basis state takes only 0 and 1")
+            elif kind == "gate" and arguments[0] in CHANNELS and arguments[2][0][0] != CONSTANT:
+                causes.add("a channel's strength must be from 0 to 1")
+            elif kind == "varying_kraus":
+                causes.add("Kraus operators must be trace preserving")
             elif kind == "amplitudes" and arguments[4] == NORMALIZE:
                 causes.add("amplitudes must be finite and not all zero")
             elif kind == "amplitudes" and arguments[4] == CHECK_NORM:
                 causes.add("amplitudes must have norm 1, unless normalize=True")
         raise InputError(f"inputs row {row} is not a valid state: {'; '.join(sorted(causes))}")
 
-    def forward(self, inputs: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    def forward(self, inputs: np.ndarray, weights: np.ndarray, *directions: Any) -> np.ndarray:
+        """Differentiated along the directions. Each is two arrays, like the first two."""
         if len(inputs) * self.outputs >= MANY_OUTPUTS:
             self.workspace_bytes(inputs, weights)
         out = np.empty((len(inputs), self.outputs), inputs.dtype)
-        self.check_row(_native.quantum_forward(self.handle, inputs, weights, out, None, True))
+        arrays = inputs, weights, within_order(directions), out
+        self.check_row(_native.quantum_derivative(self.handle, *arrays, True))
         return out
 
     def backward(
-        self, inputs: np.ndarray, weights: np.ndarray, grad: np.ndarray
+        self, inputs: np.ndarray, weights: np.ndarray, grad: np.ndarray, *directions: Any
     ) -> tuple[np.ndarray, np.ndarray]:
         gradients = np.empty(inputs.shape, inputs.dtype), np.empty(weights.shape, weights.dtype)
-        arrays = inputs, weights, None, grad, *gradients
-        self.check_row(_native.quantum_backward(self.handle, *arrays, True))
+        arrays = inputs, weights, within_order(directions), grad, *gradients
+        self.check_row(_native.quantum_derivative_backward(self.handle, *arrays, True))
         return gradients
+
+
+def with_measurement(circuit: Builder | Plan, *measurement: Any) -> Plan:
+    """The same gates, with this measurement alone."""
+    gates = [one for one in circuit.instructions if one[0] not in MEASUREMENTS]
+    return compile_plan(circuit.qubits, [*gates, measurement])
+
+
+def within_order(directions: Sequence[Any]) -> Sequence[Any]:
+    if len(directions) > 2 * MAX_ORDER:
+        raise InputError(f"a circuit's derivative takes at most {MAX_ORDER} directions")
+    return directions
+
+
+def metric_tensor(plan: Plan, inputs: Any, weights: Any, forward: Any, arrays: Any) -> Any:
+    """Re(<di|dj> - <di|psi><psi|dj>) for each row, from a plan of the state. `arrays` is NumPy or
+    torch."""
+    if plan.is_noisy:
+        raise InputError("the metric tensor is that of a pure state, and this circuit has noise")
+    state = forward(plan, inputs, weights)
+    units = arrays.diag(arrays.ones_like(weights))
+    slopes = [forward(plan, inputs, weights, None, unit) for unit in units]
+    tangents = arrays.stack([state, *slopes], 1)[:, 1:]
+    times_i = arrays.stack([-state[:, 1::2], state[:, ::2]], 2).reshape(state.shape)
+    overlaps = tangents @ arrays.stack([state, times_i], 2)
+    return tangents @ tangents.swapaxes(1, 2) - overlaps @ overlaps.swapaxes(1, 2)
 
 
 def compile_plan(qubits: int, instructions: Iterable[Instruction]) -> Plan:

@@ -5,6 +5,8 @@ own bases: `_get_iterator`, `_index_sampler`, `_get_checked_instance`, `_validat
 `_unbroadcasted_scale_tril`.
 """
 
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from operator import attrgetter
 from typing import Any
 
@@ -51,6 +53,19 @@ def distributions_validate() -> bool:
 def is_transformed() -> bool:
     """Inside `torch.func` or forward mode, which cannot see into a kernel."""
     return has_transforms() or forward_ad._current_level >= 0
+
+
+@contextmanager
+def outer_tangents(saved: Sequence[torch.Tensor | None]) -> Iterator[list[Any]]:
+    """For a Function's `jvp`, where torch would drop the tangents of an enclosing `jvp`. Gives the
+    saved tensors without their own."""
+    with forward_ad._set_fwd_grad_enabled(True):
+        yield [one if one is None else forward_ad.unpack_dual(one).primal for one in saved]
+
+
+def materialised(tensor: torch.Tensor) -> torch.Tensor:
+    """Autograd may pass a tensor that only stands for zeros, or for its negation."""
+    return torch.zeros_like(tensor) if tensor._is_zerotensor() else tensor.resolve_neg()
 
 
 def has_proxy_mode() -> bool:

@@ -153,6 +153,22 @@ class Circuit:
         entries = (array.conj().T if adjoint else array).tobytes()
         return self._add("unitary", self._wires(wires), entries)
 
+    # ---- Channels: a strength from 0 to 1, given as an angle is, and then the wire ----
+
+    BitFlip, PhaseFlip, DepolarizingChannel, AmplitudeDamping, PhaseDamping = map(
+        _gate_method, _quantum.CHANNELS
+    )
+
+    def kraus(self, matrices: Any, wires: Wires) -> Circuit:
+        """Append the channel of constant Kraus operators on one or two wires."""
+        try:
+            array = np.asarray(matrices, np.complex128)
+        except (TypeError, ValueError):
+            raise InputError("Kraus operators must be matrices of numbers, of one size") from None
+        if array.ndim != 3 or array.shape[1] != array.shape[2]:
+            raise InputError(f"Kraus operators must be square matrices, not {list(array.shape)}")
+        return self._add("kraus", self._wires(wires), array.tobytes(), len(array))
+
     # ---- Templates. Embeddings read from `first_input` on; layers take new weights. ----
 
     def angle_embedding(
@@ -266,6 +282,7 @@ class Circuit:
         return self._measure("probabilities", self._wires(wires))
 
     def state(self) -> Circuit:
+        """The amplitudes or, if the circuit has a channel, the density matrix."""
         return self._measure("state")
 
     # ---- Running ----
@@ -288,11 +305,21 @@ class Circuit:
         rows = rows.reshape(math.prod(batch), self.n_inputs).astype(dtype, copy=False)
         return rows, shared.reshape(-1).astype(dtype, copy=False), batch
 
+    def _results(self, out: np.ndarray, batch: Sequence[int]) -> np.ndarray:
+        out = out.view(np.result_type(out, np.complex64)) if self.returns_state else out
+        return out.reshape(*batch, *self.result_shape)
+
+    @property
+    def result_shape(self) -> tuple[int, ...]:
+        """Of one row."""
+        if not self.returns_state:
+            return (self.plan.outputs,)
+        return (2**self.n_qubits,) * (1 + self.plan.is_noisy)
+
     def run(self, inputs: Any = None, weights: Any = None) -> np.ndarray:
         """The measurements, [..., columns], for inputs[..., n_inputs], in the inputs' precision."""
         rows, shared, batch = self._operands(inputs, weights)
-        out = self.plan.forward(rows, shared).reshape(*batch, self.plan.outputs)
-        return out.view(np.result_type(out, np.complex64)) if self.returns_state else out
+        return self._results(self.plan.forward(rows, shared), batch)
 
     __call__ = run
 
@@ -307,7 +334,7 @@ class Circuit:
             given = np.asarray(grad, np.result_type(rows, np.complex64))
         else:
             given = real_array("grad", grad).astype(rows.dtype, copy=False)
-        shape = (*batch, columns >> self.returns_state)
+        shape = (*batch, *self.result_shape)
         try:
             given = np.ascontiguousarray(np.broadcast_to(given, shape))
         except ValueError:
@@ -318,13 +345,34 @@ class Circuit:
         weights_shape = (0,) if weights is None else np.shape(weights)
         return by_row.reshape(*batch, self.n_inputs), by_weight.reshape(weights_shape)
 
+    def derivative(self, inputs: Any, weights: Any, *directions: tuple[Any, Any]) -> np.ndarray:
+        """`run`, differentiated along each direction in turn.
+
+        A direction is a pair, for the inputs and the weights. Each has their shape, or is None.
+        """
+        rows, shared, batch = self._operands(inputs, weights)
+        flat = []
+        for pair in directions:
+            for given, like, of in zip(pair, (rows, shared), (inputs, weights), strict=True):
+                array = None if given is None else real_array("a direction", given)
+                if array is not None and array.shape != np.shape(of):
+                    shapes = f"{list(array.shape)}, not {list(np.shape(of))}"
+                    raise InputError(f"a direction has shape {shapes}")
+                flat.append(None if array is None else array.astype(like.dtype).reshape(like.shape))
+        return self._results(self.plan.forward(rows, shared, *flat), batch)
+
+    def metric_tensor(self, inputs: Any = None, weights: Any = None) -> np.ndarray:
+        """The Fubini-Study metric of the gates' final state, [..., n_weights, n_weights]."""
+        rows, shared, batch = self._operands(inputs, weights)
+        plan = _quantum.with_measurement(self._builder, "state")
+        metric: np.ndarray = _quantum.metric_tensor(plan, rows, shared, Plan.forward, np)
+        return metric.reshape(*batch, len(shared), len(shared))
+
     def sample(
         self, shots: int, inputs: Any = None, weights: Any = None, seed: int = 0, stream: int = 0
     ) -> np.ndarray:
         """Bits of shape [..., shots, n_qubits], from the gates' final state."""
-        gates = ("qasm", "gate", "unitary", "amplitudes")
-        kept = [one for one in self._builder.instructions if one[0] in gates]
-        plan = _quantum.compile_plan(self.n_qubits, [*kept, ("probabilities", self._wires(None))])
+        plan = _quantum.with_measurement(self._builder, "probabilities", self._wires(None))
         rows, shared, batch = self._operands(inputs, weights)
         probabilities = plan.forward(rows, shared).reshape(*batch, plan.outputs)
         outcomes = sample(probabilities, shots, seed, stream)

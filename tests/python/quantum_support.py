@@ -181,6 +181,19 @@ def with_gradients(function, *tensors):
     return out, *torch.autograd.grad(out, leaves, weighting.to(out), materialize_grads=True)
 
 
+def nested_gradients(function, order, *tensors):
+    """The result, its gradients under a fixed weighting, theirs, and so on."""
+    leaves = [tensor.detach().requires_grad_() for tensor in tensors]
+    out = function(*leaves)
+    found = level = [torch.view_as_real(out) if out.is_complex() else out]
+    for _ in range(order):
+        flat = torch.cat([part.flatten() for part in level])
+        total = flat @ torch.arange(len(flat), device="cpu").double().cos().to(flat)
+        level = torch.autograd.grad(total, leaves, create_graph=True, materialize_grads=True)
+        found = [*found, *level]
+    return found
+
+
 def as_function(layer):
     return lambda inputs, weights: torch.func.functional_call(layer, {"weights": weights}, inputs)
 

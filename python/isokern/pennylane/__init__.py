@@ -1,15 +1,15 @@
-"""isokern for PennyLane: a stand-in for `qml.qnn.TorchLayer`, and the device `isokern.qubit`."""
+"""isokern for PennyLane: a stand-in for `qml.qnn.TorchLayer`, and two devices."""
 
 from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from .device import QubitDevice
+from .device import MixedDevice, QubitDevice
 
 if TYPE_CHECKING:
     from .layer import TorchLayer
 
-__all__ = ["QubitDevice", "TorchLayer"]
+__all__ = ["MixedDevice", "QubitDevice", "TorchLayer"]
 
 
 def __getattr__(name: str) -> Any:

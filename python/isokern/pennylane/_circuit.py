@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,10 +17,14 @@ from torch import Tensor
 from .._quantum import CONSTANT, INPUT, WEIGHT, RawAngle
 from ..errors import InputError
 from ..torch._quantum_autograd import evaluate
+from ..torch._quantum_shots import Draw
 from ._batch import BatchTracker, MixesRows
 from ._decompositions import is_constant, real_angle
+from ._estimates import estimate
 from ._lowering import lower
 from ._program import GATES, TEMPLATES, Block, Program, recording_lock
+from ._sampling import Sampling, lower_sampled, next_seed
+from ._settings import transforms_to_apply
 
 # What a function returned: an index of a measurement, or a list or tuple of such.
 Layout = Any
@@ -123,40 +128,72 @@ def _as_matrix(tensor: Tensor, width: int) -> Tensor:
 
 @dataclass
 class Circuit:
-    program: Program
-    measurements: Sequence[Any]
+    programs: Sequence[Program | Sampling]  # one for each tape; only noise can make several
+    tapes: Sequence[Any]
+    join: Callable[[Any], Any] | None  # the tapes' results
+    device: Any  # PennyLane's
     layout: Layout
     inputs: Tensor  # the plan's, with a row for each of the batch's
     weights: Tensor
     has_rows: bool  # False for a single row that PennyLane would not broadcast over
 
-    def evaluate(self, is_batch: bool, validate: bool) -> Tensor:
-        """In PennyLane's layout: a list side by side, and a tuple along a new first axis."""
-        program, layout = self.program, self.layout
+    def _columns(self, program: Program, validate: bool) -> Tensor:
         columns = evaluate(program.plan, self.inputs, self.weights, validate)
-        if not self.has_rows:
-            columns = columns[0]
-        is_plain = program.state_start is None and layout == list(range(len(program.readings)))
-        if is_plain and is_batch == self.has_rows:
-            return columns
-        results = program.results(columns, self.measurements)
+        return columns if self.has_rows else columns[0]
 
-        def side_by_side(part: Layout) -> Tensor:
-            if not isinstance(part, int):
-                return torch.hstack([side_by_side(item) for item in part])
-            result: Tensor = results[part]
-            if is_batch:
-                return result.reshape(len(result), -1)
-            return result if result.ndim else result[None]
+    def _results(self, draw: Any, validate: bool) -> Sequence[Any]:
+        """Each measurement's."""
+        found = [
+            program.results(self._columns(program, validate), tape.measurements)
+            if isinstance(program, Program)
+            else estimate(program, self.inputs, self.weights, draw, self.has_rows)
+            for program, tape in zip(self.programs, self.tapes, strict=True)
+        ]
+        if self.join is None:
+            return found[0]
+        (joined,) = self.join([one[0] if len(one) == 1 else tuple(one) for one in found])
+        return joined if isinstance(joined, tuple) else [joined]
 
+    def evaluate(self, is_batch: bool, validate: bool) -> Any:
+        """In PennyLane's layout: a list side by side, and a tuple or a shot vector along a new
+        first axis. Counts are no tensors, so with them the results stay apart."""
+        program, layout, shots = self.programs[0], self.layout, self.tapes[0].shots
+        is_plain = self.join is None and layout == list(range(len(self.tapes[0].measurements)))
+        is_plain = is_plain and is_batch == self.has_rows
+        if is_plain and isinstance(program, Program) and program.state_start is None:
+            return self._columns(program, validate)
+        seed, streams = next_seed(self.device) if shots else 0, itertools.count()
+        draws = [Draw(count, seed, streams, validate) for count in shots] if shots else [None]
+        copies = [self._results(draw, validate) for draw in draws]
+        if not all(isinstance(result, Tensor) for result in copies[0]):
+            apart = tuple(_arranged(layout, results) for results in copies)
+            return apart if shots.has_partitioned_shots else apart[0]
+        if shots.has_partitioned_shots:
+            return torch.stack([_side_by_side(layout, one, is_batch) for one in copies])
         if isinstance(layout, int):
-            return results[layout]  # type: ignore[no-any-return]
+            return copies[0][layout]
         if self.rows_axis():
-            return torch.stack([side_by_side(part) for part in layout])
-        return side_by_side(layout)
+            return torch.stack([_side_by_side(part, copies[0], is_batch) for part in layout])
+        return _side_by_side(layout, copies[0], is_batch)
 
     def rows_axis(self) -> int:
-        return int(isinstance(self.layout, tuple) and len(self.layout) > 1)
+        is_tuple = isinstance(self.layout, tuple) and len(self.layout) > 1
+        return int(is_tuple or self.tapes[0].shots.has_partitioned_shots)
+
+
+def _side_by_side(layout: Layout, results: Sequence[Tensor], is_batch: bool) -> Tensor:
+    if not isinstance(layout, int):
+        return torch.hstack([_side_by_side(part, results, is_batch) for part in layout])
+    result = results[layout]
+    if is_batch:
+        return result.reshape(len(result), -1)
+    return result if result.ndim else result[None]
+
+
+def _arranged(layout: Layout, results: Sequence[Any]) -> Any:
+    if isinstance(layout, int):
+        return results[layout]
+    return type(layout)(_arranged(part, results) for part in layout)
 
 
 class _Queue(qml.queuing.AnnotatedQueue):  # type: ignore[misc]
@@ -240,17 +277,21 @@ def run_function(qnode: Any, arguments: Mapping[str, Tensor], tracker: BatchTrac
             raise
     if tracker.holds_row_count:
         raise MixesRows("the length of the first axis")
-    tape = qml.tape.QuantumScript.from_queue(queue)
+    tape = qml.tape.QuantumScript.from_queue(queue, qnode.shots)
     layout = _layout_of(returned, {id(one): i for i, one in enumerate(tape.measurements)})
     for measurement in tape.measurements:
-        if not isinstance(measurement, StateMeasurement):
-            raise InputError(f"the measurement {measurement} needs shots, which a layer refuses")
+        if not tape.shots and not isinstance(measurement, StateMeasurement):
+            raise InputError(f"the measurement {measurement} needs shots")
     if qml.ops.MidMeasure in map(type, tape.operations):
         with recording_lock, qml.QueuingManager.stop_recording():
             (tape,), _ = qml.defer_measurements(tape, allow_postselect=False)
     if tracker.is_batch:
         _check_batched(tape, tracker)
     operands = _Operands(tracker, tracker.inputs.dtype.to_real())
-    program = lower(tape, qnode.device.wires, operands)
-    inputs, weights = operands.inputs(), operands.weights()
-    return Circuit(program, tape.measurements, layout, inputs, weights, operands.rows is not None)
+    tapes, join, device = [tape], None, qnode.device
+    if transforms := transforms_to_apply(qnode):
+        with recording_lock, qml.QueuingManager.stop_recording():
+            tapes, join = transforms([tape])
+    programs = [(lower_sampled if tape.shots else lower)(one, device, operands) for one in tapes]
+    tensors = operands.inputs(), operands.weights()
+    return Circuit(programs, tapes, join, device, layout, *tensors, operands.rows is not None)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import combinations
 from typing import Any
 
@@ -44,6 +44,11 @@ def decompose(op: Any) -> Sequence[Any]:
     if isinstance(op, qml.StatePrep):
         return list(qml.StatePrep(op.data[0], op.wires, **op.hyperparameters).decomposition())
 
+    if isinstance(op, qml.PauliError):
+        return _pauli_error(op)
+    if isinstance(op, qml.QubitDensityMatrix):
+        raise InputError(f"{op.name} must come once, before any gate on its wires")
+
     is_trained = not all(map(is_constant, op.data))
     if is_trained and isinstance(op, qml.QubitUnitary) and len(op.wires) > 1:
         raise InputError(f"a {op.name} on several wires must be constant, not trained")
@@ -58,12 +63,31 @@ def decompose(op: Any) -> Sequence[Any]:
         parts = _rotations(op.data[0], op.generator())
         if parts is not None:
             return parts
-    if not isinstance(op, qml.operation.Channel):
-        if op.has_decomposition:
-            return list(op.decomposition())
-        if op.has_matrix and not isinstance(op, qml.QubitUnitary | qml.Projector):
-            return [qml.QubitUnitary(op.matrix(), op.wires)]
+    if op.has_decomposition:
+        return list(op.decomposition())
+    if op.has_matrix and not isinstance(op, qml.QubitUnitary | qml.Projector):
+        return [qml.QubitUnitary(op.matrix(), op.wires)]
     raise InputError(f"the operation {op.name} is not supported: it has no unitary form")
+
+
+def into_z_basis(word: Mapping[Any, str]) -> list[Any]:
+    """Gates that turn each wire's Pauli letter into Z."""
+    return [
+        qml.Hadamard(wire) if letter == "X" else qml.SX(wire)
+        for wire, letter in word.items()
+        if letter in "XY"
+    ]
+
+
+def _pauli_error(op: Any) -> Sequence[Any]:
+    """A phase flip, in a basis where the word is Z on its last wire."""
+    letters = zip(op.wires, op.hyperparameters["operators"], strict=True)
+    word = {wire: letter for wire, letter in letters if letter != "I"}
+    if not word:
+        return []
+    *others, last = word
+    into = [*into_z_basis(word), *(qml.CNOT([wire, last]) for wire in others)]
+    return [*into, qml.PhaseFlip(op.data[-1], last), *map(qml.adjoint, reversed(into))]
 
 
 def _controlled(base: Any, controls: Any, values: Any) -> Sequence[Any]:

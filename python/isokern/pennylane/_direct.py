@@ -5,24 +5,25 @@ Every angle becomes an input or a weight, so tapes that differ only in angles sh
 
 from __future__ import annotations
 
+import functools
 import math
 import sys
+from collections.abc import Sequence
 from typing import Any
 
 import autograd.numpy as anp
 import numpy as np
 import pennylane as qml
-from autograd.extend import Box, defvjp_argnums, primitive
+from autograd.extend import Box, defjvp_argnums, defvjp_argnums, primitive
 
 from .._quantum import INPUT, WEIGHT, Plan, RawAngle
 from .._tensors import is_torch
 from ..errors import InputError
 from ._decompositions import real_angle
-from ._lowering import lower
-from ._program import Block, Program
+from ._program import Block
 
 
-class _Values:
+class Values:
     """Collects the weights, which are scalars, and the inputs, in blocks of [rows or 1, width]."""
 
     def __init__(self) -> None:
@@ -59,35 +60,66 @@ class _Values:
         return self._add_block(value, count << is_complex), is_complex
 
 
-@primitive  # type: ignore[untyped-decorator]
-def _forward(plan: Plan, inputs: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    return plan.forward(np.asarray(inputs), np.asarray(weights))
+def _alike(arrays: Sequence[Any]) -> list[np.ndarray]:
+    return [np.asarray(array, arrays[0].dtype) for array in arrays]
 
 
 @primitive  # type: ignore[untyped-decorator]
-def _backward(plan: Plan, *arrays: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    return plan.backward(*[np.asarray(array, arrays[0].dtype) for array in arrays])
+def _forward(plan: Plan, *arrays: np.ndarray) -> np.ndarray:
+    """Takes the inputs, the weights, and a pair like them for each direction."""
+    return plan.forward(*_alike(arrays))
+
+
+@primitive  # type: ignore[untyped-decorator]
+def _backward(plan: Plan, grad: np.ndarray, *arrays: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    inputs, weights, *directions, grad = _alike([*arrays, grad])
+    return plan.backward(inputs, weights, grad, *directions)
+
+
+def _by_arrays(plan: Plan, grad: Any, arrays: Any, along: Any, wanted: Sequence[int]) -> list[Any]:
+    """Both are linear in each direction, so `along` takes its place, or is added for the point."""
+
+    @functools.cache
+    def of_pair(pair: int) -> Any:
+        others = (*arrays[: 2 * pair], *arrays[2 * pair + 2 :]) if pair else arrays
+        return _backward(plan, grad, *others, *along)
+
+    return [of_pair(number // 2)[number % 2] for number in wanted]
 
 
 def _forward_vjp(argnums: Any, _: Any, arguments: Any, __: Any) -> Any:
-    def vjp(grad: Any) -> Any:
-        gradients = _backward(*arguments, anp.real(grad))
-        return tuple(gradients[argnum - 1] for argnum in argnums)
+    plan, *arrays = arguments
+    return lambda grad: _by_arrays(plan, anp.real(grad), arrays, (), [n - 1 for n in argnums])
+
+
+def _backward_vjp(argnums: Any, _: Any, arguments: Any, __: Any) -> Any:
+    plan, grad, *arrays = arguments
+
+    def vjp(pair: Any) -> Any:
+        along = anp.real(pair[0]), anp.real(pair[1])
+        by_grad = [_forward(plan, *arrays, *along)] if 1 in argnums else []
+        return by_grad + _by_arrays(plan, grad, arrays, along, [n - 2 for n in argnums if n > 1])
 
     return vjp
 
 
-def _no_second_derivative(*_: Any) -> Any:
-    raise NotImplementedError(
-        "isokern's circuits have first derivatives only: use diff_method='parameter-shift'"
-    )
+def _forward_jvp(argnums: Any, changes: Any, _: Any, arguments: Any, __: Any) -> Any:
+    plan, *arrays = arguments
+    total = 0
+    for argnum, change in zip(argnums, changes, strict=True):
+        pair, part = divmod(argnum - 1, 2)
+        others = (*arrays[: 2 * pair], *arrays[2 * pair + 2 :]) if pair else arrays
+        along = [change if k == part else np.zeros(arrays[k].shape) for k in (0, 1)]
+        total = total + _forward(plan, *others, *along)
+    return total
 
 
 defvjp_argnums(_forward, _forward_vjp)
-defvjp_argnums(_backward, _no_second_derivative)
+defvjp_argnums(_backward, _backward_vjp)
+defjvp_argnums(_forward, _forward_jvp)
 
 
-def _run_in_autograd(plan: Plan, values: _Values, rows: int, dtype: str) -> Any:
+def _run_in_autograd(plan: Plan, values: Values, rows: int, dtype: str) -> Any:
     def plain(value: Any) -> Any:
         return value if isinstance(value, Box) else np.asarray(value, dtype)
 
@@ -97,7 +129,7 @@ def _run_in_autograd(plan: Plan, values: _Values, rows: int, dtype: str) -> Any:
     return _forward(plan, inputs.astype(dtype), weights.astype(dtype))
 
 
-def _run_in_torch(plan: Plan, values: _Values, rows: int, dtype: str, device: Any) -> Any:
+def _run_in_torch(plan: Plan, values: Values, rows: int, dtype: str, device: Any) -> Any:
     from ..torch._quantum_autograd import evaluate
 
     torch = sys.modules["torch"]
@@ -113,23 +145,21 @@ def _run_in_torch(plan: Plan, values: _Values, rows: int, dtype: str, device: An
     return evaluate(plan, inputs, torch.stack(weights) if weights else torch.empty(0, **where))
 
 
-def run(tape: Any, device_wires: Any, dtype: str, device: Any = None) -> tuple[Program, Any]:
-    """The tape's program, and its columns: [outputs], or [rows, outputs] if it is broadcast.
-
-    They are a torch tensor if any parameter is one, or if a torch `device` is given.
-    """
-    parameters = tape.get_parameters(trainable_only=False)
-    for value in parameters:
+def torch_device_of(tape: Any) -> Any:
+    """Where its torch parameters are, or None."""
+    device = None
+    for value in tape.get_parameters(trainable_only=False):
         interface = qml.math.get_interface(value)
         if interface not in ("numpy", "autograd", "torch", "scipy"):
             raise InputError(f"the {interface} interface is not supported: use torch or autograd")
         if interface == "torch" and (device is None or value.is_cuda):
             device = value.device
-    values = _Values()
-    program = lower(tape, device_wires, values)
-    rows = 1 if tape.batch_size is None else tape.batch_size
+    return device
+
+
+def run(plan: Plan, values: Values, rows: int | None, dtype: str, device: Any) -> Any:
+    """The plan's columns, [rows, outputs]: a torch tensor if there is a `device`."""
+    count = 1 if rows is None else rows
     if device is None:
-        columns = _run_in_autograd(program.plan, values, rows, dtype)
-    else:
-        columns = _run_in_torch(program.plan, values, rows, dtype, device)
-    return program, columns[0] if tape.batch_size is None else columns
+        return _run_in_autograd(plan, values, count, dtype)
+    return _run_in_torch(plan, values, count, dtype, device)

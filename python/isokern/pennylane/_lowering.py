@@ -15,10 +15,13 @@ from pennylane.measurements import ExpectationMP, ProbabilityMP, VarianceMP
 
 from .. import _quantum
 from .._quantum import RawAngle
+from ..errors import InputError
 from ._decompositions import decompose, is_constant
-from ._program import GATES, TEMPLATES, Block, Program, Step, compile_steps, recording_lock
+from ._program import GATES, TEMPLATES, Block, Labels, Program, Step, compile_steps, recording_lock
 
 _IDLE = (qml.Identity, qml.Barrier, qml.WireCut, qml.Snapshot)
+NOISE = qml.operation.Channel, qml.QubitDensityMatrix
+_STARTS = "amplitudes", "density_matrix"
 _PAULIS = {qml.X: "X", qml.Y: "Y", qml.Z: "Z"}
 _MOST_VARIANCE_TERMS = 256  # past this, PennyLane's measurement of the state costs less
 
@@ -43,13 +46,24 @@ def _is_index_template(op: Any) -> bool:
     return type(op) in TEMPLATES and all(one in GATES for one in settings if callable(one))
 
 
-class _Gates:
-    def __init__(self, parameters: Parameters) -> None:
-        self.parameters = parameters
+class Gates:
+    """The steps of a tape's operations. Channels need a device that `is_mixed`."""
+
+    def __init__(self, tape: Any, parameters: Parameters, is_mixed: bool) -> None:
+        self.parameters, self.is_mixed = parameters, is_mixed
         self.steps: list[Step] = []
+        self.acted_on = tuple([op.wires.labels for op in tape.operations])
+        for op in tape.operations:
+            self.add(op)
+
+    def compile(self, measurements: Sequence[Step], device_wires: Labels | None) -> Program:
+        steps = tuple(self.steps), tuple(measurements)
+        return compile_steps(*steps, self.acted_on, device_wires, self.is_mixed)
 
     def add(self, op: Any, adjoint: bool = False) -> None:
         wires, parameters = op.wires.labels, self.parameters
+        if not self.is_mixed and isinstance(op, NOISE):
+            raise InputError(f"{op.name} needs a device of mixed states, such as isokern.mixed")
         if (name := GATES.get(type(op))) is not None:
             angles = tuple([parameters.angle(value) for value in op.data])
             self.steps.append(("gate", wires, name, angles, adjoint))
@@ -71,15 +85,35 @@ class _Gates:
             self.steps.append(
                 ("unitary", wires, (matrix.conj().T if adjoint else matrix).tobytes())
             )
+        elif isinstance(op, qml.QubitDensityMatrix) and not adjoint and self.can_start(wires):
+            entries = qml.math.reshape(op.data[0] + 0j, (*qml.math.shape(op.data[0])[:-2], -1))
+            if qml.math.shape(entries)[-1] != 4 ** len(wires):
+                raise InputError(f"the density matrix does not fit {len(wires)} wires")
+            self.steps.append(("density_matrix", wires, parameters.amplitudes(entries)[0]))
+        elif isinstance(op, qml.operation.Channel) and not isinstance(op, qml.PauliError):
+            self.add_kraus(op, adjoint)
         else:
             with recording_lock, qml.QueuingManager.stop_recording():
                 parts = decompose(op)
             for part in reversed(parts) if adjoint else parts:
                 self.add(part, adjoint)
 
+    def add_kraus(self, op: Any, adjoint: bool) -> None:
+        if adjoint or len(op.wires) > 2:
+            raise InputError(f"{op.name} takes no adjoint, and at most two wires")
+        matrices, wires = op.kraus_matrices(), op.wires.labels
+        if _is_fixed(op):
+            array = np.array([qml.math.toarray(one) for one in matrices], np.complex128)
+            self.steps.append(("kraus", wires, array.tobytes(), len(array)))
+            return
+        entries = qml.math.stack([qml.math.cast(one, "complex128") for one in matrices])
+        parts = qml.math.stack([qml.math.real(entries), qml.math.imag(entries)], axis=-1)
+        numbers = self.parameters.angles(qml.math.reshape(parts, (-1,)), 1)
+        self.steps.append(("varying_kraus", wires, numbers, len(matrices)))
+
     def can_start(self, wires: Sequence[Hashable]) -> bool:
         own = set(wires)
-        return all(step[0] != "amplitudes" and own.isdisjoint(step[1]) for step in self.steps)
+        return all(step[0] not in _STARTS and own.isdisjoint(step[1]) for step in self.steps)
 
     def start(self, op: Any) -> None:
         settings, norm = op.hyperparameters, _quantum.ANY_NORM
@@ -106,9 +140,9 @@ def _pauli_terms(observable: Any) -> Terms | None:
     return tuple((value.real, word) for value, word in terms)
 
 
-def _measurement_step(measurement: Any, is_sampled: bool) -> Step:
+def _measurement_step(measurement: Any, has_shots: bool) -> Step:
     kind, wires = type(measurement), measurement.wires.labels
-    if is_sampled:
+    if has_shots:
         return "on_state", wires
     if kind is ProbabilityMP and measurement.obs is None and measurement.mv is None:
         return "probabilities", wires
@@ -118,14 +152,16 @@ def _measurement_step(measurement: Any, is_sampled: bool) -> Step:
     return "on_state", wires
 
 
-def lower(tape: Any, device_wires: Any, parameters: Parameters) -> Program:
+def labels_of(device: Any) -> Labels | None:
+    return None if device.wires is None else device.wires.labels
+
+
+def is_mixed(device: Any) -> bool:
+    return device.name in ("default.mixed", "isokern.mixed")
+
+
+def lower(tape: Any, device: Any, parameters: Parameters) -> Program:
     """With shots, every measurement is left to be taken on the state."""
-    gates, is_sampled = _Gates(parameters), bool(tape.shots)
-    for op in tape.operations:
-        gates.add(op)
-    return compile_steps(
-        tuple(gates.steps),
-        tuple([_measurement_step(one, is_sampled) for one in tape.measurements]),
-        tuple([op.wires.labels for op in tape.operations]),
-        None if device_wires is None else device_wires.labels,
-    )
+    gates = Gates(tape, parameters, is_mixed(device))
+    steps = [_measurement_step(one, bool(tape.shots)) for one in tape.measurements]
+    return gates.compile(steps, labels_of(device))

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import pennylane as qml
 
-from .._quantum import CONSTANT, Instruction, Plan, RawAngle, compile_plan
+from .._quantum import CHANNELS, CONSTANT, Instruction, Plan, RawAngle, compile_plan
 from .._tensors import is_torch
 from ..errors import InputError
 
@@ -21,7 +21,7 @@ recording_lock = threading.RLock()
 
 _NAMES = """Hadamard PauliX PauliY PauliZ S T SX RX RY RZ PhaseShift Rot U3 CNOT CY CZ SWAP Toffoli
 CSWAP CRX CRY CRZ ControlledPhaseShift IsingXX IsingYY IsingZZ MultiRZ GlobalPhase"""
-GATES = {getattr(qml, name): name for name in _NAMES.split()}
+GATES = {getattr(qml, name): name for name in (*_NAMES.split(), *CHANNELS)}
 
 # These only hand elements of their arrays to gates, so they are decomposed once, on indices. Each
 # has the number of axes of each array.
@@ -48,16 +48,19 @@ class Program:
     state_start: int | None
 
     def state(self, columns: Any) -> Any:
-        """With an axis for each wire, after any batch axis."""
-        pairs = columns[..., self.state_start :: 2 ** (self.plan.qubits - self.wires + 1)]
-        start = (self.state_start or 0) + 1
-        state = pairs + 1j * columns[..., start :: 2 ** (self.plan.qubits - self.wires + 1)]
-        return qml.math.reshape(state, (*qml.math.shape(columns)[:-1], *[2] * self.wires))
+        """With an axis for each wire, or two in a density matrix, after any batch axis."""
+        start, batch = self.state_start or 0, qml.math.shape(columns)[:-1]
+        sides, step = 1 + self.plan.is_noisy, 2 ** (self.plan.qubits - self.wires)
+        state = columns[..., start::2] + 1j * columns[..., start + 1 :: 2]
+        state = qml.math.reshape(state, (*batch, *[2**self.plan.qubits] * sides))
+        state = state[(..., *[slice(None, None, step)] * sides)]  # borrowed wires end as 0
+        return qml.math.reshape(state, (*batch, *[2] * (self.wires * sides)))
 
     def results(self, columns: Any, measurements: Sequence[Any]) -> list[Any]:
         """Each measurement's, from columns[outputs] or columns[rows, outputs]."""
         state = None if self.state_start is None else self.state(columns)
         is_batched = qml.math.ndim(columns) > 1
+        simulator = qml.devices.qubit_mixed if self.plan.is_noisy else qml.devices.qubit
         results = []
         for where, measurement in zip(self.readings, measurements, strict=True):
             if where is not None:
@@ -65,11 +68,11 @@ class Program:
                 continue
             with recording_lock, qml.QueuingManager.stop_recording():
                 numbered = measurement.map_wires(self.numbers)
-                results.append(qml.devices.qubit.measure(numbered, state, is_batched))
+                results.append(simulator.measure(numbered, state, is_batched))
         return results
 
 
-def _wire_order(
+def wire_order(
     acted_on: Sequence[Labels], measured: Sequence[Labels], device_wires: Labels | None
 ) -> list[Hashable]:
     """The wires to simulate, in the order that default.qubit gives them."""
@@ -130,6 +133,16 @@ class _Compiler:
     def unitary(self, wires: Labels, entries: bytes) -> None:
         self.instructions.append(("unitary", self.number(wires), entries))
 
+    def kraus(self, wires: Labels, entries: bytes, count: int) -> None:
+        self.instructions.append(("kraus", self.number(wires), entries, count))
+
+    def varying_kraus(self, wires: Labels, numbers: Block, count: int) -> None:
+        source, _, first = numbers
+        self.instructions.append(("varying_kraus", self.number(wires), source, first, count))
+
+    def density_matrix(self, wires: Labels, first: int) -> None:
+        self.instructions.append(("density_matrix", self.number(wires), first))
+
     def amplitudes(self, wires: Labels, first: int, is_complex: bool, norm: int) -> None:
         count = 2 ** len(wires)
         self.instructions.append(
@@ -163,14 +176,19 @@ def compile_steps(
     measurements: tuple[Step, ...],
     acted_on: tuple[Labels, ...],
     device_wires: Labels | None,
+    is_mixed: bool,
 ) -> Program:
-    order = _wire_order(acted_on, [step[1] for step in measurements], device_wires)
+    order = wire_order(acted_on, [step[1] for step in measurements], device_wires)
     compiler = _Compiler(order)
     for method, *arguments in gates:
         getattr(compiler, method)(*arguments)
+    gate_count = len(compiler.instructions)
     readings = tuple(getattr(compiler, method)(*arguments) for method, *arguments in measurements)
     needs_state = None in readings or not readings
-    instructions = (*compiler.instructions, *[("state",)] * needs_state)
+    instructions = [*compiler.instructions, *[("state",)] * needs_state]
+    if needs_state and is_mixed:  # a channel that does nothing makes the state a density matrix
+        idle = "gate", "PhaseFlip", (0,), ((CONSTANT, 0, 0.0),), False
+        instructions.insert(gate_count, idle)
     plan = compile_plan(len(compiler.numbers), instructions)
     state_start = compiler.columns if needs_state else None
     return Program(plan, readings, compiler.numbers, len(order), state_start)

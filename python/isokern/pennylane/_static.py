@@ -120,7 +120,12 @@ class StaticCircuit:
             self.circuit = circuit = run_function(qnode, arguments, tracker)
         if tracker.reads_values_by:
             raise InputError(f"it reads the inputs' values, through {tracker.reads_values_by}")
-        data = [one.obs.data for one in circuit.measurements if one.obs is not None]
+        data = [
+            one.obs.data
+            for tape in circuit.tapes
+            for one in tape.measurements
+            if one.obs is not None
+        ]
         if any(map(guard.varies, tensors_of(data))):
             raise InputError("an observable is trained")
         self.steps = log.steps_that_compute(circuit.inputs, circuit.weights)

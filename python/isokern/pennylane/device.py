@@ -1,7 +1,8 @@
-"""The PennyLane device `isokern.qubit`."""
+"""The PennyLane devices `isokern.qubit` and `isokern.mixed`."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -15,9 +16,15 @@ from pennylane.devices.default_qubit import (
 from pennylane.devices.modifiers import simulator_tracking, single_tape_support
 from pennylane.devices.qubit.sampling import measure_with_samples
 from pennylane.exceptions import DeviceError
+from pennylane.measurements import ClassicalShadowMP, ShadowExpvalMP
 
+from .._tensors import is_torch
 from ..errors import InputError
+from ..quantum import sample
 from . import _direct
+from ._lowering import NOISE, is_mixed, lower
+from ._program import Program
+from ._sampling import Sampling, add_terms, bits_of, from_samples, lower_sampled, next_seed
 
 
 class UnsupportedError(DeviceError, InputError):  # type: ignore[misc]
@@ -25,19 +32,41 @@ class UnsupportedError(DeviceError, InputError):  # type: ignore[misc]
 
 
 @qml.transform  # type: ignore[untyped-decorator]
-def _refuse_channels(tape: Any) -> Any:
+def _refuse_noise(tape: Any) -> Any:
     for op in tape.operations:
-        if isinstance(op, qml.operation.Channel | qml.QubitDensityMatrix):
-            raise UnsupportedError(f"{op.name} is not supported: isokern.qubit has no mixed states")
+        if isinstance(op, NOISE):
+            raise UnsupportedError(f"{op.name} is not supported: use the device isokern.mixed")
     return (tape,), preprocess.null_postprocessing
+
+
+def _has_shadows(tape: Any) -> bool:
+    return any(isinstance(one, ClassicalShadowMP | ShadowExpvalMP) for one in tape.measurements)
 
 
 @qml.transform  # type: ignore[untyped-decorator]
-def _split_if_sampled(tape: Any) -> Any:
-    """Some of PennyLane's sampling takes one state at a time."""
-    if tape.shots and tape.batch_size is not None:
+def _split_for_shadows(tape: Any) -> Any:
+    """PennyLane takes them of one state at a time."""
+    if tape.batch_size is not None and _has_shadows(tape):
         return qml.transforms.broadcast_expand(tape)
     return (tape,), preprocess.null_postprocessing
+
+
+def _draw(shares: Any, shots: int, seed: int, stream: int) -> np.ndarray:
+    """On the probabilities' own device."""
+    if is_torch(shares) and shares.is_cuda:
+        from ..torch._quantum_shots import outcomes
+
+        drawn: np.ndarray = outcomes(shares, shots, seed, stream).cpu().numpy()
+        if (drawn >= 0).all():  # else the call below names the cause
+            return drawn
+    return sample(qml.math.toarray(shares), shots, seed, stream)
+
+
+def _from_bits(sampling: Sampling, bits: Sequence[np.ndarray]) -> list[Any]:
+    return [
+        add_terms(terms, [from_samples(t, bits[t.group], sampling.wires[t.group]) for t in terms])
+        for terms in sampling.terms
+    ]
 
 
 @simulator_tracking
@@ -85,7 +114,8 @@ class QubitDevice(Device):  # type: ignore[misc]
     def preprocess_transforms(self, execution_config: Any = None) -> Any:
         pipeline = qml.CompilePipeline()
         pipeline.add_transform(qml.defer_measurements, allow_postselect=False)
-        pipeline.add_transform(_refuse_channels)
+        if not is_mixed(self):
+            pipeline.add_transform(_refuse_noise)
         pipeline.add_transform(preprocess.device_resolve_dynamic_wires, self.wires, False)
         pipeline.add_transform(preprocess.validate_device_wires, self.wires, name=self.name)
         pipeline.add_transform(
@@ -94,7 +124,7 @@ class QubitDevice(Device):  # type: ignore[misc]
             sample_measurements=accepted_sample_measurement,
             name=self.name,
         )
-        pipeline.add_transform(_split_if_sampled)
+        pipeline.add_transform(_split_for_shadows)
         return pipeline
 
     def execute(self, circuits: Any, execution_config: Any = None) -> tuple[Any, ...]:
@@ -104,19 +134,42 @@ class QubitDevice(Device):  # type: ignore[misc]
             raise UnsupportedError(f"{self.name}: {error}") from None
 
     def _execute(self, tape: Any) -> Any:
-        program, columns = _direct.run(tape, self.wires, self._dtype)
-        is_single = len(tape.measurements) == 1
+        values, device = _direct.Values(), _direct.torch_device_of(tape)
+
+        def run(program: Program) -> Any:
+            return _direct.run(program.plan, values, tape.batch_size, self._dtype, device)
+
+        rows = 0 if tape.batch_size is None else ...
         if not tape.shots:
-            results = program.results(columns, tape.measurements)
-            return results[0] if is_single else tuple(results)
+            program = lower(tape, self, values)
+            copies = [program.results(run(program)[rows], tape.measurements)]
+        elif _has_shadows(tape) and not is_mixed(self):
+            program = lower(tape, self, values)
+            copies = self._take_shadows(tape, program, run(program)[rows])
+        else:
+            sampling, seed = lower_sampled(tape, self, values), next_seed(self)
+            bits = [
+                bits_of(_draw(run(program), tape.shots.total_shots, seed, group)[rows], wires)
+                for group, (program, wires) in enumerate(zip(*sampling[:2], strict=True))
+            ]
+            copies = [
+                _from_bits(sampling, [one[..., first:end, :] for one in bits])
+                for first, end in tape.shots.bins()
+            ]
+        results = tuple(one[0] if len(tape.measurements) == 1 else tuple(one) for one in copies)
+        return results if tape.shots.has_partitioned_shots else results[0]
+
+    def _take_shadows(self, tape: Any, program: Program, columns: Any) -> Any:
         state = np.asarray(qml.math.toarray(program.state(columns)), np.complex128)
-        results = measure_with_samples(
-            [one.map_wires(program.numbers) for one in tape.measurements],
-            state / np.linalg.norm(state) if tape.batch_size is None else state,
-            tape.shots,
-            is_state_batched=tape.batch_size is not None,
-            rng=self._rng,
-        )
-        if is_single and tape.shots.has_partitioned_shots:
-            return tuple(result[0] for result in results)
-        return results[0] if is_single else results
+        measurements = [one.map_wires(program.numbers) for one in tape.measurements]
+        state /= np.linalg.norm(state)
+        results = measure_with_samples(measurements, state, tape.shots, rng=self._rng)
+        return results if tape.shots.has_partitioned_shots else [results]
+
+
+class MixedDevice(QubitDevice):
+    """The same for density matrices, with PennyLane's channels."""
+
+    @property
+    def name(self) -> str:
+        return "isokern.mixed"

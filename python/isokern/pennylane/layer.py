@@ -19,27 +19,8 @@ from ..torch._quantum_autograd import cast, working_dtypes
 from ._batch import BatchTracker, MixesRows
 from ._circuit import Circuit, run_function
 from ._pickling import ByValue
+from ._settings import transforms_to_apply
 from ._static import StaticCircuit, valid_state
-
-_SIMULATORS = (
-    "default.qubit",
-    "isokern.qubit",
-    "lightning.qubit",
-    "lightning.gpu",
-    "lightning.kokkos",
-    "reference.qubit",
-)
-# Without noise or shots, these leave every result as it was.
-_NEUTRAL_TRANSFORMS = (
-    "broadcast_expand",
-    "cancel_inverses",
-    "commute_controlled",
-    "decompose",
-    "defer_measurements",
-    "merge_rotations",
-    "remove_barrier",
-    "split_non_commuting",
-)
 
 
 def _check_signature(qnode: Any, input_name: str, weight_names: Iterable[str]) -> None:
@@ -54,24 +35,6 @@ def _check_signature(qnode: Any, input_name: str, weight_names: Iterable[str]) -
     unmatched = sorted({input_name, *weight_names} ^ set(parameters))
     if unmatched and inspect.Parameter.VAR_KEYWORD not in kinds:
         raise InputError(f"weight_shapes and the QNode's arguments differ in {unmatched}")
-
-
-def _check_settings(qnode: Any) -> None:
-    if qnode.interface not in ("auto", "torch"):
-        raise InputError(f"the QNode's interface is {qnode.interface!r}, not 'torch' or 'auto'")
-    if qnode.device.name not in _SIMULATORS:
-        raise InputError(
-            f"the QNode's device {qnode.device.name} is not a plain state-vector simulator"
-        )
-    if qnode.shots:
-        raise InputError(
-            f"the QNode has shots={qnode.shots.total_shots}, but this layer is exact: remove the "
-            "shots, or use qml.qnn.TorchLayer with the device isokern.qubit"
-        )
-    for transform in qnode.compile_pipeline:
-        name = getattr(transform.tape_transform, "__name__", None) or transform.pass_name
-        if name not in _NEUTRAL_TRANSFORMS:
-            raise InputError(f"the QNode has the transform {name}, which this layer cannot apply")
 
 
 def _initial_weight(name: str, shape: tuple[int, ...], init_method: Any) -> Tensor:
@@ -149,7 +112,7 @@ class TorchLayer(qml.qnn.TorchLayer, torch.nn.Module):  # type: ignore[misc]
         torch.nn.Module.__init__(self)
         self._input_arg: str = self.input_arg  # fixed now, whatever the class is set to later
         _check_signature(qnode, self.input_arg, weight_shapes)
-        _check_settings(qnode)
+        transforms_to_apply(qnode)
         self.validate_args = validate_args
         self.static = static
         self._weight_names = tuple(weight_shapes)
@@ -223,7 +186,7 @@ class TorchLayer(qml.qnn.TorchLayer, torch.nn.Module):  # type: ignore[misc]
     def _evaluate_qnode(self, inputs: Tensor) -> Tensor:
         if not isinstance(inputs, Tensor):
             raise InputError(f"inputs must be a torch tensor, not {type(inputs).__name__}")
-        _check_settings(self.qnode)
+        transforms_to_apply(self.qnode)
         assigned = self._assigned
         weights = [
             assigned[name].to(inputs.device) if name in assigned else weight_of(self, name)
@@ -233,7 +196,8 @@ class TorchLayer(qml.qnn.TorchLayer, torch.nn.Module):  # type: ignore[misc]
         weights = [cast(weight, working) for weight in weights]
         rows = cast(inputs, dtype if dtype.is_complex else working)
         if rows.ndim < 2:
-            return cast(self._result_of_row(*self._circuit_of_row(rows, weights)), dtype)
+            out = self._result_of_row(*self._circuit_of_row(rows, weights))
+            return cast(out, dtype) if isinstance(out, Tensor) else out
 
         batch, width = inputs.shape[:-1], inputs.shape[-1]
         count = math.prod(batch)
@@ -242,6 +206,8 @@ class TorchLayer(qml.qnn.TorchLayer, torch.nn.Module):  # type: ignore[misc]
         if count == 0:  # the result's shape is known only after a run
             rows = torch.cat([rows, valid_state((1, width), rows)])
         out, axis = self._run_batch(rows, weights)
+        if not isinstance(out, Tensor):  # counts
+            return out
         if len(batch) > 1 or count == 0:
             out = torch.unflatten(out.narrow(axis, 0, count), axis, batch)
         return cast(out, dtype)
@@ -252,7 +218,15 @@ class TorchLayer(qml.qnn.TorchLayer, torch.nn.Module):  # type: ignore[misc]
         if not self.static:
             return run_function(self.qnode, arguments, tracker)
         shapes = [weight.shape for weight in weights]
-        key = (self.qnode, inputs.ndim, inputs.shape[-1:], inputs.dtype, inputs.device, *shapes)
+        key = (
+            self.qnode,
+            self.qnode.shots,
+            inputs.ndim,
+            inputs.shape[-1:],
+            inputs.dtype,
+            inputs.device,
+            *shapes,
+        )
         if (circuit := self._static_circuits.get(key)) is None:
             circuit = self._static_circuits[key] = StaticCircuit(self.qnode, arguments)
         return circuit.with_arguments(inputs, weights)
@@ -269,7 +243,7 @@ class TorchLayer(qml.qnn.TorchLayer, torch.nn.Module):  # type: ignore[misc]
 
     def _result_of_row(self, circuit: Circuit, is_batch: bool) -> Tensor:
         out = circuit.evaluate(is_batch, self.validate_args)
-        return out.select(circuit.rows_axis(), 0) if is_batch else out
+        return out.select(circuit.rows_axis(), 0) if is_batch and isinstance(out, Tensor) else out
 
     def _run_batch(self, rows: Tensor, weights: list[Tensor]) -> tuple[Tensor, int]:
         """The result, and its axis for the rows."""
@@ -292,7 +266,7 @@ class TorchLayer(qml.qnn.TorchLayer, torch.nn.Module):  # type: ignore[misc]
 
         out, axis = self._run_rows(rows, weights)
         # Values that left torch cannot be tracked, so compare the batch with the single rows.
-        if together is not None and not _agree(together, out):
+        if isinstance(together, Tensor) and not _agree(together, out):
             is_random = not _agree(self._run_rows(rows, weights)[0], out)
             if not is_random:
                 raise MixesRows(f"what follows {tracker.reads_values_by}()")
@@ -313,7 +287,8 @@ class TorchLayer(qml.qnn.TorchLayer, torch.nn.Module):  # type: ignore[misc]
                     f"the QNode failed on row {number} of inputs, of width {len(row)}: {cause}"
                 ) from error
         axis = circuit.rows_axis()
-        return torch.stack(outs, axis), axis
+        stacked: Any = torch.stack(outs, axis) if isinstance(outs[0], Tensor) else outs
+        return stacked, axis
 
 
 def _agree(a: Tensor, b: Tensor) -> bool:

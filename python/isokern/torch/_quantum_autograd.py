@@ -14,6 +14,7 @@ from .. import _torch_private as private
 from .._quantum import Plan
 from ..errors import DeviceError
 from ._operators import define, is_tracing, needs_graph
+from ._quantum_derivatives import derivative, gradient
 
 _MOST_KEPT_BYTES = 2**28  # of final states, kept for the backward pass; past it they are redone
 
@@ -78,35 +79,7 @@ class _Compiled(torch.autograd.Function):
         return *_backward_operator(*ctx.saved_tensors, grad, ctx.plan), None, None
 
 
-# ---- Eager mode and torch.func ----
-
-
-def _vmap_slices(size: int, dims: Sequence[int | None], tensors: Sequence[Tensor]) -> list[Any]:
-    """The arguments of each call that vmap stands for."""
-    pairs = list(zip(tensors, dims, strict=False))
-    return [[one if dim is None else one.select(dim, i) for one, dim in pairs] for i in range(size)]
-
-
-class _Gradient(torch.autograd.Function):
-    """Keeps the gradient tied to the arguments, so that a second derivative raises."""
-
-    @staticmethod
-    def forward(inputs: Tensor, weights: Tensor, grad: Tensor, plan: Plan) -> Any:
-        return _backward(inputs, weights, grad, plan)
-
-    @staticmethod
-    def setup_context(*_: Any) -> None:
-        pass
-
-    @staticmethod
-    def backward(*_: Any) -> Any:
-        raise NotImplementedError("isokern's circuits have first derivatives only, not a second")
-
-    @staticmethod
-    def vmap(info: Any, dims: Sequence[int | None], *arguments: Any) -> Any:
-        slices = _vmap_slices(info.batch_size, dims, arguments[:3])
-        results = [_gradient(*one, arguments[3]) for one in slices]
-        return tuple(torch.stack(parts) for parts in zip(*results, strict=True)), (0, 0)
+# ---- Eager mode ----
 
 
 class _Eager(torch.autograd.Function):
@@ -115,7 +88,7 @@ class _Eager(torch.autograd.Function):
         ctx.save_for_backward(inputs, weights)
         ctx.plan = plan
         shape = (inputs.shape[0], plan.state_columns)
-        if shape[0] * shape[1] * inputs.itemsize > _MOST_KEPT_BYTES:
+        if plan.is_noisy or shape[0] * shape[1] * inputs.itemsize > _MOST_KEPT_BYTES:
             return _forward(inputs, weights, plan, validate)
         ctx.states = inputs.new_empty(*shape)
         return _forward(inputs, weights, plan, validate, ctx.states)
@@ -124,41 +97,15 @@ class _Eager(torch.autograd.Function):
     def backward(ctx: Any, grad: Tensor) -> Any:
         if private.is_legacy_batched(grad):
             raise NotImplementedError("for a circuit's batched gradients, use torch.func.jacrev")
-        if torch.is_grad_enabled() or private.has_transforms():
-            return *_gradient(*ctx.saved_tensors, grad, ctx.plan), None, None
         inputs, weights = ctx.saved_tensors
+        if torch.is_grad_enabled() or private.is_transformed():
+            by_input, by_weight = gradient(ctx.plan, inputs, weights.flatten(), grad)
+            return by_input, by_weight.view(weights.shape), None, None
         states = ctx.__dict__.pop("states", None)  # they serve one backward pass
         return *_backward(inputs, weights, grad, ctx.plan, ctx.needs_input_grad, states), None, None
 
 
-class _Transformed(torch.autograd.Function):
-    """The form that torch.func needs. It costs more to call than _Eager."""
-
-    backward = staticmethod(_Eager.backward)
-
-    @staticmethod
-    def forward(inputs: Tensor, weights: Tensor, plan: Plan, validate: bool) -> Tensor:
-        return _forward(inputs, weights, plan, validate)
-
-    @staticmethod
-    def setup_context(ctx: Any, inputs: Any, output: Any) -> None:
-        ctx.save_for_backward(*inputs[:2])
-        ctx.plan = inputs[2]
-
-    @staticmethod
-    def vmap(info: Any, dims: Sequence[int | None], *arguments: Any) -> Any:
-        inputs, weights, plan, validate = arguments
-        if dims[1] is None:
-            stacked = inputs.movedim(dims[0], 0)
-            out = evaluate(plan, stacked.flatten(0, 1), weights, validate)
-            return out.reshape(*stacked.shape[:2], plan.outputs), 0
-        slices = _vmap_slices(info.batch_size, dims, arguments[:2])
-        return torch.stack([evaluate(plan, rows, shared, validate) for rows, shared in slices]), 0
-
-
-_gradient: Callable[..., Any] = _Gradient.apply
 _compiled: Callable[..., Tensor] = _Compiled.apply
-_transformed: Callable[..., Tensor] = _Transformed.apply
 # Function.apply would only repeat the checks in `evaluate`, more slowly.
 _eager: Callable[..., Tensor] = super(torch.autograd.Function, _Eager).apply
 
@@ -175,9 +122,9 @@ def evaluate(plan: Plan, inputs: Tensor, weights: Tensor, validate: bool = True)
         or (private.dispatch_mode_count() and private.has_proxy_mode())
     ):
         return _compiled(inputs, weights.flatten(), plan.number, plan.outputs)
-    if private.has_transforms():
-        return _transformed(inputs, weights.flatten(), plan, validate)
-    if needs_graph(inputs, weights) or private.is_transformed():
+    if private.is_transformed():
+        return derivative(plan, inputs, weights.flatten(), validate=validate)
+    if needs_graph(inputs, weights):
         return _eager(
             private.unwrap_if_dead(inputs), private.unwrap_if_dead(weights), plan, validate
         )

@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable
 
 import torch
 from torch import Tensor
 
-from .._quantum import check_width
+from .._quantum import check_width, metric_tensor, with_measurement
 from .._torch_private import weight_of
 from ..errors import InputError
 from ..quantum import Circuit
 from ._quantum_autograd import cast, evaluate, is_ready, working_dtypes
+from ._quantum_derivatives import derivative
 
 
 class QuantumLayer(torch.nn.Module):
@@ -63,5 +65,18 @@ class QuantumLayer(torch.nn.Module):
         if len(batch) != 1:
             out = out.reshape(*batch, self.plan.outputs)
         if self.returns_state:
-            return torch.view_as_complex(out.reshape(*batch, self.plan.outputs // 2, 2))
+            shape = (2**self.plan.qubits,) * (1 + self.plan.is_noisy)
+            return torch.view_as_complex(out.reshape(*batch, *shape, 2))
         return cast(out, result)
+
+    def metric_tensor(self, inputs: Tensor | None = None) -> Tensor:
+        """The Fubini-Study metric of the final state by the weights, [..., weights, weights]."""
+        weights = weight_of(self, "weights")
+        inputs = weights.new_empty(0) if inputs is None else inputs
+        check_width(inputs.shape, self.n_inputs)
+        batch, working = inputs.shape[:-1], working_dtypes(inputs, (weights,))[1]
+        rows = cast(inputs.reshape(math.prod(batch), self.n_inputs), working)
+        forward = functools.partial(derivative, validate=self.validate_args)
+        plan = with_measurement(self.plan, "state")
+        metric: Tensor = metric_tensor(plan, rows, cast(weights, working), forward, torch)
+        return metric.reshape(*batch, len(weights), len(weights))

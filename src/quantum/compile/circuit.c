@@ -26,6 +26,7 @@ void ik_quantum_circuit_destroy(ik_quantum_circuit *circuit) {
     if (!circuit)
         return;
     free(circuit->rotations.items);
+    free(circuit->matrices.items);
     free(circuit->phases.items);
     free(circuit->terms.items);
     free(circuit->sum_ends.items);
@@ -76,9 +77,30 @@ ik_status ik_quantum_add_amplitudes(ik_quantum_circuit *circuit, const int32_t *
     circuit->amplitudes = given;
     circuit->amplitude_wires = wire_count;
     memcpy(circuit->amplitude_wire, wires, (size_t)wire_count * sizeof *wires);
-    circuit->inputs =
-        ik_max(circuit->inputs, given.first_input + (given.count << given.is_complex));
+    quantum_widen(circuit, IK_QUANTUM_INPUT, given.first_input + (given.count << given.is_complex));
     circuit->checks_values |= given.norm != IK_QUANTUM_ANY_NORM;
+    return IK_OK;
+}
+
+ik_status quantum_check_noisy_size(const ik_quantum_circuit *circuit) {
+    if (!circuit || circuit->qubits <= IK_QUANTUM_MAX_NOISY_QUBITS)
+        return IK_OK;
+    return IK_FAIL(IK_ERR_MEMORY,
+                   "%d qubits are too many for noise: a density matrix would take %.4g GiB in "
+                   "float32, and the limit is %d qubits",
+                   circuit->qubits, ldexp(4, 2 * circuit->qubits - 30),
+                   IK_QUANTUM_MAX_NOISY_QUBITS);
+}
+
+ik_status ik_quantum_add_density_matrix(ik_quantum_circuit *circuit, const int32_t *wires,
+                                        int wire_count, int64_t first_input) {
+    const ik_quantum_amplitudes first = {sizeof first, first_input, 1, true,
+                                         .norm = IK_QUANTUM_ANY_NORM};
+    IK_TRY(quantum_check_noisy_size(circuit));
+    IK_TRY(ik_quantum_add_amplitudes(circuit, wires, wire_count, &first));
+    circuit->amplitudes.count = (int64_t)quantum_bit(2 * wire_count);
+    quantum_widen(circuit, IK_QUANTUM_INPUT, first_input + 2 * circuit->amplitudes.count);
+    circuit->is_noisy = circuit->starts_with_density = true;
     return IK_OK;
 }
 
@@ -201,7 +223,7 @@ static ik_status add_readout(ik_quantum_circuit *circuit, const int32_t *wires, 
         (quantum_readout){.column = circuit->outputs, .wires = count, .is_state = is_state};
     for (int i = count - 1; i >= 0; i--)
         LIST_PUSH(circuit->readout_wires) = wires[i];
-    circuit->outputs += (int64_t)quantum_bit(count + is_state);
+    circuit->outputs += (int64_t)quantum_bit(is_state ? (count << circuit->is_noisy) + 1 : count);
     return IK_OK;
 }
 

@@ -4,7 +4,7 @@
 #include <complex.h>
 #include <math.h>
 
-enum { END = 0, CNOT = QUANTUM_Z + 1, PHASE }; /* beside the axes */
+enum { END = 0, CNOT = QUANTUM_MATRIX + 1, PHASE }; /* beside the axes */
 enum { PI = -1, ANY_WIRES = -1, MOST_STEPS = 8, MOST_ROTATIONS = 16 };
 
 /* A rotation by scale * (angle number `angle`, or pi). Wires are the gate's own, from 0. */
@@ -60,6 +60,11 @@ static const struct gate {
     {"IsingZZ", 2, 1, {CX(0, 1), R(Z, 1, 0, 1), CX(0, 1)}},
     {"MultiRZ", ANY_WIRES, 1, {R(Z, 0, 0, 1)}}, /* between CNOTs from the other wires */
     {"BasisBit", 1, 1, {R(X, 0, 0, M_PI), GLOBAL(0, M_PI / 2)}},
+    {"BitFlip", 1, 1, {R(BIT_FLIP, 0, 0, 1)}},
+    {"PhaseFlip", 1, 1, {R(PHASE_FLIP, 0, 0, 1)}},
+    {"DepolarizingChannel", 1, 1, {R(DEPOLARIZING, 0, 0, 1)}},
+    {"AmplitudeDamping", 1, 1, {R(AMPLITUDE_DAMPING, 0, 0, 1)}},
+    {"PhaseDamping", 1, 1, {R(PHASE_DAMPING, 0, 0, 1)}},
     {"GlobalPhase", 0, 1, {GLOBAL(0, -1)}},
     {"Identity", 1, 0, {{.kind = END}}},
 };
@@ -69,6 +74,10 @@ static const struct gate *find_gate(const char *name) {
         if (strcmp(gates[i].name, name) == 0)
             return &gates[i];
     return NULL;
+}
+
+static bool is_channel(int kind) {
+    return kind > QUANTUM_Z && kind < CNOT;
 }
 
 void quantum_compose(const double first[4], const double second[4], double product[4]) {
@@ -103,7 +112,7 @@ static void push_constant(ik_quantum_circuit *circuit, const int32_t *wires, int
     quantum_rotation *rotation = push_rotation(circuit, wires, target, controls);
     memcpy(rotation->constant, quaternion, sizeof rotation->constant);
     /* Merging with the one before keeps a long circuit of constants small. */
-    if (circuit->rotations.count > 1 && rotation[-1].factor.source == IK_QUANTUM_CONSTANT &&
+    if (circuit->rotations.count > 1 && !rotation[-1].factor.axis &&
         memcmp(&rotation[-1].site, &rotation->site, offsetof(quantum_site, is_diagonal)) == 0) {
         rotation--, circuit->rotations.count--;
         quantum_compose(rotation->constant, quaternion, rotation->constant);
@@ -121,6 +130,9 @@ static void apply_step(ik_quantum_circuit *circuit, const step *one, const int32
     quantum_factor factor = {value / 2, angle.index, angle.source, one->kind, is_bit};
     if (one->kind == CNOT) {
         apply_cnot(circuit, wires[__builtin_ctz(one->controls)], wires[one->target]);
+    } else if (is_channel(one->kind)) {
+        factor.scale = value;
+        push_rotation(circuit, wires, 0, 0)->factor = factor;
     } else if (one->kind == PHASE && angle.source == IK_QUANTUM_CONSTANT) {
         circuit->phase = remainder(circuit->phase + value, 2 * M_PI);
     } else if (one->kind == PHASE) {
@@ -147,9 +159,8 @@ static void apply_gate(ik_quantum_circuit *circuit, const struct gate *gate, con
     }
 }
 
-/* The checks and the room that every gate needs. Nothing fails after it. */
-static ik_status admit(ik_quantum_circuit *circuit, const char *name, const int32_t *wires,
-                       int wire_count) {
+ik_status quantum_admit_gate(ik_quantum_circuit *circuit, const char *name, const int32_t *wires,
+                             int wire_count) {
     uint64_t bits;
     IK_TRY(quantum_check_wires(circuit, name, wires, wire_count, &bits));
     if (circuit->outputs)
@@ -178,6 +189,16 @@ static ik_status check_angle(const char *name, ik_quantum_angle angle, bool is_b
     return IK_OK;
 }
 
+static ik_status check_channel(const ik_quantum_circuit *circuit, const char *name,
+                               ik_quantum_angle strength, bool adjoint) {
+    if (adjoint)
+        return IK_FAIL(IK_ERR_ARGUMENT, "the channel %s has no adjoint", name);
+    if (strength.source == IK_QUANTUM_CONSTANT && (strength.value < 0 || strength.value > 1))
+        return IK_FAIL(IK_ERR_VALUE, "%s takes a strength from 0 to 1, not %g", name,
+                       strength.value);
+    return quantum_check_noisy_size(circuit);
+}
+
 ik_status ik_quantum_add_gate(ik_quantum_circuit *circuit, const char *name, const int32_t *wires,
                               int wire_count, const ik_quantum_angle *angles, int angle_count,
                               int adjoint) {
@@ -191,19 +212,21 @@ ik_status ik_quantum_add_gate(ik_quantum_circuit *circuit, const char *name, con
     if (angle_count != gate->angles || (angle_count && !angles))
         return IK_FAIL(IK_ERR_ARGUMENT, "%s takes %d angle%s, not %d", name, gate->angles,
                        gate->angles == 1 ? "" : "s", angles ? angle_count : 0);
-    bool is_bit = strcmp(name, "BasisBit") == 0;
-    for (int i = 0; i < angle_count; i++)
+    bool is_bit = strcmp(name, "BasisBit") == 0, is_noisy = is_channel(gate->steps[0].kind);
+    for (int i = 0; i < angle_count; i++) {
         IK_TRY(check_angle(name, angles[i], is_bit));
-    IK_TRY(admit(circuit, name, wires, wire_count));
+        if (is_noisy)
+            IK_TRY(check_channel(circuit, name, angles[i], adjoint));
+    }
+    IK_TRY(quantum_admit_gate(circuit, name, wires, wire_count));
 
     for (int i = 0; i < angle_count; i++) {
         if (angles[i].source == IK_QUANTUM_CONSTANT)
             continue;
-        int64_t *width =
-            angles[i].source == IK_QUANTUM_INPUT ? &circuit->inputs : &circuit->weights;
-        *width = ik_max(*width, angles[i].index + 1);
-        circuit->checks_values |= is_bit;
+        quantum_widen(circuit, angles[i].source, angles[i].index + 1);
+        circuit->checks_values |= is_bit || is_noisy;
     }
+    circuit->is_noisy |= is_noisy;
     int gathered = gate->wires == ANY_WIRES ? wire_count : 0;
     for (int i = 1; i < gathered; i++)
         apply_cnot(circuit, wires[i], wires[0]);
@@ -268,7 +291,7 @@ ik_status ik_quantum_add_unitary(ik_quantum_circuit *circuit, const int32_t *wir
             memcpy(&u[i][j], matrix + 2 * (gray[i] * size + gray[j]), sizeof u[i][j]);
     if (!is_unitary(u, size))
         return IK_FAIL(IK_ERR_VALUE, "the matrix is not unitary");
-    IK_TRY(admit(circuit, "QubitUnitary", wires, wire_count));
+    IK_TRY(quantum_admit_gate(circuit, "QubitUnitary", wires, wire_count));
 
     double undo[6][4];
     for (int column = 0; column < size - 1; column++)

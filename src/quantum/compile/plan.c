@@ -34,7 +34,7 @@ static bool is_same_wire(const quantum_site *a, const quantum_site *b) {
 static quantum_fused *op_for(compiler *work, const quantum_site *site) {
     for (int64_t i = work->ops.count - 1; i >= ik_max(0, work->ops.count - FUSION_REACH); i--) {
         quantum_fused *op = &work->ops.items[i];
-        if (is_same_wire(&op->site, site) && op->factors < QUANTUM_OP_FACTORS) {
+        if (is_same_wire(&op->site, site) && op->factors < QUANTUM_OP_FACTORS && !op->kraus_wires) {
             if (!site->is_diagonal)
                 op->site = *site;
             return op;
@@ -51,11 +51,15 @@ static ik_status fuse(compiler *work, const quantum_rotation *rotation) {
     IK_TRY(LIST_RESERVE(work->ops, 1));
     IK_TRY(LIST_RESERVE(work->links, 1));
     IK_TRY(LIST_RESERVE(plan->constants, 1));
-    quantum_fused *op = op_for(work, &rotation->site);
     quantum_factor factor = rotation->factor;
-    if (factor.source == IK_QUANTUM_CONSTANT) {
+    bool stays_apart = rotation->kraus_wires == 2 || factor.axis == QUANTUM_KRAUS;
+    if (stays_apart)
+        LIST_PUSH(work->ops) = (quantum_fused){rotation->site, -1, 0, rotation->kraus_wires};
+    quantum_fused *op =
+        stays_apart ? &work->ops.items[work->ops.count - 1] : op_for(work, &rotation->site);
+    if (!factor.axis) {
         const factor_link *last = op->factors ? &work->links.items[op->first_factor] : NULL;
-        if (last && last->factor.source == IK_QUANTUM_CONSTANT) {
+        if (last && !last->factor.axis) {
             double *constant = plan->constants.items[last->factor.index].wide;
             quantum_compose(constant, rotation->constant, constant);
             return IK_OK;
@@ -77,7 +81,7 @@ static ik_status fuse_phases(compiler *work) {
     bool shows = false;
     for (int64_t i = 0; i < circuit->readouts.count; i++)
         shows |= circuit->readouts.items[i].is_state;
-    if (!shows || circuit->phases.count == 0)
+    if (!shows || circuit->is_noisy || circuit->phases.count == 0)
         return IK_OK;
     uint64_t taken = 0;
     for (int i = 0; i < circuit->amplitude_wires; i++)
@@ -88,6 +92,23 @@ static ik_status fuse_phases(compiler *work) {
     for (int64_t i = 0; i < circuit->phases.count; i++) {
         rotation.factor = circuit->phases.items[i];
         IK_TRY(fuse(work, &rotation));
+    }
+    return IK_OK;
+}
+
+static ik_status fuse_rotations(compiler *work) {
+    const ik_quantum_circuit *circuit = work->circuit;
+    IK_TRY(LIST_RESERVE(work->plan->constants, circuit->matrices.count));
+    for (int64_t i = 0; i < circuit->matrices.count; i++)
+        LIST_PUSH(work->plan->constants) = circuit->matrices.items[i];
+    IK_TRY(fuse_phases(work));
+    for (int64_t i = 0; i < circuit->rotations.count; i++) {
+        const quantum_rotation *rotation = &circuit->rotations.items[i];
+        quantum_rotation parts[QUANTUM_MOST_PARTS];
+        bool is_split = circuit->is_noisy && rotation->site.control[0];
+        for (int k = 0, count = is_split ? quantum_remove_controls(rotation, parts) : 1; k < count;
+             k++)
+            IK_TRY(fuse(work, is_split ? &parts[k] : rotation));
     }
     return IK_OK;
 }
@@ -115,7 +136,7 @@ static void narrow_constants(const compiler *work) {
         double share = op->site.control[1] ? 0.25 : op->site.control[0] ? 0.5 : 1;
         for (int k = 0; k < op->factors; k++) {
             quantum_factor factor = work->plan->factors.items[op->first_factor + k];
-            if (factor.source != IK_QUANTUM_CONSTANT)
+            if (factor.axis)
                 continue;
             quantum_constant *constant = &work->plan->constants.items[factor.index];
             double squared_norm = 0;
@@ -254,10 +275,8 @@ static ik_status translate_readouts(const ik_quantum_circuit *circuit, const uin
 static ik_status compile(compiler *work) {
     const ik_quantum_circuit *circuit = work->circuit;
     ik_quantum_plan *plan = work->plan;
-    IK_TRY(fuse_phases(work));
-    for (int64_t i = 0; i < circuit->rotations.count; i++)
-        IK_TRY(fuse(work, &circuit->rotations.items[i]));
-    plan->info.state_columns = (int64_t)quantum_bit(plan->bits + 1);
+    IK_TRY(fuse_rotations(work));
+    plan->info.state_columns = plan->is_noisy ? 0 : (int64_t)quantum_bit(plan->bits + 1);
     plan->info.fused_gates = work->ops.count;
     IK_TRY(list_factors(work));
     narrow_constants(work);
@@ -270,7 +289,8 @@ static ik_status compile(compiler *work) {
     }
     IK_TRY(translate_observables(circuit, flip, parity, plan));
     IK_TRY(translate_readouts(circuit, flip, parity, plan));
-    return quantum_make_schedules(plan, work->ops.items, work->ops.count);
+    IK_TRY(quantum_make_transfers(plan, work->ops.items, work->ops.count));
+    return plan->is_noisy ? IK_OK : quantum_make_schedules(plan, work->ops.items, work->ops.count);
 }
 
 ik_status ik_quantum_compile(const ik_quantum_circuit *circuit, ik_quantum_plan **plan) {
@@ -294,6 +314,8 @@ ik_status ik_quantum_compile(const ik_quantum_circuit *circuit, ik_quantum_plan 
         .phase = {cos(circuit->phase), sin(circuit->phase)},
         .amplitudes = circuit->amplitudes,
         .amplitude_bits = circuit->amplitude_wires,
+        .is_noisy = circuit->is_noisy,
+        .starts_with_density = circuit->starts_with_density,
     };
     ik_status status = compile(&work);
     free(work.ops.items);
@@ -315,6 +337,7 @@ void ik_quantum_plan_destroy(ik_quantum_plan *plan) {
         free(plan->owned[i].ops.items);
         free(plan->owned[i].uses.items);
     }
+    free(plan->transfers.items);
     free(plan->factors.items);
     free(plan->constants.items);
     free(plan->terms.items);

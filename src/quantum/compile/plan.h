@@ -3,11 +3,13 @@
 #define IK_QUANTUM_COMPILE_PLAN_H
 
 #include "quantum/compile/circuit.h"
+#include "quantum/compile/transfers.h"
 
 /* An op before it is scheduled. */
 typedef struct quantum_fused {
     quantum_site site;
     int32_t first_factor, factors;
+    uint8_t kraus_wires; /* of a channel that nothing can join, with an op for each wire */
 } quantum_fused;
 
 /* The ops in passes, for one size of tile. */
@@ -35,7 +37,7 @@ struct ik_quantum_plan {
     double phase[2]; /* the constant part of the global phase, as a complex number */
     ik_quantum_amplitudes amplitudes;
     int amplitude_bits; /* they fill this many low bits of the index; 0 for none */
-    bool has_variance;
+    bool has_variance, is_noisy, starts_with_density;
 
     LIST(quantum_factor) factors;
     LIST(quantum_constant) constants;
@@ -45,7 +47,12 @@ struct ik_quantum_plan {
     LIST(quantum_readout) readouts;
     LIST(uint64_t) masks;
 
-    /* Tilings whose tile holds the whole state share the first schedule. */
+    /* For noise and for higher derivatives. */
+    LIST(quantum_transfer) transfers;
+    int64_t most_parameters; /* of one */
+
+    /* Tilings whose tile holds the whole state share the first schedule. With noise all are empty.
+     */
     const quantum_schedule *schedule[QUANTUM_TILINGS];
     quantum_schedule owned[QUANTUM_TILINGS];
 };
@@ -73,5 +80,13 @@ void quantum_lay_out_stage(quantum_stage *stage, quantum_op *ops, int bits);
 
 /* Fills the plan's schedules. It has all else already. */
 ik_status quantum_make_schedules(ik_quantum_plan *plan, const quantum_fused *ops, int64_t count);
+
+/* The same for its transfers. */
+ik_status quantum_make_transfers(ik_quantum_plan *plan, const quantum_fused *ops, int64_t count);
+
+/* Returns how many parts a rotation with controls has. */
+enum { QUANTUM_MOST_PARTS = 3 << QUANTUM_MAX_CONTROLS };
+int quantum_remove_controls(const quantum_rotation *rotation,
+                            quantum_rotation parts[QUANTUM_MOST_PARTS]);
 
 #endif

@@ -56,6 +56,17 @@ IK_INLINE int quantum_block_row_bits(int bits) {
 /* An axis is its place in the quaternion (w, x, y, z), which stands for w - i(xX + yY + zZ). */
 enum { QUANTUM_X = 1, QUANTUM_Y = 2, QUANTUM_Z = 3 };
 
+/* What a noisy circuit's factor may have for an axis; see transfers.h. */
+enum {
+    QUANTUM_BIT_FLIP = QUANTUM_Z + 1, /* These five have the strength scale x, or else `scale`. */
+    QUANTUM_PHASE_FLIP,
+    QUANTUM_DEPOLARIZING,
+    QUANTUM_AMPLITUDE_DAMPING,
+    QUANTUM_PHASE_DAMPING,
+    QUANTUM_KRAUS, /* `scale` numbers from input or weight `index` on */
+    QUANTUM_MATRIX /* the constants from number `index` on, four entries in each */
+};
+
 /* exp(-i scale x P) for an input or weight x and the axis P, or else constant number `index`. */
 typedef struct quantum_factor {
     double scale;

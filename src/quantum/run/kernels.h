@@ -51,6 +51,9 @@ typedef struct quantum_job {
     double *weight_sums; /* [parts][weights]; a back end may add a row's share to any part */
     int64_t parts;
     bool is_first; /* no chunk has added to them yet */
+    /* If set, there are too many weights for a part for each block of a GPU. So a single tile is
+     * undone a section at a time, by this many blocks, with partials[block][pass's most_grads]. */
+    int64_t section_blocks;
 
     void *rotations; /* on the CPU, real [factors + ops][4]: the quaternions that all rows share */
     char *tiles;     /* and scratch for each thread */

@@ -22,7 +22,7 @@ size_t quantum_lay_out(quantum_chunk *chunk, char *base) {
     /* A sum of one segment needs no folding. */
     int64_t segments = segments_of(job->bits);
     int64_t folded = job->readouts && segments > 1 ? segments : job->amplitude_bits > 0;
-    int64_t partials = segments > 1 && !is_contained ? segments : 0;
+    int64_t partials = segments > 1 && (!is_single_tile || folded) ? segments : 0;
     if (!is_single_tile) {
         int tile_bits = job->bits - schedule->passes.items[0].bits;
         partials *= ik_max(1, ik_min(job->sums, SUMS_AT_ONCE));
@@ -34,7 +34,9 @@ size_t quantum_lay_out(quantum_chunk *chunk, char *base) {
         job->state =
             ik_arena_take(&arena, job->is_backward || !is_contained ? rows : 0, state_bytes);
     job->adjoint = ik_arena_take(&arena, job->is_backward && !is_contained ? rows : 0, state_bytes);
-    job->partials = IK_TAKE(&arena, double, rows *partials);
+    int64_t by_section = job->section_blocks * schedule->passes.items[0].most_grads;
+    job->partials =
+        IK_TAKE(&arena, double, ik_max(rows * ik_max(partials, by_section > 0), by_section));
     job->folded = IK_TAKE(&arena, double, rows *folded);
     job->scales = IK_TAKE(&arena, double, job->amplitude_bits ? rows : 0);
     job->expectations = IK_TAKE(&arena, double, is_single_tile ? 0 : rows * job->sums);

@@ -20,7 +20,8 @@ static inline bool quantum_is_single_tile(const quantum_chunk *chunk) {
 
 /* Whether one kernel does all of a direction's work, with no step that reads the states. */
 static inline bool quantum_is_self_contained(const quantum_chunk *chunk) {
-    return quantum_is_single_tile(chunk) && !chunk->job.readouts && !chunk->job.amplitude_bits;
+    return quantum_is_single_tile(chunk) && !chunk->job.readouts && !chunk->job.amplitude_bits &&
+           !chunk->job.section_blocks;
 }
 
 /* Points the job's buffers for job.rows rows into `base`, or with NULL only measures them. Returns

@@ -10,7 +10,7 @@ enum { GPU = 2, ROWS = 3, THREADS = 8, OUTPUTS = 4 };
 
 /* RY(x_i + w_0) on each wire, then a chain of CNOTs. So <Z> on the last wire is the product of the
  * cosines, and its variance and probabilities follow. */
-static ik_status describe_chain(ik_quantum_circuit *circuit, int qubits) {
+static ik_status describe_chain(ik_quantum_circuit *circuit, int qubits, bool is_noisy) {
     for (int32_t wire = 0; wire < qubits; wire++) {
         const ik_quantum_angle input = {IK_QUANTUM_INPUT, wire, 1},
                                shift = {IK_QUANTUM_WEIGHT, 0, 1};
@@ -22,6 +22,16 @@ static ik_status describe_chain(ik_quantum_circuit *circuit, int qubits) {
         IK_TRY(ik_quantum_add_gate(circuit, "CNOT", pair, 2, NULL, 0, 0));
         IK_TRY(ik_quantum_add_gate(circuit, "CZ", pair, 2, NULL, 0, 0));
     }
+    /* These commute with the measurements. The second flips both phases with probability 0.64. */
+    double kraus[2][4][8] = {0};
+    for (int i = 0; i < 4; i++)
+        kraus[0][i][2 * i] = 0.6, kraus[1][i][2 * i] = i % 3 ? -0.8 : 0.8;
+    const int32_t ends[] = {qubits - 1, 0};
+    if (is_noisy)
+        IK_TRY(ik_quantum_add_gate(circuit, "PhaseDamping", ends, 1,
+                                   &(ik_quantum_angle){.value = 0.3}, 1, 0));
+    if (is_noisy && qubits > 1)
+        IK_TRY(ik_quantum_add_kraus(circuit, ends, 2, (const double *)kraus, 2));
     char word[IK_QUANTUM_MAX_QUBITS + 1] = "";
     memset(word, 'I', (size_t)qubits);
     word[qubits - 1] = 'Z';
@@ -30,10 +40,10 @@ static ik_status describe_chain(ik_quantum_circuit *circuit, int qubits) {
     return ik_quantum_add_probabilities(circuit, &(int32_t){qubits - 1}, 1);
 }
 
-static ik_status compile_chain(int qubits, ik_quantum_plan **plan) {
+static ik_status compile_chain(int qubits, bool is_noisy, ik_quantum_plan **plan) {
     ik_quantum_circuit *circuit;
     IK_TRY(ik_quantum_circuit_create(qubits, &circuit));
-    ik_status status = describe_chain(circuit, qubits);
+    ik_status status = describe_chain(circuit, qubits, is_noisy);
     if (status == IK_OK)
         status = ik_quantum_compile(circuit, plan);
     ik_quantum_circuit_destroy(circuit);
@@ -136,13 +146,13 @@ static void *run_call(void *context) {
 static void runs_on_a_device_that_is_not_current(void **state) {
     (void)state;
     const char *isas[] = {"portable", "avx2", "avx512"};
-    const int sizes[] = {1, 2, 5, 9, 12, 14};
-    for (int i = 0; i < 18; i++) {
+    const int sizes[] = {1, 2, 5, 9, 12, 14, /* with noise: */ 1, 3, 7};
+    for (int i = 0; i < 27; i++) {
         ik_quantum_plan *plan = NULL;
         assert_ok(ik_set_max_isa(isas[i % 3]));
-        assert_ok(compile_chain(sizes[i / 3], &plan));
+        assert_ok(compile_chain(sizes[i / 3], i >= 18, &plan));
         call one = prepare_call(plan, sizes[i / 3], GPU, 0.1);
-        one.keeps_states = i % 2;
+        one.keeps_states = i % 2 && i < 18;
         checking_reset();
         run_call(&one);
         assert_true(one.is_right);
@@ -158,7 +168,7 @@ static void runs_on_a_device_that_is_not_current(void **state) {
 static void threads_share_a_plan_across_devices(void **state) {
     (void)state;
     ik_quantum_plan *plan = NULL;
-    assert_ok(compile_chain(13, &plan));
+    assert_ok(compile_chain(13, false, &plan));
     call calls[THREADS];
     pthread_t threads[THREADS];
     for (int i = 0; i < THREADS; i++)
@@ -186,7 +196,7 @@ static void threads_share_a_plan_across_devices(void **state) {
 static void refuses_what_is_misplaced_or_misshapen(void **state) {
     (void)state;
     ik_quantum_plan *plan = NULL;
-    assert_ok(compile_chain(3, &plan));
+    assert_ok(compile_chain(3, false, &plan));
     call good = prepare_call(plan, 3, GPU, 0), other = prepare_call(plan, 3, 1, 0);
     good.keeps_states = true;
     checking_reset();
@@ -215,12 +225,41 @@ static void refuses_what_is_misplaced_or_misshapen(void **state) {
     ik_quantum_plan_destroy(plan);
 
     size_t bytes;
-    assert_ok(compile_chain(30, &plan));
+    assert_ok(compile_chain(30, false, &plan));
     ik_tensor inputs = ik_matrix(NULL, checking_gpu(GPU), IK_FLOAT64, ROWS, 30);
     assert_fails(
         ik_quantum_forward_workspace(plan, &inputs, &good.weights, &good.out, NULL, &bytes),
         IK_ERR_MEMORY, "30 qubits are too many for the memory of cuda:2");
     ik_quantum_plan_destroy(plan);
+}
+
+/* Along the weight, the derivative is the sum of the inputs' gradients. */
+static void forward_mode_agrees_with_reverse_mode(void **state) {
+    (void)state;
+    for (int kind = 0; kind < 3; kind++) {
+        int qubits = kind == 1 ? 11 : 3;
+        ik_quantum_plan *plan = NULL;
+        assert_ok(compile_chain(qubits, kind == 2, &plan));
+        call one = prepare_call(plan, qubits, GPU, 0.1);
+        assert_ok(backward(&one));
+        const ik_quantum_direction along = {.weights = &one.weights};
+        ik_exec exec = {.size = sizeof exec};
+        assert_ok(ik_quantum_derivative_workspace(plan, &one.inputs, &one.weights, &along, 1,
+                                                  &one.out, &exec.workspace_bytes));
+        exec.workspace = checking_allocate(GPU, exec.workspace_bytes);
+        assert_ok(
+            ik_quantum_derivative(&exec, plan, &one.inputs, &one.weights, &along, 1, &one.out));
+        double total = 0;
+        for (int i = 0; i < ROWS * OUTPUTS; i++)
+            total += *at(&one.out, i) * *at(&one.grad_out, i);
+        assert_true(fabs(total - 0.1 * *at(&one.grad_weights, 0)) < 1e-12);
+        assert_fails(
+            ik_quantum_derivative(&exec, plan, &one.inputs, &one.weights, &along, 7, &one.out),
+            IK_ERR_ARGUMENT, "0 to 6 directions");
+        checking_release(exec.workspace);
+        release_call(&one);
+        ik_quantum_plan_destroy(plan);
+    }
 }
 
 static size_t backward_bytes(const ik_quantum_plan *plan, ik_device device, int64_t rows) {
@@ -280,6 +319,22 @@ static void a_row_takes_under_three_states(void **state) {
     assert_ok(ik_set_num_threads(0));
 }
 
+static void second_derivatives_take_no_more_states_when_deeper(void **state) {
+    (void)state;
+    size_t bytes[2];
+    for (int deep = 0; deep < 2; deep++) {
+        ik_quantum_plan *plan = compile_layers(16, deep ? 300 : 2, true);
+        ik_tensor inputs = ik_matrix(NULL, IK_HOST, IK_FLOAT32, 1, 16),
+                  out = ik_matrix(NULL, IK_HOST, IK_FLOAT32, 1, 5);
+        ik_tensor weights = ik_vector(NULL, IK_HOST, IK_FLOAT32, 4800);
+        const ik_quantum_direction along = {&inputs, &weights};
+        assert_ok(ik_quantum_derivative_backward_workspace(plan, &inputs, &weights, &along, 1, &out,
+                                                           &inputs, &weights, &bytes[deep]));
+        ik_quantum_plan_destroy(plan);
+    }
+    assert_true(bytes[0] == bytes[1] && bytes[0] < (size_t)(5 * 8) << 16);
+}
+
 static void a_failed_allocation_leaks_nothing(void **state) {
     (void)state;
     int before = checking_live_resources(), nth = 0;
@@ -289,7 +344,11 @@ static void a_failed_allocation_leaks_nothing(void **state) {
         ik_tensor shares = ik_matrix((double[]){0, 1}, IK_HOST, IK_FLOAT64, 1, 2);
         ik_tensor outcomes = ik_matrix(&outcome, IK_HOST, IK_INT64, 1, 1);
         checking_fail_allocation(++nth);
-        status = compile_chain(14, &plan);
+        status = compile_chain(14, false, &plan);
+        if (status == IK_OK) {
+            ik_quantum_plan_destroy(plan), plan = NULL;
+            status = compile_chain(3, true, &plan);
+        }
         if (status == IK_OK)
             status = ik_quantum_sample(&shares, 0, 0, &outcomes);
         checking_fail_allocation(0);
@@ -340,6 +399,8 @@ int main(void) {
         cmocka_unit_test(threads_share_a_plan_across_devices),
         cmocka_unit_test(refuses_what_is_misplaced_or_misshapen),
         cmocka_unit_test(a_row_takes_under_three_states),
+        cmocka_unit_test(forward_mode_agrees_with_reverse_mode),
+        cmocka_unit_test(second_derivatives_take_no_more_states_when_deeper),
         cmocka_unit_test(a_failed_allocation_leaks_nothing),
         cmocka_unit_test(amplitudes_and_the_state),
     };

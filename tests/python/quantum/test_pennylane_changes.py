@@ -54,8 +54,7 @@ def test_a_replaced_qnode(static):
     layer.qnode = turned_by(lambda x, w: 2 * x)
     assert layer(ONE).item() == pytest.approx(cos(2))
     layer.qnode = qml.set_shots(layer.qnode, 10)
-    with pytest.raises(ik.InputError, match="shots=10"):
-        layer(ONE)
+    assert layer(ONE).item() in [pytest.approx(k / 5) for k in range(-5, 6)]
 
 
 def test_a_setting_of_the_qnode_is_set_through_the_layer():
@@ -63,8 +62,8 @@ def test_a_setting_of_the_qnode_is_set_through_the_layer():
     layer(ONE)
     layer.func = turned_by(lambda x, w: 2 * x).func
     assert layer(ONE).item() == pytest.approx(cos(2))
-    layer.device = qml.device("default.mixed", wires=1)
-    with pytest.raises(ik.InputError, match=r"default\.mixed"):
+    layer.device = qml.device("null.qubit", wires=1)
+    with pytest.raises(ik.InputError, match=r"null\.qubit"):
         layer(ONE)
 
 

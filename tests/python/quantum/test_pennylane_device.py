@@ -20,16 +20,21 @@ DEVICES = [QubitDevice(4), qml.device("default.qubit", wires=4)]
 
 
 @pytest.mark.parametrize(
-    ("shots", "part", "least"), [(None, "", 390), (20_000, "test_measurements.py", 50)]
+    ("name", "shots", "part", "least"),
+    [
+        ("qubit", None, "", 390),
+        ("qubit", 20_000, "test_measurements.py", 50),
+        ("mixed", None, "test_measurements.py", 50),
+    ],
 )
-def test_pennylanes_suite_passes_but_for_second_derivatives(tmp_path, shots, part, least):
+def test_pennylanes_suite_passes(tmp_path, name, shots, part, least):
     # Stands in for an installation, with the entry point that pyproject.toml declares.
-    entry = re.search(r'^"isokern.qubit" = .*', (ROOT / "pyproject.toml").read_text(), re.M)
+    entry = re.search(rf'^"isokern.{name}" = .*', (ROOT / "pyproject.toml").read_text(), re.M)
     (info := tmp_path / "isokern-0.dist-info").mkdir()
     (info / "METADATA").write_text("Name: isokern\nVersion: 0\n")
     (info / "entry_points.txt").write_text("[pennylane.plugins]\n" + entry[0].replace('"', ""))
     suite = Path(qml.__file__).parent / "devices/tests" / part
-    options = ["--device=isokern.qubit", f"--shots={shots}", "-q", "-rfE", "-pno:cacheprovider"]
+    options = [f"--device=isokern.{name}", f"--shots={shots}", "-q", "-rfE", "-pno:cacheprovider"]
     done = subprocess.run(
         [sys.executable, "-m", "pytest", suite, *options, "-k", "not jax"],
         cwd=tmp_path,
@@ -38,7 +43,7 @@ def test_pennylanes_suite_passes_but_for_second_derivatives(tmp_path, shots, par
         text=True,
     )
     failed = re.findall(r"^(?:FAILED|ERROR) \S*::(\S+)", done.stdout, re.M)
-    assert set(failed) <= {"test_hessian[device_kwargs0-backprop]"}, failed
+    assert not failed
     assert int(re.search(r"(\d+) passed,", done.stdout)[1]) >= least
 
 

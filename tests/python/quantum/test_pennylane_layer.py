@@ -303,9 +303,12 @@ def test_what_cannot_be_honoured_is_refused_by_name():
         return measurement
 
     for qnode, words in [
-        (on(1, shots=100)(plain), "shots=100"),
-        (on(1, "default.mixed")(plain), "default.mixed"),
-        (qml.noise.insert(on(1)(plain), qml.BitFlip, 0.1), "insert"),
+        (on(1, shots=100)(lambda inputs: qml.state()), "cannot be taken with shots"),
+        (on(1, "null.qubit")(plain), "null.qubit"),
+        (qml.QNode(plain, qml.device("default.mixed", 1, readout_prob=0.1)), "readout_prob"),
+        (qml.noise.insert(on(1)(plain), qml.BitFlip, 0.1), "BitFlip needs a device of mixed"),
+        (qml.noise.fold_global(on(1)(plain), 3), "fold_global"),
+        (qml.QNode(plain, qml.transforms.undo_swaps(qml.device("default.qubit"))), "undo_swaps"),
         (on(1)(noisy), "BitFlip"),
         (on([3])(plain), "wire 0"),
         (on(2)(on_tensors), "is a tensor"),

@@ -177,15 +177,6 @@ def test_weights_that_change_dtype_before_the_backward_pass_are_an_error():
         total.backward()
 
 
-def test_a_second_derivative_is_an_error():
-    layer = ikt.QuantumLayer(Circuit(1).RY(Input(0), 0).expval("Z0"))
-    x = torch.tensor([0.7], requires_grad=True)
-    (slope,) = torch.autograd.grad(layer(x**2), x, create_graph=True)
-    assert slope.item() == pytest.approx(-1.4 * np.sin(0.49))
-    with pytest.raises(NotImplementedError, match="first derivatives only"):
-        slope.backward()
-
-
 def test_torch_func(device):
     function = as_function(ikt.QuantumLayer(entangler()))
     inputs, weights = torch.rand(4, 3).double().to(device), torch.rand(2, 18).double().to(device)

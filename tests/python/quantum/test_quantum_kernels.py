@@ -218,3 +218,39 @@ def test_thirty_qubits():
     expected = with_gradients(lambda x: x.cos().cumprod(0)[[0, 15, 29]], inputs.double())
     results = with_gradients(layer, inputs.cuda())
     assert all(relative_error(*pair) < 1e-5 for pair in zip(results, expected, strict=True))
+
+
+@pytest.mark.parametrize("qubits", [5, 6, 12])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=["f32", "f64"])
+def test_a_row_alone_has_the_bits_of_a_full_vector_of_rows(backend, qubits, dtype):
+    rng = np.random.default_rng(qubits)
+    gates, measurements = random_gates(rng, qubits), random_measurements(rng, qubits)
+    circuit = Circuit(qubits).amplitude_embedding([0, 1], features=INPUTS, pad_with=0.5)
+    layer = ikt.QuantumLayer(
+        build(qubits, gates, measurements, circuit), device=backend, dtype=dtype
+    )
+    inputs = torch.rand(16, INPUTS, dtype=dtype, device=backend)
+
+    def results(rows):
+        out = layer(rows := rows.detach().requires_grad_())
+        return torch.cat([out, *torch.autograd.grad(out.square().sum(), rows)], 1)
+
+    whole = results(inputs)
+    assert all(torch.equal(results(inputs[3:end]), whole[3:end]) for end in (4, 5))
+
+
+@pytest.mark.parametrize(("qubits", "rows"), [(2, 3000), (6, 700), (10, 40)])
+@pytest.mark.parametrize("kind", ["angles", "amplitudes"])
+def test_thousands_of_weights_in_a_large_batch(device, qubits, rows, kind):
+    circuit = Circuit(qubits)
+    circuit.angle_embedding() if kind == "angles" else circuit.amplitude_embedding(normalize=True)
+    circuit.strongly_entangling_layers(900 // qubits).RY(Weight(0), 0).RX(Input(1), 1)
+    circuit.expval("Z0") if kind == "angles" else circuit.probs([1])
+    function = as_function(ikt.QuantumLayer(circuit))
+    inputs, weights = torch.rand(rows, circuit.n_inputs).double(), torch.rand(2700).double()
+    found = with_gradients(function, inputs.to(device), weights.to(device))
+    # Forward mode runs other kernels, and one direction checks every gradient.
+    direction = torch.randn_like(inputs), torch.randn_like(weights)
+    slopes = torch.func.jvp(function, (inputs, weights), direction)[1].flatten()
+    total = sum((one.cpu() * along).sum() for one, along in zip(found[1:], direction, strict=True))
+    assert relative_error(total, slopes @ torch.arange(len(slopes)).double().cos()) < 1e-9

@@ -96,10 +96,11 @@ IN_KERNEL double *own_weight_sums(const quantum_job &job) {
     return job.weight_sums + blockIdx.x * job.grad_weights.columns;
 }
 
-/* One thread adds all the gradients of an input or a weight, in order. */
+/* One thread adds all the gradients of an input or a weight, in order. Given `by_use`, a weight's
+ * go there, at the number of its first use in the section. */
 template <typename real>
 IN_KERNEL void gather_grads(const quantum_job &job, const quantum_section &section, block_rows rows,
-                            const real *grads) {
+                            const real *grads, double *by_use = nullptr) {
     const quantum_use *uses = PART(job, uses) + section.first_use;
     int live_rows = (int)ik_min(1 << rows.bits, job.rows - rows.first);
     int inputs = job.grad_inputs.data ? section.input_uses << rows.bits : 0;
@@ -122,6 +123,8 @@ IN_KERNEL void gather_grads(const quantum_job &job, const quantum_section &secti
         }
         if (is_input)
             VIEW_AT(job.grad_inputs, rows.first + row, use->index) += (real)sum;
+        else if (by_use)
+            by_use[i - inputs] += sum;
         else
             own_weight_sums(job)[use->index] += sum;
     }

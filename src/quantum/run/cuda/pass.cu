@@ -142,6 +142,10 @@ IN_KERNEL void clear_input_gradients(const quantum_job &job, const thread_group 
         VIEW_AT(job.grad_inputs, group.row, i) = 0;
 }
 
+IN_KERNEL double *own_section_sums(const quantum_job &job, const quantum_pass &pass) {
+    return job.section_blocks ? job.partials + blockIdx.x * pass.most_grads : nullptr;
+}
+
 /* Takes a section's moments to the gradients or, for one tile of several, to job.partials. */
 template <typename real>
 IN_KERNEL void finish_section(const quantum_job &job, const quantum_pass &pass,
@@ -154,7 +158,8 @@ IN_KERNEL void finish_section(const quantum_job &job, const quantum_pass &pass,
     if (pass.bits == job.bits) {
         fill_grads(job, section, group.rows, moment, in_shared<real>(shared.rotations));
         __syncthreads();
-        gather_grads(job, section, group.rows, in_shared<real>(shared.rotations));
+        gather_grads(job, section, group.rows, in_shared<real>(shared.rotations),
+                     own_section_sums(job, pass));
         __syncthreads();
         return;
     }
@@ -166,24 +171,26 @@ IN_KERNEL void finish_section(const quantum_job &job, const quantum_pass &pass,
     }
 }
 
+/* From section `last` down to the first, or with section_blocks that one alone. */
 template <typename real>
 IN_KERNEL void undo_tiles(const quantum_job &job, const quantum_pass &pass,
-                          const shared_layout &shared, const thread_group &group) {
+                          const shared_layout &shared, const thread_group &group, int last) {
     amplitude<real> *psi = in_shared<amplitude<real>>(0);
     amplitude<real> *lambda = in_shared<amplitude<real>>(shared.adjoint);
-    bool is_single_tile = pass.bits == job.bits;
+    bool is_measured = pass.bits == job.bits && last == pass.sections - 1;
+    int first = job.section_blocks ? last : 0;
     fetch_tile(job, pass, group, job.state, job.bits, psi);
-    if (is_single_tile && !job.readouts)
+    if (is_measured && !job.readouts)
         clear_tile(group, lambda);
     else
         fetch_tile(job, pass, group, job.adjoint, job.bits, lambda);
-    if (is_single_tile)
+    if (is_measured)
         clear_input_gradients<real>(job, group);
 #pragma unroll 1
-    for (int number = pass.sections - 1; number >= 0; number--) {
+    for (int number = last; number >= first; number--) {
         const quantum_section section = PART(job, sections)[pass.first_section + number];
         start_section<real>(job, section, shared, group);
-        if (is_single_tile && job.observables && number == pass.sections - 1) {
+        if (is_measured && job.observables && number == last) {
             seed(job, group, lambda);
             group.sync();
         }
@@ -194,7 +201,7 @@ IN_KERNEL void undo_tiles(const quantum_job &job, const quantum_pass &pass,
         }
         finish_section<real>(job, pass, section, shared, group);
     }
-    if (pass.starts)
+    if (pass.starts && first == 0)
         return;
     store_tile(job, pass, group, psi, job.state);
     store_tile(job, pass, group, lambda, job.adjoint);
@@ -206,17 +213,37 @@ IN_KERNEL void undo_tiles(const quantum_job &job, const quantum_pass &pass,
 template <typename real>
 __global__ void __launch_bounds__(BLOCK, 8 / sizeof(real))
     undo_kernel(const __grid_constant__ quantum_job job, const __grid_constant__ quantum_pass pass,
-                const __grid_constant__ shared_layout shared, int64_t blocks,
+                const __grid_constant__ shared_layout shared, int64_t blocks, int last,
                 const __grid_constant__ inline_program program) {
     unpack_if_inlined(job, shared, program);
-    if (pass.bits == job.bits && job.is_first) {
+    if (pass.bits == job.bits && job.is_first && last == pass.sections - 1 &&
+        blockIdx.x < job.parts) {
 #pragma unroll 1
         for (int64_t i = threadIdx.x; i < job.grad_weights.columns; i += blockDim.x)
             own_weight_sums(job)[i] = 0;
     }
 #pragma unroll 1
+    for (int i = threadIdx.x; job.section_blocks && i < pass.most_grads; i += blockDim.x)
+        own_section_sums(job, pass)[i] = 0;
+#pragma unroll 1
     for (int64_t block = blockIdx.x; block < blocks; block += gridDim.x)
-        undo_tiles<real>(job, pass, shared, group_for(job, pass, block));
+        undo_tiles<real>(job, pass, shared, group_for(job, pass, block), last);
+}
+
+/* A warp adds the blocks' sums for one of a section's weights. */
+__global__ void add_section_kernel(const __grid_constant__ quantum_job job, int number, int pitch) {
+    const quantum_section section = job.program.sections[number];
+    int i = (int)(thread_in_grid() / WARP);
+    if (i >= section.weight_uses)
+        return;
+    const quantum_use use = job.program.uses[section.first_use + section.input_uses + i];
+    double total = 0;
+#pragma unroll 8
+    for (int64_t block = threadIdx.x % WARP; block < job.section_blocks; block += WARP)
+        total += job.partials[block * pitch + i];
+    total = sum_in_warp(total, WARP_BITS);
+    if (use.run && threadIdx.x % WARP == 0)
+        job.weight_sums[use.index] += total;
 }
 
 constexpr int SECTION_MOMENTS = 3 * QUANTUM_SECTION_OPS, MOST_GATHERERS = 1024;
@@ -294,8 +321,16 @@ ik_status quantum_cuda_undo(const ik_queue *queue, const quantum_job *job,
                             const quantum_pass *pass) {
     bool is_single_tile = pass->bits == job->bits;
     int64_t blocks = blocks_in(job, pass);
-    IK_TRY(launch(queue, "undoing a circuit's gates", FOR_DTYPE(job, undo_kernel), job, pass, true,
-                  is_single_tile ? job->parts : blocks, blocks));
+    int64_t grid = job->section_blocks ? job->section_blocks : is_single_tile ? job->parts : blocks;
+    for (int last = pass->sections - 1; last >= 0; last--) {
+        IK_TRY(launch(queue, "undoing a circuit's gates", FOR_DTYPE(job, undo_kernel), job, pass,
+                      true, grid, blocks, last));
+        if (!job->section_blocks)
+            break;
+        IK_TRY(ik_cuda_launch(queue, "summing a circuit's gradients", add_section_kernel,
+                              job->weight_sums ? blocks_for(pass->most_grads * WARP) : 0, BLOCK, 0,
+                              *job, last, pass->most_grads));
+    }
     if (is_single_tile)
         return IK_OK;
     unsigned gatherers = pass->tile_bits < 6 ? SECTION_MOMENTS : MOST_GATHERERS;

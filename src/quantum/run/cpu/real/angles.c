@@ -13,10 +13,13 @@ static void read_factor(const quantum_job *job, int number, const lane_rows *row
             f[part] = vsplat(shared_rotation(job, number)[part]);
         return;
     }
-    real cosines[LANES], sines[LANES], cosine = 0, sine = 0;
+    real cosines[LANES], sines[LANES], cosine = 0, sine = 0, previous = NAN;
     for (int lane = 0; lane < LANES; lane++) {
-        if (lane == 0 || rows->row[lane] != rows->row[lane - 1])
+        /* Spare lanes repeat a row, and the shifted copies of a row share most angles. */
+        real x = VIEW_AT(job->inputs, rows->row[lane], factor->index);
+        if (x != previous)
             factor_sincos(job, factor, rows->row[lane], &cosine, &sine);
+        previous = x;
         cosines[lane] = cosine, sines[lane] = sine;
     }
     f[1] = f[2] = f[3] = vsplat(0);

@@ -49,6 +49,11 @@ void IK_REAL_NAME(quantum_observe)(const quantum_job *job, const lane_rows *rows
 void IK_REAL_NAME(quantum_seed_single_tile)(const quantum_job *job, const lane_rows *rows,
                                             const amplitude *psi, amplitude *lambda);
 
+/* few_rows.c: applies all ops to single-tile states or, given `lambda`, undoes them. `scratch` has
+ * room for one row's state, and its adjoint. */
+void IK_REAL_NAME(quantum_run_rows)(const quantum_job *job, const lane_rows *rows, amplitude *psi,
+                                    amplitude *lambda, amplitude *scratch);
+
 /* These are in the table. */
 size_t IK_REAL_NAME(quantum_tile_bytes)(int bits, int dtype, bool is_backward);
 ik_status IK_REAL_NAME(quantum_apply)(const ik_queue *queue, const quantum_job *job,

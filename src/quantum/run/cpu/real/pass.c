@@ -4,7 +4,7 @@
  * Floor for each pair of amplitudes and op: 16 FMAs forward; 32 to undo it on two states, and 12
  * more for its moments. A moment is summed over a tile's pairs in one fixed order.
  */
-#include "quantum/run/cpu/real/common.h"
+#include "quantum/run/cpu/real/walk.h"
 
 typedef struct tile_group {
     const quantum_job *job;
@@ -79,46 +79,6 @@ static void store_tile(const tile_group *group, amplitude *tile, char *state) {
 }
 
 /* ---- One op ---- */
-
-/* The pairs of an op whose controls have given parities within the tile. */
-typedef struct walk {
-    unsigned first, flip, count;               /* first and flip in bytes */
-    unsigned steps[QUANTUM_MAX_TILE_BITS + 1]; /* of a Gray code */
-} walk;
-
-/* Keeps the walk's places x with x . mask = wanted. Returns false if there are none. */
-static bool restrict_walk(unsigned *first, unsigned *basis, int *rank, unsigned mask, int wanted) {
-    bool is_off = quantum_parity(*first & mask) != wanted;
-    int pivot = 0;
-    while (pivot < *rank && !quantum_parity(basis[pivot] & mask))
-        pivot++;
-    if (pivot == *rank)
-        return !is_off;
-    unsigned toggle = basis[pivot];
-    *first ^= is_off ? toggle : 0;
-    --*rank;
-    for (int i = pivot; i < *rank; i++)
-        basis[i] = basis[i + 1] ^ (quantum_parity(basis[i + 1] & mask) ? toggle : 0);
-    return true;
-}
-
-static bool plan_walk(const quantum_op *op, unsigned pattern, walk *out) {
-    unsigned first = 0, basis[QUANTUM_MAX_TILE_BITS];
-    int rank = 0, pivot = 31 - __builtin_clz(op->flip);
-    for (int bit = 0; bit < op->width; bit++)
-        if (bit != pivot)
-            basis[rank++] = 1U << bit ^ (op->parity >> bit & 1 ? op->flip : 0);
-    for (int k = 0; k < op->controls; k++)
-        if (!restrict_walk(&first, basis, &rank, op->control[k], (int)(pattern >> k & 1)))
-            return false;
-    out->first = first * sizeof(amplitude);
-    out->flip = op->flip * sizeof(amplitude);
-    out->count = 1U << rank;
-    for (int i = 0; i < rank; i++)
-        out->steps[i] = basis[i] * sizeof(amplitude);
-    out->steps[rank] = 0;
-    return true;
-}
 
 IK_INLINE void read_pair(const char *tile, size_t at, size_t other, vreal pair[4]) {
     const amplitude *a = (const amplitude *)(tile + at), *b = (const amplitude *)(tile + other);
@@ -222,7 +182,8 @@ static size_t padded_places(int bits) {
 
 size_t IK_REAL_NAME(quantum_tile_bytes)(int bits, int dtype, bool is_backward) {
     (void)dtype;
-    return (padded_places(bits) + (is_backward ? padded_places(bits) + STAGGER : 0)) *
+    size_t one_row = (size_t)ik_ceil_div(1 << bits, LANES);
+    return ((padded_places(bits) + one_row) * (1 + is_backward) + is_backward * STAGGER) *
            sizeof(amplitude);
 }
 
@@ -241,6 +202,12 @@ static void clear_from(amplitude *tile, size_t place, int bits) {
     memset(tile + place, 0, (padded_places(bits) - place) * sizeof *tile);
 }
 
+/* Whether the rows fill so few lanes that it pays to take them one by one. */
+static bool has_few_rows(const tile_group *group) {
+    int bits = group->job->bits;
+    return group->pass->bits == bits && bits >= 5 && 3 * group->rows.count <= LANES;
+}
+
 static void apply_group(void *context, int64_t number, int thread) {
     const pass_call *call = context;
     const quantum_job *job = call->job;
@@ -255,7 +222,10 @@ static void apply_group(void *context, int64_t number, int thread) {
     } else {
         load_tile(&group, job->state, pass->filled_width, pass->filled, psi);
     }
-    for (int op = 0; op < call->ops; op++)
+    if (has_few_rows(&group))
+        IK_REAL_NAME(quantum_run_rows)
+    (job, &group.rows, psi, NULL, psi + padded_places(pass->bits));
+    for (int op = 0; !has_few_rows(&group) && op < call->ops; op++)
         run_op(&group, call->first_op + op, psi, NULL, NULL);
     if (pass->bits == job->bits && !job->is_backward)
         IK_REAL_NAME(quantum_observe)(job, &group.rows, psi);
@@ -278,7 +248,10 @@ static void undo_group(void *context, int64_t number, int thread) {
         load_tile(&group, job->adjoint, pass->bits, job->bits, lambda);
     if (is_single_tile)
         IK_REAL_NAME(quantum_seed_single_tile)(job, &group.rows, psi, lambda);
-    for (int op = call->ops - 1; op >= 0; op--) {
+    if (has_few_rows(&group))
+        IK_REAL_NAME(quantum_run_rows)
+    (job, &group.rows, psi, lambda, lambda + padded_places(pass->bits));
+    for (int op = call->ops - 1; !has_few_rows(&group) && op >= 0; op--) {
         vreal moments[3] = {0};
         run_op(&group, call->first_op + op, psi, lambda, moments);
         if (is_single_tile)
