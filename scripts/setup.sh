@@ -75,4 +75,4 @@ if [ "$device" = gpu ]; then
     need_peer jax_cuda13_plugin "${install[@]}" 'jax[cuda13]'
     need_peer dynamax "${install[@]}" --no-deps dynamax jaxtyping wadler-lindig
 fi
-need_peer tensorcircuit "${install[@]}" tensorcircuit-ng jax\n
+need_peer tensorcircuit "${install[@]}" tensorcircuit-ng jax
