@@ -45,14 +45,20 @@ def shots(device: str) -> None:
     """By the weights alone, since PennyLane shifts no batch of inputs."""
     inputs = make_inputs(6, 64, device).detach()
     exact = weights_step(make_layer(TorchLayer, 6).to(device), inputs)
-    ours = partial(weights_step, make_layer(TorchLayer, 6, shots=1000).to(device), inputs)
-    check(ours(), exact, 0.3)
-    seconds, peer = wall_seconds(ours, 21, 3), None
-    if device == "cpu":
-        layer = make_layer(qml.qnn.TorchLayer, 6, shots=1000)
-        peer = wall_seconds(
-            lambda: check(found := weights_step(layer, inputs), exact, 0.3) or found, 2
+    # A gradient is half the difference of two estimates, summed over the rows and the wires.
+    variances = 1 / 1000, inputs.numel() / 2000
+
+    def checked_seconds(kind: Any, repeats: int, warm_up: int) -> float:
+        layer, runs = make_layer(kind, 6, shots=1000).to(device), []
+        seconds = wall_seconds(
+            lambda: runs.append(weights_step(layer, inputs)) or runs[-1], repeats, warm_up
         )
+        for found, expected, variance in zip(runs[-1], exact, variances, strict=True):
+            assert 0.3 < (found - expected).square().mean() / variance < 2
+        return seconds
+
+    seconds = checked_seconds(TorchLayer, 21, 3)
+    peer = checked_seconds(qml.qnn.TorchLayer, 2, 0) if device == "cpu" else None
     harness.report("1,000 shots, 6 qubits × 64 rows", seconds, "default.qubit", peer)
 
 

@@ -115,7 +115,8 @@ class _Call:
     stream: int
 
     def arguments(self, parts: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
-        return torch.cat(list(parts), 1)[:, self.order], parts[0].new_empty(0)
+        order = self.order.expand(len(parts[0]), -1)
+        return torch.cat(list(parts), 1).gather(1, order), parts[0].new_empty(0)
 
 
 def _slopes(call: _Call, parts: Sequence[Tensor], which: int) -> Iterator[tuple[slice, Tensor]]:
@@ -127,7 +128,8 @@ def _slopes(call: _Call, parts: Sequence[Tensor], which: int) -> Iterator[tuple[
         is_moved = uses.shifted[some, None] == torch.arange(width, device=uses.shifted.device)
         coefficient, multiplier, shift = uses.rules[some, :, None].unbind(1)
         copies = [part[:, None].expand(-1, len(is_moved), -1) for part in parts]
-        copies[which] = torch.where(is_moved, multiplier * copies[which] + shift, copies[which])
+        factors, offsets = multiplier.where(is_moved, 1), shift.where(is_moved, 0)
+        copies[which] = torch.addcmul(offsets, factors, copies[which])
         unchecked = replace(call.draw, validate=False)
         shifted = replace(call, draw=unchecked, stream=next(call.draw.streams))
         found = _frequencies(shifted, *[copy.flatten(0, 1) for copy in copies])
@@ -143,7 +145,7 @@ class _Frequencies(torch.autograd.Function):
         shares = derivative(call.plan, *call.arguments(parts), validate=draw.validate)
         counts = torch.empty_like(shares, dtype=torch.int64)
         _native.quantum_draw(shares, draw.shots, draw.seed, call.stream, None, counts, False)
-        return counts.to(shares.dtype) / counts.sum(1, keepdim=True)  # NaN for a bad row
+        return shares.copy_(counts).div_(counts.sum(1, keepdim=True))  # NaN for a bad row
 
     @staticmethod
     def setup_context(ctx: Any, arguments: Sequence[Any], _: Any) -> None:

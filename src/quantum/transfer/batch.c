@@ -10,7 +10,6 @@ IK_DEFINE_CPU_DISPATCH(transfer_cpu_kernels, transfer_kernels)
 
 /* Sizes in reals, as powers of two. */
 enum {
-    MOST_BITS_FOR_ROW_LANES = 10,
     CPU_CHUNK_BITS = 14,
     GPU_CHUNK_BITS = 24,
     LEAST_ROW_BITS = 9,       /* a row's table is about this large */
@@ -49,7 +48,7 @@ static transfer_job job_for(const ik_quantum_plan *plan, const quantum_arguments
                         .bits = plan->is_noisy ? 2 * plan->bits : plan->bits + 1,
                         .lane_bits = lane_bits,
                         .start_bits = plan->amplitude_bits << plan->starts_with_density};
-    job.row_bits = job.bits <= MOST_BITS_FOR_ROW_LANES ? lane_bits : 0;
+    job.row_bits = job.bits <= TRANSFER_MOST_BITS_FOR_ROW_LANES ? lane_bits : 0;
     int chunk_bits = ik_is_gpu(given->out->device) ? GPU_CHUNK_BITS : CPU_CHUNK_BITS;
     chunk_bits -= job.order + (int)ik_max(job.bits, LEAST_ROW_BITS);
     job.base = quantum_job_for(plan, given, (int64_t)1 << ik_max(chunk_bits, job.row_bits));

@@ -25,6 +25,8 @@ enum {
     TRANSFER_TABLE = 16 * (QUANTUM_OP_FACTORS + 1)
 };
 
+enum { TRANSFER_MOST_BITS_FOR_ROW_LANES = 10 };
+
 typedef struct transfer_job {
     quantum_job base; /* its `state` and `adjoint` are laid out as transfer_place says */
     bool is_noisy, starts_with_density, has_variance;

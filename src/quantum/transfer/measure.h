@@ -70,31 +70,52 @@ ENTRY(weigh_observables) {
     }
 }
 
-/* The column is a component and an index. */
+/* Without a variance, a state vector's diagonal terms multiply every component alike. */
+IN_KERNEL bool is_shared_term(const transfer_job *job, const quantum_term *term) {
+    return !term->flip && !job->is_noisy && !job->has_variance;
+}
+
+#define FOR_OBSERVED_TERMS(sum, term)                                     \
+    for (int sum = 0; sum < job->base.sums; sum++) /* NOLINT */           \
+        for (const quantum_term *term =            /* NOLINT */           \
+             job->base.program.terms + job->base.program.sum_starts[sum]; \
+             term < job->base.program.terms + job->base.program.sum_starts[sum + 1]; term++)
+
+/* The column is an index. */
 ENTRY(seed_observables) {
-    int set = (int)(column >> job->base.bits), from;
-    uint64_t j = (uint64_t)low_bits(column, job->base.bits);
-    double parts[2] = {0, 0};
-    for (int sum = 0; sum < job->base.sums; sum++) {
-        const double *weights = jet_of_sum(job, row, sum);
-        for (int i = job->base.program.sum_starts[sum]; i < job->base.program.sum_starts[sum + 1];
-             i++) {
-            const quantum_term term = job->base.program.terms[i];
-            if (job->is_noisy) {
-                ADJOINT(set, index_of(job, term.flip, j)) +=
-                    (real)(weights[set] * weight_of_term(&term, j, 1, &from));
-                continue;
-            }
-            FOR_SUBSETS (own, job->has_variance ? set : 0) {
-                UNROLL for (int part = 0; part < 2; part++) {
-                    double weight = weights[own] * weight_of_term(&term, j, part, &from);
-                    parts[part] += weight * STATE(set ^ own, index_of(job, from, j ^ term.flip));
+    uint64_t j = (uint64_t)column;
+    double diagonal = 0;
+    int from, others = 0;
+    FOR_OBSERVED_TERMS (sum, term) {
+        if (is_shared_term(job, term))
+            diagonal += *jet_of_sum(job, row, sum) * weight_of_term(term, j, 0, &from);
+        else
+            others++;
+    }
+    for (int set = 0; set <= transfer_last(job); set++) {
+        double parts[2] = {0, 0};
+        if (others) {
+            FOR_OBSERVED_TERMS (sum, term) {
+                const double *weights = jet_of_sum(job, row, sum);
+                if (job->is_noisy) {
+                    ADJOINT(set, index_of(job, term->flip, j)) +=
+                        (real)(weights[set] * weight_of_term(term, j, 1, &from));
+                } else if (!is_shared_term(job, term)) {
+                    FOR_SUBSETS (own, job->has_variance ? set : 0) {
+                        UNROLL for (int part = 0; part < 2; part++) {
+                            double weight = weights[own] * weight_of_term(term, j, part, &from);
+                            parts[part] +=
+                                weight * STATE(set ^ own, index_of(job, from, j ^ term->flip));
+                        }
+                    }
                 }
             }
         }
+        for (int part = 0; !job->is_noisy && part < 2; part++) {
+            uint64_t index = index_of(job, part, j);
+            ADJOINT(set, index) = (real)(2 * (parts[part] + diagonal * STATE(set, index)));
+        }
     }
-    for (int part = 0; !job->is_noisy && part < 2; part++)
-        ADJOINT(set, index_of(job, part, j)) = (real)(2 * parts[part]);
 }
 
 /* The column is an outcome, and then a segment of the other wires. */

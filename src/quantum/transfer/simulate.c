@@ -147,8 +147,7 @@ static ik_status seed_adjoint(const transfer_chunk *chunk) {
         IK_TRY(find_expectations(chunk));
     IK_TRY(map_columns(chunk, TRANSFER_WEIGH_OBSERVABLES, job->base.observables));
     if (job->base.observables)
-        IK_TRY(map_columns(chunk, TRANSFER_SEED_OBSERVABLES,
-                           (int64_t)1 << (job->order + job->base.bits)));
+        IK_TRY(map_columns(chunk, TRANSFER_SEED_OBSERVABLES, (int64_t)1 << job->base.bits));
     for (int i = 0; i < job->base.readouts; i++) {
         quantum_readout readout = chunk->plan->readouts.items[i];
         IK_TRY(map(chunk, (transfer_step){

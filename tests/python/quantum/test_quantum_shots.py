@@ -15,7 +15,9 @@ from support import ROOT
 from isokern.pennylane import MixedDevice, QubitDevice  # isort: skip
 
 
-@pytest.mark.parametrize(("count", "size", "shots"), [(1, 1, 5), (70, 33, 61), (3, 5000, 4500)])
+@pytest.mark.parametrize(
+    ("count", "size", "shots"), [(1, 1, 5), (70, 33, 61), (9, 300, 2500), (3, 5000, 4500)]
+)
 def test_draws_invert_the_cumulative_distribution(device, count, size, shots):
     shares = (rows(size, count) * (rows(size, count) > 0.3) + 1e-9).T
     uniforms = ik.random.uniform((count, shots), 7, 3, dtype="float64")

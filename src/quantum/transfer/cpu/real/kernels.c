@@ -1,9 +1,10 @@
 /* The CPU's table. */
-#include "quantum/transfer/cosets.h"
+#include "quantum/transfer/cpu/real/rotations.h"
 #include "quantum/transfer/elementwise.h"
 #include "quantum/transfer/factors.h"
 
 enum { SUM_BITS = 8, TERMS_PER_TASK = 1 << 12, LANE_BITS = __builtin_ctz(LANES) };
+_Static_assert(MOST_COSETS <= 1 << SUM_BITS, "a state with rows in its lanes is one segment");
 
 typedef struct sweep_call {
     const transfer_job *job;
@@ -51,6 +52,10 @@ IK_INLINE void apply_segment(const sweep_call *call, int64_t task, int bits, boo
     int64_t length = (int64_t)1 << (sweep.coset_bits - sweep.segment_bits);
     int64_t start = low_bits(task, sweep.segment_bits) * length;
     const real *matrices = table_of(job, row);
+    if (!has_neighbours && bits == 2 && is_plain_rotation(job, &sweep)) {
+        rotate_rows(job, &sweep, matrices, row);
+        return;
+    }
     vreal members[16], results[16];
     for (int64_t number = start; number < start + length; number++) {
         move_to_coset(&at, number);
@@ -64,7 +69,10 @@ IK_INLINE void sum_segment(const sweep_call *call, int64_t number, int bits, boo
     const outer_task task = outer_task_of(job, &sweep, number);
     int64_t first = transfer_place(job, task.row, 0, 0);
     vreal left[16], right[16], sums[16] = {0};
-    for (int64_t i = task.first; i < task.end; i++) {
+    bool is_plain = !has_neighbours && bits == 2 && is_plain_rotation(job, &sweep);
+    if (is_plain && task.first < task.end)
+        sum_rotation(job, &sweep, &task, sums);
+    for (int64_t i = task.first; !is_plain && i < task.end; i++) {
         move_to_coset(&at, i);
         add_outer_product(&at, (const real *)job->base.adjoint + first,
                           (const real *)sweep.from + first, task.set, task.part, left, right, sums);
