@@ -8,22 +8,34 @@
 
 #include "quantum/transfer/lanes.h"
 
-/* `bits` and `has_neighbours` are constants once these functions are inlined. */
-typedef struct coset {
-    const transfer_job *job;
-    const transfer_sweep *sweep;
+/* `bits` and `has_neighbours` are constants once these functions are inlined. That is too late for
+ * nvcc to unroll by, so there they belong to the type. */
+#ifdef __CUDACC__
+#define OVER_COSET template <typename lanes = void, typename real = lanes, typename coset> IN_KERNEL
+template <int BITS> struct coset_of {
+    static constexpr int bits = BITS;
+    static constexpr bool has_neighbours = true;
+#else
+#define OVER_COSET IN_KERNEL
+typedef struct coset coset;
+struct coset {
     int bits;
     bool has_neighbours;        /* in its lanes, rather than rows */
-    const lane_mask *odd_lanes; /* on a CPU, by mask: the lanes of odd parity */
+    const lane_mask *odd_lanes; /* by mask: the lanes of odd parity */
+#endif
+    const transfer_job *job;
+    const transfer_sweep *sweep;
+    int last; /* the jets' last component */
     uint64_t first;
     lane_mask label[4], is_on, is_negated; /* `label` is that of the first member */
-} coset;
+};
 
 #ifdef __CUDACC__
 #define IS_ODD(at, mask) (quantum_parity((at)->first & (mask)) != 0)
 #define READ(at, state, index) (state)[index]
 #define WRITE(at, state, index, value) ((state)[index] = (value))
-#define MATRIX_ENTRY(at, matrix, entry) (matrix)[entry]
+#define MATRIX_ENTRY(at, matrix, entry) \
+    __ldg((const real *)__builtin_assume_aligned(matrix, 16) + (entry))
 #else
 IN_KERNEL vmask IS_ODD(const coset *at, uint64_t mask) {
     vmask odd = (vmask){0} - (real_bits)quantum_parity(at->first & mask);
@@ -50,7 +62,7 @@ IN_KERNEL vreal MATRIX_ENTRY(const coset *at, const real *matrix, int64_t entry)
 }
 #endif
 
-IN_KERNEL void move_to_coset(coset *at, int64_t number) {
+OVER_COSET void move_to_coset(coset *at, int64_t number) {
     const quantum_transfer *op = &at->sweep->op;
     at->first = (uint64_t)number * (at->has_neighbours ? LANES : 1);
     UNROLL for (int k = 0; k < at->bits; k++) at->first += at->first & -at->sweep->pivots[k];
@@ -61,7 +73,8 @@ IN_KERNEL void move_to_coset(coset *at, int64_t number) {
             at->label[k] = IS_ODD(at, op->parity[k]);
     }
     if (op->control[0])
-        at->is_on = IS_ODD(at, op->control[0]) & IS_ODD(at, op->control[op->control[1] != 0]);
+        at->is_on = IS_ODD(at, op->control[0]) &
+                    IS_ODD(at, op->control[1] ? op->control[1] : op->control[0]);
     if (!op->is_signed)
         return;
     at->is_negated = IS_ODD(at, at->first >> at->job->base.bits);
@@ -71,7 +84,7 @@ IN_KERNEL void move_to_coset(coset *at, int64_t number) {
     }
 }
 
-OVER_BOTH void sort_members(const coset *at, lanes *members) {
+OVER_COSET void sort_members(const coset *at, lanes *members) {
     if (!at->has_neighbours)
         return;
     UNROLL for (int k = 0; k < at->bits; k++) {
@@ -85,7 +98,7 @@ OVER_BOTH void sort_members(const coset *at, lanes *members) {
     }
 }
 
-OVER_BOTH void sign_members(const coset *at, lanes *members) {
+OVER_COSET void sign_members(const coset *at, lanes *members) {
     if (!at->sweep->op.is_signed)
         return;
     UNROLL for (int a = 0; a < 1 << at->bits; a++) {
@@ -95,7 +108,7 @@ OVER_BOTH void sign_members(const coset *at, lanes *members) {
 }
 
 /* `state` is a row's, or the first lane's. */
-OVER_BOTH void read_members(const coset *at, const real *state, int component, lanes *members) {
+OVER_COSET void read_members(const coset *at, const real *state, int component, lanes *members) {
     uint64_t first = ((uint64_t)component << at->job->bits) + at->first;
     UNROLL for (int a = 0; a < 1 << at->bits; a++) members[a] =
         READ(at, state, first ^ at->sweep->offsets[a]);
@@ -105,11 +118,11 @@ OVER_BOTH void read_members(const coset *at, const real *state, int component, l
 
 /* Components descend, so that in place each is read before it is overwritten. `members` and
  * `results` are scratch. */
-OVER_BOTH void apply_to_coset(const coset *at, const real *matrices, const real *from, real *to,
-                              lanes *members, lanes *results) {
+OVER_COSET void apply_to_coset(const coset *at, const real *matrices, const real *from, real *to,
+                               lanes *members, lanes *results) {
     const transfer_sweep *sweep = at->sweep;
     const int size = 1 << at->bits;
-    for (int set = transfer_last(at->job); set >= 0; set--) {
+    for (int set = at->last; set >= 0; set--) {
         UNROLL for (int a = 0; a < size; a++) results[a] = SPLAT(0);
         FOR_SUBSETS (own, set & sweep->varies) {
             const real *matrix = matrices + (int64_t)own * size * size * LANES;
@@ -138,17 +151,22 @@ OVER_BOTH void apply_to_coset(const coset *at, const real *matrices, const real 
 }
 
 /* Adds to entries 16 part and on of the outer product's component `set`. */
-OVER_BOTH void add_outer_product(const coset *at, const real *adjoint, const real *state, int set,
-                                 int part, lanes *left, lanes *right, lanes sums[16]) {
+OVER_COSET void add_outer_product(const coset *at, const real *adjoint, const real *state, int set,
+                                  int part, lanes *left, lanes *right, lanes sums[16]) {
     FOR_SUBSETS (own, set) {
         read_members(at, adjoint, own, left);
         read_members(at, state, set ^ own, right);
         if (at->sweep->op.control[0]) {
             UNROLL for (int a = 0; a < 4; a++) left[a] = SELECT(at->is_on, left[a], SPLAT(0));
         }
+        UNROLL for (int a = 1; a < 16;
+                    a++) { /* an index that varies would take it out of registers */
+            if (at->bits > 2 && a == part)
+                left[0] = left[a];
+        }
         UNROLL for (int i = 0; i < 16; i++) {
             sums[i] = at->bits == 2 ? ADD(left[i / 4], right[i % 4], sums[i])
-                                    : ADD(left[part], right[i], sums[i]);
+                                    : ADD(left[0], right[i], sums[i]);
         }
     }
 }

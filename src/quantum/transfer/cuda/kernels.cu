@@ -26,13 +26,13 @@ template <typename real> __global__ void chain_kernel(SWEEP_ARGUMENTS) {
         chain_factors(&job, &sweep, row, table_of<real>(job, row));
 }
 
-/* A thread takes a coset. */
-template <typename real, int BITS>
+/* A thread takes a coset. Without jets, their loops are compiled away. */
+template <typename real, int BITS, bool HAS_JETS = true>
 __global__ void __launch_bounds__(BLOCK) apply_kernel(SWEEP_ARGUMENTS) {
     int64_t row = thread_in_grid() >> sweep.coset_bits, first = row << (job.order + job.bits);
     if (row >= job.base.rows)
         return;
-    coset at = {&job, &sweep, BITS, true};
+    coset_of<BITS> at = {&job, &sweep, HAS_JETS ? transfer_last(&job) : 0};
     real members[1 << BITS], results[1 << BITS];
     move_to_coset(&at, low_bits(thread_in_grid(), sweep.coset_bits));
     apply_to_coset(&at, table_of<real>(job, row), (const real *)sweep.from + first,
@@ -40,28 +40,32 @@ __global__ void __launch_bounds__(BLOCK) apply_kernel(SWEEP_ARGUMENTS) {
 }
 
 /* A warp takes a task. */
-template <typename real, int BITS>
+template <typename real, int BITS, bool HAS_JETS = true>
 __global__ void __launch_bounds__(BLOCK) outer_kernel(SWEEP_ARGUMENTS) {
     const outer_task task = outer_task_of(&job, &sweep, thread_in_grid() / WARP);
     if (task.row >= job.base.rows)
         return;
     int64_t first = task.row << (job.order + job.bits);
     int lane = threadIdx.x % WARP;
-    coset at = {&job, &sweep, BITS, true};
+    coset_of<BITS> at = {&job, &sweep};
     real left[1 << BITS], right[1 << BITS], sums[16] = {};
-#pragma unroll 1
+#pragma unroll(HAS_JETS ? 1 : 4)
     for (int64_t i = task.first + lane; i < task.end; i += WARP) {
         move_to_coset(&at, i);
         add_outer_product(&at, (const real *)job.base.adjoint + first,
-                          (const real *)sweep.from + first, task.set, task.part, left, right, sums);
+                          (const real *)sweep.from + first, HAS_JETS ? task.set : 0, task.part,
+                          left, right, sums);
     }
     /* Each round halves the sums that a lane holds, and doubles the lanes in each. */
 #pragma unroll
-    for (int half = 8; half; half /= 2)
+    for (int round = 0; round < 4; round++)
 #pragma unroll
-        for (int i = 0; i < half; i++)
-            sums[i] = (lane & half ? sums[i + half] : sums[i]) +
-                      from_lane_across(lane & half ? sums[i] : sums[i + half], half);
+        for (int i = 0, half = 8 >> round; i < 8; i++) {
+            const real low = sums[i], high = sums[i + half];
+            if (i < half)
+                sums[i] =
+                    (lane & half ? high : low) + from_lane_across(lane & half ? low : high, half);
+        }
     sums[0] += from_lane_across(sums[0], 16);
     if (lane < 16)
         write_outer_product(&job, &sweep, &task, task.row, lane, sums[0]);
@@ -94,15 +98,20 @@ ik_status by_row(const ik_queue *queue, const transfer_job *job, const transfer_
 template <typename real>
 ik_status apply(const ik_queue *queue, const transfer_job *job, const transfer_sweep *sweep) {
     return ik_cuda_launch(queue, DOING,
-                          sweep->op.bits == 2 ? apply_kernel<real, 2> : apply_kernel<real, 4>,
+                          sweep->op.bits > 2 ? apply_kernel<real, 4>
+                          : job->order       ? apply_kernel<real, 2>
+                                             : apply_kernel<real, 2, false>,
                           blocks_for(job->base.rows << sweep->coset_bits), BLOCK, 0, *job, *sweep);
 }
 
 template <typename real>
 ik_status outer(const ik_queue *queue, const transfer_job *job, const transfer_sweep *sweep) {
-    return ik_cuda_launch(
-        queue, DOING, sweep->op.bits == 2 ? outer_kernel<real, 2> : outer_kernel<real, 4>,
-        blocks_for(job->base.rows * WARP << outer_task_bits(job, sweep)), BLOCK, 0, *job, *sweep);
+    return ik_cuda_launch(queue, DOING,
+                          sweep->op.bits > 2 ? outer_kernel<real, 4>
+                          : job->order       ? outer_kernel<real, 2>
+                                             : outer_kernel<real, 2, false>,
+                          blocks_for(job->base.rows * WARP << outer_task_bits(job, sweep)), BLOCK,
+                          0, *job, *sweep);
 }
 
 template <typename real>

@@ -42,7 +42,7 @@ static ik_status chain(const ik_queue *queue, const transfer_job *job,
 #define START_COSETS(call)                       \
     const transfer_sweep sweep = *(call)->sweep; \
     const transfer_job *job = (call)->job;       \
-    coset at = {job, &sweep, bits, has_neighbours, .odd_lanes = (call)->odd_lanes}
+    coset at = {bits, has_neighbours, (call)->odd_lanes, job, &sweep, .last = transfer_last(job)}
 
 /* A task is a row, or a vector of them, and then a segment. */
 IK_INLINE void apply_segment(const sweep_call *call, int64_t task, int bits, bool has_neighbours) {

@@ -20,7 +20,7 @@ typedef struct coset_list {
 } coset_list;
 
 IK_INLINE void list_cosets(const transfer_job *job, const transfer_sweep *sweep, coset_list *list) {
-    coset at = {job, sweep, 2, false};
+    coset at = {.bits = 2, .job = job, .sweep = sweep};
     list->count = 1 << sweep->coset_bits;
     list->first[0] = 0;
     for (int half = 1; half < list->count; half *= 2) { /* the map is linear in the bits */
