@@ -60,7 +60,7 @@ def outer_tangents(saved: Sequence[torch.Tensor | None]) -> Iterator[list[Any]]:
     """For a Function's `jvp`, where torch would drop the tangents of an enclosing `jvp`. Gives the
     saved tensors without their own."""
     with forward_ad._set_fwd_grad_enabled(True):
-        yield [one if one is None else forward_ad.unpack_dual(one).primal for one in saved]
+        yield [one if one is None else forward_ad.unpack_dual(one).primal for one in saved]  # type: ignore[no-untyped-call]
 
 
 def materialised(tensor: torch.Tensor) -> torch.Tensor:

@@ -314,7 +314,7 @@ class Circuit:
         """Of one row."""
         if not self.returns_state:
             return (self.plan.outputs,)
-        return (2**self.n_qubits,) * (1 + self.plan.is_noisy)
+        return (1 << self.n_qubits,) * (2 if self.plan.is_noisy else 1)
 
     def run(self, inputs: Any = None, weights: Any = None) -> np.ndarray:
         """The measurements, [..., columns], for inputs[..., n_inputs], in the inputs' precision."""

@@ -61,10 +61,10 @@ def _total(terms: Sequence[Tensor]) -> Tensor:
     return functools.reduce(operator.add, terms)
 
 
-def _save(ctx: Any, arguments: Sequence[Any], _: Any) -> None:
-    ctx.plan = arguments[0]
-    ctx.save_for_backward(*arguments[2:])
-    ctx.save_for_forward(*arguments[2:])
+def _save(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
+    ctx.plan = inputs[0]
+    ctx.save_for_backward(*inputs[2:])
+    ctx.save_for_forward(*inputs[2:])
     ctx.set_materialize_grads(False)
 
 

@@ -52,14 +52,15 @@ def _one_input_for_each_use(plan: Plan) -> tuple[Plan, list[tuple[int, int, floa
         if kind == "gate":
             rule = _RULES.get(given[0], _ROTATION)
             given[2] = tuple(
-                one if one[0] == CONSTANT else (INPUT, use(*one, rule), 1.0) for one in given[2]
+                one if one[0] == CONSTANT else (INPUT, use(one[0], one[1], one[2], rule), 1.0)
+                for one in given[2]
             )
         elif kind == "amplitudes":
             given[1] = use(INPUT, given[1], count=given[2] << given[3])
         elif kind == "density_matrix":
             given[1] = use(INPUT, given[1], count=2 * 4 ** len(given[0]))
         elif kind == "varying_kraus":
-            given[1:3] = INPUT, use(*given[1:3], count=2 * 4 ** len(given[0]) * given[3])
+            given[1:3] = INPUT, use(given[1], given[2], count=2 * 4 ** len(given[0]) * given[3])
         instructions.append((kind, *given))
     return compile_plan(plan.qubits, instructions), uses
 

@@ -18,6 +18,7 @@ enum { CHOLESKY_ROWS = 10000, FAST_GPU_CHOLESKY_ROWS = 40000, FAST_FLOAT64_SLOWD
 
 static ik_status read_column(ik_pool *pool, ik_operand column, int64_t rows, void *stream,
                              double **values) {
+    /* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): ik_tensor_check has refused NULL */
     int64_t length = column.tensor->shape[0];
     if (length != rows)
         return IK_FAIL(IK_ERR_SHAPE,

@@ -83,6 +83,7 @@ static ik_status score(ik_pool *pool, const ik_operand operands[OPERANDS], ik_gp
         const ik_tensor *column = operands[i].tensor;
         IK_TRY(
             ik_tensor_check(operands[i].name, column, 1 + (classes && i == MEAN), IK_REAL_DTYPES));
+        /* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): ik_tensor_check has refused NULL */
         if (column->shape[0] != operands->tensor->shape[0])
             return IK_FAIL(IK_ERR_SHAPE, "%s is %s, but y is %s", operands[i].name,
                            ik_shape_name(column).text, ik_shape_name(operands->tensor).text);

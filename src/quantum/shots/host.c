@@ -46,9 +46,12 @@ static void find_outcomes(const double *cumulative, int64_t count, const double 
     guide_table guide;
     make_guide(&guide, cumulative, count, draws);
     const double total = cumulative[count - 1], scale = guide.scale;
-    for (int64_t i = 0; !scale && i < draws; i++)
-        found[i] = shots_outcome(cumulative, count, uniforms[i]);
-    for (int64_t i = 0; scale && i < draws; i++) {
+    if (!scale) {
+        for (int64_t i = 0; i < draws; i++)
+            found[i] = shots_outcome(cumulative, count, uniforms[i]);
+        return;
+    }
+    for (int64_t i = 0; i < draws; i++) {
         double level = uniforms[i] * total; /* below the total, which is a normal number */
         int64_t k = guide.first[(int64_t)(level * scale)];
         k += cumulative[k] <= level; /* a step with no branch */

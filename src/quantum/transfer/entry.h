@@ -32,7 +32,7 @@ IN_KERNEL double *jet_at(const transfer_job *job, double *jets, int64_t row) {
 /* For a sum whose column ends in a segment. */
 #define FOR_TERMS(index)                                                                       \
     for (int64_t index = low_bits(column, step->segment_bits) << step->term_bits, /* NOLINT */ \
-         end = index + ((int64_t)1 << step->term_bits);                                        \
-         index < end; index++)
+         end = (index) + ((int64_t)1 << step->term_bits);                                      \
+         (index) < end; (index)++)
 
 #endif

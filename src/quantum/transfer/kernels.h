@@ -16,7 +16,7 @@ IK_BEGIN_C
 /* Visits each subset of a set, descending to 0. */
 #define FOR_SUBSETS(subset, set)                                              \
     for (int subset = (set), all_##subset = subset; subset >= 0; /* NOLINT */ \
-         subset = subset ? (subset - 1) & all_##subset : -1)
+         (subset) = (subset) ? ((subset)-1) & all_##subset : -1)
 
 /* A row's table has this many reals for each component: an op's matrix, then the products of all
  * its factors but the last, but the last two and so on, and in the end the matrix's gradient. */

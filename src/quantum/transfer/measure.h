@@ -79,7 +79,7 @@ IN_KERNEL bool is_shared_term(const transfer_job *job, const quantum_term *term)
     for (int sum = 0; sum < job->base.sums; sum++) /* NOLINT */           \
         for (const quantum_term *term =            /* NOLINT */           \
              job->base.program.terms + job->base.program.sum_starts[sum]; \
-             term < job->base.program.terms + job->base.program.sum_starts[sum + 1]; term++)
+             (term) < job->base.program.terms + job->base.program.sum_starts[(sum) + 1]; (term)++)
 
 /* The column is an index. */
 ENTRY(seed_observables) {

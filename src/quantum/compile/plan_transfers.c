@@ -1,3 +1,4 @@
+/* The transfers of a plan, from its fused ops. */
 #include "quantum/compile/pauli_basis.h"
 #include "quantum/compile/plan.h"
 
