@@ -27,7 +27,11 @@ import pennylane as qml  # noqa: E402
 from isokern.pennylane import QubitDevice, TorchLayer  # noqa: E402
 
 LAYERS = 4
-JAX_PEERS = {"jax.jit": 20, "TensorCircuit-NG": 12}  # and the most qubits that each is timed at
+# The most qubits that each is timed at. On a CPU, the others take up to minutes a call.
+JAX_PEERS = {
+    "cpu": {"TensorCircuit-NG": 12, "TensorCircuit-NG, greedy": 8},
+    "cuda": {"TensorCircuit-NG": 12, "TensorCircuit-NG, greedy": 12, "jax.jit": 20},
+}
 FMAS_PER_PAIR = 16 + 44  # a gate forward, then undone on two states with its moments
 
 
@@ -182,8 +186,8 @@ def jax_peers(inputs: torch.Tensor, expected: list[torch.Tensor]) -> dict[str, f
     rows, qubits = inputs.shape
     started = [
         JaxPeer(name, qubits, rows, inputs.device.type)
-        for name in JAX_PEERS
-        if qubits <= JAX_PEERS[name]
+        for name, most in JAX_PEERS[inputs.device.type].items()
+        if qubits <= most
     ]
     for peer in started:
         peer.wait_for_compile()

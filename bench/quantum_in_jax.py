@@ -1,5 +1,5 @@
 """The benchmark's circuit under jax.jit, for a process of its own: PennyLane does not load beside
-every JAX. Usage: quantum_in_jax.py jax.jit|TensorCircuit-NG FILE
+every JAX. Usage: quantum_in_jax.py PEER FILE, with a name from bench_quantum.py
 
 FILE is an .npz with `inputs` and `weights`. The compile takes up to a minute, and ends with a line
 of output. A line of input then starts the timing, and FILE gets the results and the seconds."""
@@ -57,11 +57,12 @@ def by_hand(row: Any, weights: Any) -> Any:
     return z_of_each_wire(state, qubits)
 
 
-def by_tensorcircuit(row: Any, weights: Any) -> Any:
+def by_tensorcircuit(contractor: str, row: Any, weights: Any) -> Any:
     """Each Rot is one gate and every <Z> comes from one state, which is its fastest form."""
     import tensorcircuit
 
     tensorcircuit.set_backend("jax")
+    tensorcircuit.set_contractor(contractor)
     layers, qubits, _ = weights.shape
     circuit = tensorcircuit.Circuit(qubits)
     for wire in range(qubits):
@@ -76,7 +77,8 @@ def by_tensorcircuit(row: Any, weights: Any) -> Any:
 
 @functools.partial(jax.jit, static_argnums=0)
 def step(form: str, inputs: Any, weights: Any) -> list[Any]:
-    one_row = by_hand if form == "jax.jit" else by_tensorcircuit
+    contractor = "greedy" if form.endswith("greedy") else "plain"
+    one_row = by_hand if form == "jax.jit" else functools.partial(by_tensorcircuit, contractor)
     out, pull_back = jax.vjp(jax.vmap(one_row, (0, None)), inputs, weights)
     return [out, *pull_back(jnp.ones_like(out))]
 
@@ -94,7 +96,7 @@ def measure(form: str, path: str) -> None:
     def calls_in_a_row() -> None:
         jax.block_until_ready([work() for _ in range(calls)])
 
-    seconds = harness.cpu_seconds(calls_in_a_row, repeats=15, warm_up=5)
+    seconds = harness.cpu_seconds(calls_in_a_row, repeats=7, warm_up=2)
     np.savez(path, *results, seconds=seconds / calls)
 
 
