@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import functools
 import inspect
-import statistics
 import time
 from collections.abc import Callable
 from typing import Any
@@ -78,12 +77,6 @@ def check(function: Any, own: Any, tensors: list[Tensor], limit: float) -> None:
         assert_close(last(found), reference, limit)
 
 
-def in_turns(works: list[Callable[[], Any]], repeats: int) -> list[float]:
-    """Taking turns spreads a busy machine's slow spells over all of them."""
-    rounds = [[harness.cpu_seconds(work, repeats) for work in works] for _ in range(3)]
-    return [statistics.median(times) for times in zip(*rounds, strict=True)]
-
-
 def torch_code(name: str) -> Any:
     """A function of `transformers`, without the wrapper that would prefer fla-core."""
     module = harness.optional(QWEN)
@@ -101,7 +94,8 @@ def cpu_prefill() -> None:
         ("", 3, lambda function: attend(function, tensors), 3),
         (", with backward", 9, lambda function: with_backward(function, tensors, tensors[2]), 1),
     ):
-        times = in_turns([functools.partial(work, function) for function in functions], repeats)
+        works = [functools.partial(work, function) for function in functions]
+        times = harness.in_turns(works, [repeats] * 2)
         name = f"Gated delta rule, float32, 2,048 tokens of 16 heads{title}"
         harness.report(
             name, times[0], "transformers", times[1] if peer else None, products * product
@@ -123,7 +117,7 @@ def cpu_step() -> None:
     q, k, v, g, beta = (one[:, 0] for one in tensors)
     pool, index = given["initial_state"].clone(), torch.zeros(1, dtype=torch.int32)
     works.append(lambda: ikt.delta_attention_step(q, k, v, beta, pool, None, g, True, True, index))
-    ours, theirs, in_place = in_turns(works, 300)
+    ours, theirs, in_place = harness.in_turns(works, [300] * 3)
     name, note = (
         "Gated delta rule, float32, a step of 16 heads",
         f"in a pool {harness.duration(in_place)}",

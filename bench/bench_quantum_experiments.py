@@ -15,8 +15,8 @@ from bench_quantum import LAYERS, TorchLayer, check, make_inputs, make_layer, qm
 KINDS = TorchLayer, qml.qnn.TorchLayer
 
 
-def wall_seconds(work: Callable[[], Any], repeats: int, warm_up: int = 0) -> float:
-    return harness.cpu_seconds(lambda: work()[-1].cpu(), repeats, warm_up)
+def wall_seconds(ours: Callable[[], Any], theirs: Callable[[], Any]) -> list[float]:
+    return harness.in_turns([lambda: ours()[-1].cpu(), lambda: theirs()[-1].cpu()], [21, 1])
 
 
 def curvature_step(layer: torch.nn.Module, inputs: torch.Tensor) -> list[torch.Tensor]:
@@ -32,7 +32,7 @@ def curvature(device: str) -> None:
     with torch.device(device):
         ours, theirs = (partial(curvature_step, make_layer(k, 6).to(device), inputs) for k in KINDS)
         check(ours(), theirs(), 1e-4)
-        seconds, peer = wall_seconds(ours, 21, 3), wall_seconds(theirs, 3)
+        seconds, peer = wall_seconds(ours, theirs)
     harness.report("A loss on ∂²/∂x², 6 qubits × 256 rows", seconds, "default.qubit", peer)
 
 
@@ -41,24 +41,17 @@ def weights_step(layer: torch.nn.Module, inputs: torch.Tensor) -> list[torch.Ten
     return [out, *torch.autograd.grad(out.sum(), layer.weights)]
 
 
-def shots(device: str) -> None:
+def shots() -> None:
     """By the weights alone, since PennyLane shifts no batch of inputs."""
-    inputs = make_inputs(6, 64, device).detach()
-    exact = weights_step(make_layer(TorchLayer, 6).to(device), inputs)
+    inputs = make_inputs(6, 64, "cpu").detach()
+    exact = weights_step(make_layer(TorchLayer, 6), inputs)
+    steps = [partial(weights_step, make_layer(kind, 6, shots=1000), inputs) for kind in KINDS]
     # A gradient is half the difference of two estimates, summed over the rows and the wires.
     variances = 1 / 1000, inputs.numel() / 2000
-
-    def checked_seconds(kind: Any, repeats: int, warm_up: int) -> float:
-        layer, runs = make_layer(kind, 6, shots=1000).to(device), []
-        seconds = wall_seconds(
-            lambda: runs.append(weights_step(layer, inputs)) or runs[-1], repeats, warm_up
-        )
-        for found, expected, variance in zip(runs[-1], exact, variances, strict=True):
+    for step in steps:
+        for found, expected, variance in zip(step(), exact, variances, strict=True):
             assert 0.3 < (found - expected).square().mean() / variance < 2
-        return seconds
-
-    seconds = checked_seconds(TorchLayer, 21, 3)
-    peer = checked_seconds(qml.qnn.TorchLayer, 2, 0) if device == "cpu" else None
+    seconds, peer = wall_seconds(*steps)
     harness.report("1,000 shots, 6 qubits × 64 rows", seconds, "default.qubit", peer)
 
 
@@ -81,11 +74,10 @@ def noisy_layer(kind: Any, qubits: int) -> torch.nn.Module:
 def noise(device: str, qubits: int, rows: int) -> None:
     inputs = make_inputs(qubits, rows, device)
     ours, theirs = (step_of(noisy_layer(kind, qubits).to(device), inputs) for kind in KINDS)
-    seconds = wall_seconds(ours, 21, 3)
     memory = (harness.cpu_peak if device == "cpu" else harness.gpu_peak)(ours)
     with torch.device(device):
         check(ours(), theirs(), 1e-4)
-        peer = wall_seconds(theirs, 2)
+        seconds, peer = wall_seconds(ours, theirs)
     # For each op, both passes read and write a density matrix, and the adjoint takes three more.
     traffic = 7 * (LAYERS + 1) * qubits * rows * 4 * 4**qubits
     floor = traffic / harness.copy_bandwidth() if device == "cuda" else None
@@ -98,10 +90,9 @@ if __name__ == "__main__":
         "Circuits",
         {
             "cpu-curvature": partial(curvature, "cpu"),
-            "cpu-shots": partial(shots, "cpu"),
+            "cpu-shots": shots,
             "cpu-noise": partial(noise, "cpu", 6, 64),
             "gpu-curvature": partial(curvature, "cuda"),
-            "gpu-shots": partial(shots, "cuda"),
             "gpu-noise": partial(noise, "cuda", 10, 16),
         },
     )

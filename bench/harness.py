@@ -36,6 +36,12 @@ def cpu_seconds(work: Callable[[], Any], repeats: int = 5, warm_up: int = 1) -> 
     return statistics.median(times[warm_up:])
 
 
+def in_turns(works: list[Callable[[], Any]], repeats: list[int], rounds: int = 3) -> list[float]:
+    """Each one's median. Taking turns spreads a busy machine's slow spells over all of them."""
+    times = [list(map(cpu_seconds, works, repeats)) for _ in range(rounds)]
+    return [statistics.median(own) for own in zip(*times, strict=True)]
+
+
 def gpu_seconds(work: Callable[[], Any], repeats: int = 10, warm_up: int = 2) -> float:
     """The median time between CUDA events around each call, with the calls queued back to back."""
     import torch

@@ -120,21 +120,21 @@ class _Call:
         return torch.cat(list(parts), 1).gather(1, order), parts[0].new_empty(0)
 
 
-def _slopes(call: _Call, parts: Sequence[Tensor], which: int) -> Iterator[tuple[slice, Tensor]]:
-    """Some of a part's shifts at a time, with their terms [rows, shifts, outcomes]."""
+def _shifted(call: _Call, parts: Sequence[Tensor], which: int) -> Iterator[tuple[slice, Tensor]]:
+    """Some of a part's shifts at a time, with their frequencies [rows, shifts, outcomes]."""
     uses, rows, width = call.uses[which], len(parts[0]), parts[which].shape[1]
     step = max(1, _MOST_AT_ONCE // max(1, rows * max(len(call.order), call.plan.outputs)))
     for first in range(0, len(uses.shifted), step):
         some = slice(first, first + step)
         is_moved = uses.shifted[some, None] == torch.arange(width, device=uses.shifted.device)
-        coefficient, multiplier, shift = uses.rules[some, :, None].unbind(1)
+        _, multiplier, shift = uses.rules[some, :, None].unbind(1)
         copies = [part[:, None].expand(-1, len(is_moved), -1) for part in parts]
         factors, offsets = multiplier.where(is_moved, 1), shift.where(is_moved, 0)
         copies[which] = torch.addcmul(offsets, factors, copies[which])
         unchecked = replace(call.draw, validate=False)
         shifted = replace(call, draw=unchecked, stream=next(call.draw.streams))
         found = _frequencies(shifted, *[copy.flatten(0, 1) for copy in copies])
-        yield some, coefficient * found.reshape(rows, len(is_moved), call.plan.outputs)
+        yield some, found.reshape(rows, len(is_moved), call.plan.outputs)
 
 
 class _Frequencies(torch.autograd.Function):
@@ -162,7 +162,10 @@ class _Frequencies(torch.autograd.Function):
         for which, uses in enumerate(call.uses):
             if grad is None or not ctx.needs_input_grad[1 + which]:
                 continue
-            terms = [(one * grad[:, None]).sum(2) for _, one in _slopes(call, parts, which)]
+            terms = [
+                (one * grad[:, None]).sum(2) * uses.rules[some, 0]
+                for some, one in _shifted(call, parts, which)
+            ]
             total = torch.cat([*terms, grad.new_zeros(len(grad), 1)], 1)[:, uses.table].sum(2)
             if uses.has_exact:
                 exact, _ = gradient(call.plan, *call.arguments(parts), grad)
@@ -178,8 +181,9 @@ class _Frequencies(torch.autograd.Function):
             for which, (uses, change) in enumerate(zip(call.uses, changes, strict=True)):
                 if change is None:
                     continue
-                for some, terms in _slopes(call, parts, which):
-                    total = total + (terms * change[:, uses.shifted[some], None]).sum(1)
+                for some, terms in _shifted(call, parts, which):
+                    factors = change[:, uses.shifted[some]] * uses.rules[some, 0]
+                    total = total + (terms * factors[..., None]).sum(1)
                 if uses.has_exact:
                     along = [torch.zeros_like(part) for part in parts]
                     along[which] = change * uses.is_exact

@@ -1,6 +1,7 @@
 /* The transfers of a plan, from its fused ops. */
 #include "quantum/compile/pauli_basis.h"
 #include "quantum/compile/plan.h"
+#include "quantum/compile/span.h"
 
 static ik_status add_constants(ik_quantum_plan *plan, quantum_factor *factor) {
     IK_TRY(LIST_RESERVE(plan->constants, 4));
@@ -80,7 +81,12 @@ ik_status quantum_make_transfers(ik_quantum_plan *plan, const quantum_fused *ops
     if (plan->is_noisy && plan->amplitude_bits)
         IK_TRY(add_hadamards(plan, 1));
     IK_TRY(LIST_RESERVE(plan->transfers, count));
-    for (int64_t i = 0; i < count; i += ik_max(1, ops[i].kraus_wires))
-        LIST_PUSH(plan->transfers) = transfer_of(plan, &ops[i]);
+    int used_bits = plan->is_noisy || plan->amplitude_bits ? plan->bits : 0;
+    for (int64_t i = 0; i < count; i += ik_max(1, ops[i].kraus_wires)) {
+        quantum_transfer transfer = transfer_of(plan, &ops[i]);
+        used_bits = (int)ik_max(used_bits, bit_length(ops[i].site.flip));
+        transfer.idle_bits = (uint8_t)(plan->bits - used_bits);
+        LIST_PUSH(plan->transfers) = transfer;
+    }
     return plan->is_noisy ? add_hadamards(plan, 0.5) : IK_OK;
 }

@@ -18,9 +18,10 @@ typedef struct quantum_transfer {
     uint64_t flip[4], parity[4], control[QUANTUM_MAX_CONTROLS];
     int32_t first_factor;
     uint8_t factors, bits;
-    uint8_t sources; /* a bit for each ik_quantum_source that has a gradient here */
-    bool is_signed;  /* where x . z is odd on the other wires, labels with one Y change sign */
-    bool is_whole;   /* its one factor is for two wires or of varying Kraus operators */
+    uint8_t idle_bits; /* the highest bits of an amplitude's index, which no op has yet flipped */
+    uint8_t sources;   /* a bit for each ik_quantum_source that has a gradient here */
+    bool is_signed;    /* where x . z is odd on the other wires, labels with one Y change sign */
+    bool is_whole;     /* its one factor is for two wires or of varying Kraus operators */
 } quantum_transfer;
 
 #endif

@@ -51,6 +51,7 @@ static void find_outcomes(const double *cumulative, int64_t count, const double 
             found[i] = shots_outcome(cumulative, count, uniforms[i]);
         return;
     }
+#pragma GCC unroll 4
     for (int64_t i = 0; i < draws; i++) {
         double level = uniforms[i] * total; /* below the total, which is a normal number */
         int64_t k = guide.first[(int64_t)(level * scale)];
@@ -74,8 +75,12 @@ static ik_status search(const ik_queue *queue, const shots_job *given) {
         find_outcomes(cumulative, count, job.uniforms + done, length, found);
         for (int64_t i = 0; job.outcomes.data && i < length; i++)
             *shots_result(job.outcomes, row, shot + i) = found[i];
-        for (int64_t i = 0; job.counts.data && i < length && found[i] >= 0; i++)
-            ++*shots_result(job.counts, row, found[i]);
+        if (job.counts.data && !isnan(cumulative[count - 1])) {
+            int64_t *counts = shots_result(job.counts, row, 0);
+#pragma GCC unroll 4
+            for (int64_t i = 0; i < length; i++)
+                counts[found[i] * job.counts.column_stride]++;
+        }
         done += length;
     }
     return IK_OK;

@@ -119,7 +119,7 @@ typedef struct transfer_kernels {
     /* Applies the matrix. `from` may be `to`. */
     ik_status (*apply)(const ik_queue *queue, const transfer_job *job, const transfer_sweep *sweep);
     /* Sums the outer products of the adjoint and `from`, as the double[rows][components][entries]
-     * [segments] at `to`. Components that no gradient needs are zeros. */
+     * [segments] at `to`. Components that no gradient needs are zeros, if read. */
     ik_status (*outer)(const ik_queue *queue, const transfer_job *job, const transfer_sweep *sweep);
     /* Takes job->by_matrix on to the inputs' gradients, and to job->by_parameter. */
     ik_status (*chain)(const ik_queue *queue, const transfer_job *job, const transfer_sweep *sweep);

@@ -180,7 +180,8 @@ static transfer_sweep sweep_of(const transfer_chunk *chunk, int64_t number) {
             pivots |= quantum_bit(bit_length(sweep.offsets[label]) - 1);
     for (; pivots; pivots &= pivots - 1)
         sweep.pivots[rank++] = pivots & -pivots;
-    sweep.coset_bits = job->bits - within - rank;
+    /* Where an idle bit is set the state is zero, and no gradient needs the adjoint. */
+    sweep.coset_bits = (int)ik_max(job->bits - sweep.op.idle_bits, within + 1) - within - rank;
     sweep.segment_bits = (int)ik_max(0, sweep.coset_bits - chunk->kernels->sum_bits);
     sweep.share = 1.0 / (1 << (sweep.op.bits - rank));
     return sweep;

@@ -142,9 +142,19 @@ __global__ void __launch_bounds__(MOST_PATCHES_DOWN *PATCHES_ACROSS, sizeof(Real
         store_real(job.out.view.data, job.out.dtype,
                    attention_row(&job.out, &range, 0) + column * job.out.view.column_stride, value);
     };
-    int64_t index = range.batch;
-    if (job.indices.data) {
-        index = attention_index(&job.indices, range.batch);
+    const int64_t index =
+        job.indices.data ? attention_index(&job.indices, range.batch) : range.batch;
+    const bool has_state = !job.indices.data || (index >= 0 && index < job.states);
+    const attention_state from =
+        has_state ? attention_state_at(&problem, &job.initial, index, range.head, false)
+                  : attention_state{};
+    const attention_state to = attention_state_at(&problem, &job.final, index, range.head, false);
+    const int across = threadIdx.x % PATCHES_ACROSS, down = threadIdx.x / PATCHES_ACROSS;
+    const int patches_down = blockDim.x / PATCHES_ACROSS, first_key = down * PATCH_ROWS;
+    const int key_step = patches_down * PATCH_ROWS;
+    Patch<Real> patch;
+    patch.template move<false>(from, problem, first_key, across * PATCH_COLUMNS);
+    if (job.indices.data) { /* while the state is on its way */
         const bool is_bad =
             __syncthreads_or(attention_index_is_bad(&job, range.batch, threadIdx.x, blockDim.x));
         if (is_bad && threadIdx.x == 0)
@@ -155,19 +165,6 @@ __global__ void __launch_bounds__(MOST_PATCHES_DOWN *PATCHES_ACROSS, sizeof(Real
             return;
         }
     }
-    const attention_state from =
-        attention_state_at(&problem, &job.initial, index, range.head, false);
-    const attention_state to = attention_state_at(&problem, &job.final, index, range.head, false);
-    const int across = threadIdx.x % PATCHES_ACROSS, down = threadIdx.x / PATCHES_ACROSS;
-    const int patches_down = blockDim.x / PATCHES_ACROSS, first_key = down * PATCH_ROWS;
-    const int key_step = patches_down * PATCH_ROWS;
-    Patch<Real> patch;
-    patch.template move<false>(from, problem, first_key, across * PATCH_COLUMNS);
-    /* The next columns are asked for now, or too few bytes would be on their way. */
-    if (const int next = STEP_COLUMNS + across * PATCH_COLUMNS;
-        from.matrix && next < problem.values)
-        for (int key = first_key; key < min(first_key + PATCH_ROWS, problem.keys); key++)
-            prefetch_line((const Real *)from.matrix + key * from.row + next * from.column);
     const StepFactors<Real> factors = load_token(shared, job, range, from, to, bad_index);
 #pragma unroll 1
     for (int first = 0; first < problem.values; first += STEP_COLUMNS) {

@@ -67,6 +67,8 @@ IK_INLINE void apply_segment(const sweep_call *call, int64_t task, int bits, boo
 IK_INLINE void sum_segment(const sweep_call *call, int64_t number, int bits, bool has_neighbours) {
     START_COSETS(call);
     const outer_task task = outer_task_of(job, &sweep, number);
+    if (task.first == task.end && !sweep.segment_bits && !sweep.op.is_whole)
+        return; /* `chain` does not read it */
     int64_t first = transfer_place(job, task.row, 0, 0);
     vreal left[16], right[16], sums[16] = {0};
     bool is_plain = !has_neighbours && bits == 2 && is_plain_rotation(job, &sweep);
