@@ -27,7 +27,14 @@ template <class Real> struct Patch {
         const bool is_whole = rows >= PATCH_ROWS && columns >= PATCH_COLUMNS &&
                               (uintptr_t)corner % sizeof(Four<Real>) == 0;
         auto move_four = [](Real *memory, Real &a, Real &b, Real &c, Real &d) {
-            if (STORES) {
+            if constexpr (sizeof(Real) == 4) { /* as a stream, since a state passes once */
+                if (STORES) {
+                    __stcs((float4 *)memory, {a, b, c, d});
+                } else {
+                    const float4 four = __ldcs((const float4 *)memory);
+                    a = four.x, b = four.y, c = four.z, d = four.w;
+                }
+            } else if (STORES) {
                 *(Four<Real> *)memory = {a, b, c, d};
             } else {
                 const Four<Real> four = *(const Four<Real> *)memory;
@@ -132,7 +139,7 @@ IK_DEVICE StepFactors<Real> load_token(StepShared<Real> &shared, const attention
 }
 
 template <class Real>
-__global__ void __launch_bounds__(MOST_PATCHES_DOWN *PATCHES_ACROSS, sizeof(Real) == 4 ? 3 : 1)
+__global__ void __launch_bounds__(MOST_PATCHES_DOWN *PATCHES_ACROSS, sizeof(Real) == 4 ? 4 : 1)
     take_step(const __grid_constant__ attention_step_job job, int64_t *bad_index) {
     __shared__ StepShared<Real> shared;
     const attention_problem &problem = job.problem;
