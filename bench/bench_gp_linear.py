@@ -213,7 +213,9 @@ def gpu_trend() -> None:
     sets = {"friedman1, 60,000 rows": friedman(60_000, 8), "a map, 60,000 rows": rough_map(60_000)}
     for name, data in (sets | {"protein": protein()}).items():
         if data is not None:
-            plain, trend = (on_gpu(data, kernel=k) for k in ("matern52", "matern52 + linear"))
+            kernels = "matern52", "matern52 + linear"
+            runs = [[on_gpu(data, kernel=kernel) for kernel in kernels] for _ in range(3)]
+            plain, trend = (sorted(own)[1] for own in zip(*runs, strict=True))
             note = f"{trend[1]}; matern52: {plain[1]}"
             harness.report(
                 f"`matern52 + linear`, {name}", trend[0], "matern52", plain[0], note=note

@@ -89,7 +89,7 @@ def cpu_stand_in() -> None:
         kernel = 1.0 * sk.Matern(shape, nu=2.5) + sk.WhiteKernel(0.1)
         kinds = GaussianProcessRegressor, gaussian_process.GaussianProcessRegressor
         models = [kind(kernel, normalize_y=True) for kind in kinds]
-        ours, theirs = (harness.cpu_seconds(partial(m.fit, x, y), 3, 0) for m in models)
+        ours, theirs = harness.in_turns([partial(m.fit, x, y) for m in models], [3, 1])
         values = (model.log_marginal_likelihood_value_ for model in models)
         note = "likelihood {:.2f} against {:.2f}".format(*values)
         harness.report(f"Stand-in, concrete, {name}", ours, "scikit-learn", theirs, note=note)

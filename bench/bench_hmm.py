@@ -158,7 +158,8 @@ def value_and_gradient(logs: list[Any], lengths: Any = None) -> list[Any]:
     return [total, *torch.autograd.grad(total, logs)]
 
 
-def dynamax_seconds(form: str, logs: list[Any], ours: list[Any]) -> float | None:
+def dynamax_seconds(form: str, logs: list[Any]) -> float | None:
+    """The sequential form launches kernels for every step, so a twentieth of them tells its time."""
     module = dynamax_module("parallel_inference" if form == "parallel" else "inference")
     if not module:
         return None
@@ -167,13 +168,16 @@ def dynamax_seconds(form: str, logs: list[Any], ours: list[Any]) -> float | None
     def likelihood(emissions: Any, start: Any, matrix: Any) -> Any:
         return module.hmm_filter(jax.numpy.exp(start), jax.numpy.exp(matrix), emissions)[0]
 
+    parts = 20 if form == "sequential" else 1
+    logs = [logs[0][: STEPS // parts].detach(), *logs[1:]]
+    ours = value_and_gradient(logs)
     arrays = [jax.numpy.asarray(one.detach().cpu().numpy()) for one in logs]
     compiled = jax.jit(jax.value_and_grad(likelihood, (0, 1, 2))).lower(*arrays).compile()
     work = lambda: jax.block_until_ready(compiled(*arrays))  # noqa: E731
     first, (total, gradients) = timed(work)
     check(total, ours[0].item(), 1e-2)  # it sums in float32
     check(gradients[0], ours[1].cpu().numpy(), 1e-2)
-    return first if first > 2 else harness.cpu_seconds(work, warm_up=0)
+    return parts * (first if first > 10 else harness.cpu_seconds(work, 3, warm_up=0))
 
 
 def gpu_gradient(forms: tuple[str, ...] = ("parallel", "sequential")) -> None:
@@ -184,7 +188,7 @@ def gpu_gradient(forms: tuple[str, ...] = ("parallel", "sequential")) -> None:
         ours, value_and_gradient([x.detach().cpu() for x in logs]), strict=True
     ):
         check(found.detach().cpu().numpy(), wanted.detach().numpy(), 1e-5)
-    peers = {form: time for form in forms if (time := dynamax_seconds(form, logs, ours))}
+    peers = {form: time for form in forms if (time := dynamax_seconds(form, logs))}
     best = min(peers, key=peers.__getitem__, default="")
     harness.report(
         f"likelihood and gradient, {STEPS:,} steps, 32 states, float32",

@@ -102,7 +102,7 @@ typedef struct ik_gp_options {
     const ik_schema *schema;   /* the raw columns behind x, to be kept; replaces input_names */
     const ik_gp_bound *bounds; /* later ones override earlier ones */
     int64_t bound_count;
-    int32_t restarts; /* from random starts; 0 is none, or 4 for an expression; negative is none */
+    int32_t restarts; /* from random starts; 0 is up to 4, for an expression; negative is none */
     int32_t priors;   /* 0 adapts them; positive is fixed log-normal ones, and negative none */
 
     /* A file that follows the optimiser's steps, from this many seconds into the fit. With

@@ -4,7 +4,7 @@
 #include <stdio.h>
 #include <string.h>
 
-enum { EXPRESSION_RESTARTS = 4, MOST_RESTARTS = 1000 };
+enum { EXPRESSION_RESTARTS = 4, FEW_RESTARTS = 2, MOST_RESTARTS = 1000 };
 
 /* Bounds, in units of an input's deviation and of the target's mean square. */
 static const double least_shape = 1e-5, least_outputscale = 1e-6, most_of_any = 1e5;
@@ -225,6 +225,14 @@ static void set_trend_bounds(const ik_gp_data *data, ik_gp_space *space) {
     }
 }
 
+/* Beside linear terms alone, a factor has no other to trade its scale with. */
+static bool has_one_shape(const ik_gp_kernel *kernel) {
+    int shapes = 0;
+    for (int f = 0; f < kernel->expression->factor_count; f++)
+        shapes += kernel->expression->factors[f].kind != IK_GP_LINEAR;
+    return shapes == 1 && ik_gp_is_sum_of_tuned(kernel);
+}
+
 ik_status ik_gp_space_open(const ik_gp_problem *problem, const ik_gp_options *options,
                            const double *spreads, ik_gp_space *space) {
     const ik_gp_hyper *hyper = space->hyper;
@@ -248,7 +256,7 @@ ik_status ik_gp_space_open(const ik_gp_problem *problem, const ik_gp_options *op
     space->restarts = space->restarts_asked ? options->restarts : 0;
     if (options->restarts == 0 && !ik_gp_is_bare_name(&hyper->kernel) &&
         ik_gp_space_seeks_lengths(space))
-        space->restarts = EXPRESSION_RESTARTS;
+        space->restarts = has_one_shape(&hyper->kernel) ? FEW_RESTARTS : EXPRESSION_RESTARTS;
     return ik_group_broadcast(ik_gp_group(problem->device_set), space->ranges,
                               (size_t)hyper->count * sizeof *space->ranges);
 }
