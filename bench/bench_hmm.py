@@ -159,7 +159,7 @@ def value_and_gradient(logs: list[Any], lengths: Any = None) -> list[Any]:
 
 
 def dynamax_seconds(form: str, logs: list[Any]) -> float | None:
-    """The sequential form launches kernels for every step, so a twentieth of them tells its time."""
+    """The sequential form launches kernels for every step, so a twentieth tells its time."""
     module = dynamax_module("parallel_inference" if form == "parallel" else "inference")
     if not module:
         return None
