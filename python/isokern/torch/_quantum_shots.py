@@ -39,13 +39,17 @@ _RULES: dict[str, Rule] = {
 _MOST_AT_ONCE = 2**24  # numbers in a batch of shifts
 
 
-def _one_input_for_each_use(plan: Plan) -> tuple[Plan, list[tuple[int, int, float, Rule]]]:
-    """Also each use's source, index, scale and rule."""
-    uses: list[tuple[int, int, float, Rule]] = []
+Use = tuple[int, float, Rule]  # a parameter's index, its scale and its rule
+
+
+def _one_input_for_each_use(plan: Plan, first_weight: int) -> tuple[list[Any], list[list[Use]]]:
+    """The new instructions, and the uses of the inputs and of the weights, in their order."""
+    uses: list[list[Use]] = [[], []]
 
     def use(source: int, index: int, scale: float = 1, rule: Rule = (), count: int = 1) -> int:
-        uses.extend((source, index + i, scale, rule) for i in range(count))
-        return len(uses) - count
+        own = uses[source == WEIGHT]
+        own.extend((index + i, scale, rule) for i in range(count))
+        return first_weight * (source == WEIGHT) + len(own) - count
 
     instructions = []
     for kind, *given in plan.instructions:
@@ -62,22 +66,20 @@ def _one_input_for_each_use(plan: Plan) -> tuple[Plan, list[tuple[int, int, floa
         elif kind == "varying_kraus":
             given[1:3] = INPUT, use(given[1], given[2], count=2 * 4 ** len(given[0]) * given[3])
         instructions.append((kind, *given))
-    return compile_plan(plan.qubits, instructions), uses
+    return instructions, uses
 
 
 class _Uses:
     """The uses of the inputs, or of the weights, and the shifts of each."""
 
-    def __init__(
-        self, uses: Sequence[tuple[int, int, float, Rule]], source: int, **like: Any
-    ) -> None:
-        own = [(column, *use[1:]) for column, use in enumerate(uses) if use[0] == source]
-        shifts = [(at, *term) for at, use in enumerate(own) for term in use[3]]
+    def __init__(self, own: Sequence[Use], first: int, **like: Any) -> None:
+        shifts = [(at, *term) for at, use in enumerate(own) for term in use[2]]
         whole = {**like, "dtype": torch.int64}
-        self.columns, self.indices = (torch.tensor([u[k] for u in own], **whole) for k in (0, 1))
-        self.scales = torch.tensor([use[2] for use in own], **like)
-        self.is_exact = torch.tensor([not use[3] for use in own], **like)
-        self.has_exact = not all(use[3] for use in own)
+        self.columns = slice(first, first + len(own))
+        self.indices = torch.tensor([use[0] for use in own], **whole)
+        self.scales = torch.tensor([use[1] for use in own], **like)
+        self.is_exact = torch.tensor([not use[2] for use in own], **like)
+        self.has_exact = not all(use[2] for use in own)
         self.shifted = torch.tensor([shift[0] for shift in shifts], **whole)
         self.rules = torch.tensor([shift[1:] for shift in shifts], **like).reshape(-1, 3)
         # Each use's shifts, padded with the one after the last. Unlike a scatter, a gather adds
@@ -89,12 +91,12 @@ class _Uses:
 
 
 @functools.lru_cache(maxsize=64)
-def _shiftable(plan: Plan, dtype: Any, device: Any) -> tuple[Plan, Sequence[_Uses], Tensor]:
-    """Also the order that takes the inputs' uses, followed by the weights', to its inputs."""
-    shiftable, uses = _one_input_for_each_use(plan)
+def _shiftable(plan: Plan, dtype: Any, device: Any) -> tuple[Plan, Sequence[_Uses]]:
+    firsts = 0, len(_one_input_for_each_use(plan, 0)[1][0])
+    instructions, uses = _one_input_for_each_use(plan, firsts[1])
     with private.outside_transforms(), torch.inference_mode(False):
-        both = [_Uses(uses, source, dtype=dtype, device=device) for source in (INPUT, WEIGHT)]
-        return shiftable, both, torch.cat([one.columns for one in both]).argsort()
+        both = [_Uses(*one, dtype=dtype, device=device) for one in zip(uses, firsts, strict=True)]
+    return compile_plan(plan.qubits, instructions), both
 
 
 @dataclass(frozen=True)
@@ -111,19 +113,17 @@ class Draw:
 class _Call:
     plan: Plan
     uses: Sequence[_Uses]
-    order: Tensor
     draw: Draw
     stream: int
 
     def arguments(self, parts: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
-        order = self.order.expand(len(parts[0]), -1)
-        return torch.cat(list(parts), 1).gather(1, order), parts[0].new_empty(0)
+        return torch.cat(list(parts), 1), parts[0].new_empty(0)
 
 
 def _shifted(call: _Call, parts: Sequence[Tensor], which: int) -> Iterator[tuple[slice, Tensor]]:
     """Some of a part's shifts at a time, with their frequencies [rows, shifts, outcomes]."""
     uses, rows, width = call.uses[which], len(parts[0]), parts[which].shape[1]
-    step = max(1, _MOST_AT_ONCE // max(1, rows * max(len(call.order), call.plan.outputs)))
+    step = max(1, _MOST_AT_ONCE // max(1, rows * max(call.uses[1].columns.stop, call.plan.outputs)))
     for first in range(0, len(uses.shifted), step):
         some = slice(first, first + step)
         is_moved = uses.shifted[some, None] == torch.arange(width, device=uses.shifted.device)
@@ -206,10 +206,10 @@ _frequencies: Callable[..., Tensor] = _Frequencies.apply
 
 def frequencies(plan: Plan, inputs: Tensor, weights: Tensor, draw: Draw, stream: int) -> Tensor:
     """[rows, outcomes], for a plan that measures probabilities."""
-    shiftable, uses, order = _shiftable(plan, inputs.dtype, inputs.device)
+    shiftable, uses = _shiftable(plan, inputs.dtype, inputs.device)
     by_row = inputs[:, uses[0].indices] * uses[0].scales
     shared = (weights.flatten()[uses[1].indices] * uses[1].scales).expand(len(inputs), -1)
-    return _frequencies(_Call(shiftable, uses, order, draw, stream), by_row, shared)
+    return _frequencies(_Call(shiftable, uses, draw, stream), by_row, shared)
 
 
 def outcomes(shares: Tensor, shots: int, seed: int, stream: int) -> Tensor:

@@ -102,7 +102,7 @@ void finish_state(const delta_task *task, real *state, const attention_states *t
     store_state(own_state(task, to), &held, 1);
 }
 
-/* Fills `decay` with the log decays. */
+/* Fills `decay` with the log decays: one vector a token, where the keys share them. */
 static void load_logs(delta_task *task, const chunk *own) {
     const delta_job *job = task->job;
     if (job->problem.gated_per_key) {
@@ -113,19 +113,18 @@ static void load_logs(delta_task *task, const chunk *own) {
         real log_decay = 0;
         if (job->problem.gated && token < own->tokens)
             log_decay = (real)attention_scalar(&job->log_decay, &task->range, own->from + token);
-        for (int key = 0; key < task->key_pitch; key += LANES)
-            vstore(own->decay + token * task->key_pitch + key, vsplat(log_decay));
+        vstore(own->decay + token * task->key_pitch, vsplat(log_decay));
     }
 }
 
 static void load_gates(delta_task *task, chunk *own) {
     const delta_job *job = task->job;
-    const int pitch = task->key_pitch;
+    const int pitch = task->key_pitch, differing = job->problem.gated_per_key ? pitch : LANES;
     load_logs(task, own);
+    vreal sum = vsplat(0);
     for (int key = 0; key < pitch; key += LANES) {
-        vreal sum = vsplat(0);
-        for (int token = 0; token < CHUNK; token++)
-            sum += vload(own->decay + token * pitch + key);
+        for (int token = 0; key < differing && token < CHUNK; token++)
+            sum = vload(own->decay + token * pitch + key) + (token ? sum : vsplat(0));
         vstore(own->total_low + key, sum);
     }
     for (int token = 0; token < own->tokens; token++) {
@@ -134,9 +133,11 @@ static void load_gates(delta_task *task, chunk *own) {
         if (job->problem.has_beta)
             own->beta[token] = (real)attention_checked_beta(
                 attention_scalar(&job->beta, &task->range, own->from + token));
-        if (!decays_of_logs(decay, decay, pitch) || isnan(own->beta[token]))
+        if (!decays_of_logs(decay, decay, differing) || isnan(own->beta[token]))
             ik_report_bad_index(
                 task->queue, attention_bad_token(&job->problem, &task->range, own->from + token));
+        for (int key = differing; key < pitch; key += LANES)
+            vstore(decay + key, vload(decay));
     }
     for (int token = own->tokens; token < CHUNK; token++) {
         own->beta[token] = 0;

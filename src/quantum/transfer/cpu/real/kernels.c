@@ -155,7 +155,39 @@ static void map_some(void *context, int64_t task, int thread) {
     }
 }
 
+static bool has_only_shared_terms(const transfer_job *job) {
+    bool all = true;
+    FOR_OBSERVED_TERMS (sum, term)
+        all &= is_shared_term(job, term);
+    return all;
+}
+
+/* seed_observables for those, with a row in each lane. */
+static void seed_diagonal(const transfer_job *job, int64_t row) {
+    vreal diagonal[1 << (TRANSFER_MOST_BITS_FOR_ROW_LANES - 1)];
+    const int size = 1 << job->base.bits;
+    memset(diagonal, 0, (size_t)size * sizeof *diagonal);
+    FOR_OBSERVED_TERMS (sum, term) {
+        vreal weights[2] = {0};
+        for (int lane = 0; lane < ik_min(LANES, job->base.rows - row); lane++)
+            weights[0][lane] = (real)(2 * term->coefficient * *jet_of_sum(job, row + lane, sum));
+        weights[1] = -weights[0];
+        for (int j = 0; j < size; j++)
+            diagonal[j] += weights[quantum_parity((uint64_t)j & term->parity)];
+    }
+    const int64_t first = transfer_place(job, row, 0, 0);
+    for (int64_t i = 0; i < 2 * size << job->order; i++)
+        vstore((real *)job->base.adjoint + first + i * LANES,
+               diagonal[i & (size - 1)] * vload((const real *)job->base.state + first + i * LANES));
+}
+
 static ik_status map(const ik_queue *queue, const transfer_job *job, const transfer_step *step) {
+    if (step->kind == TRANSFER_SEED_OBSERVABLES && job->row_bits && !job->is_noisy &&
+        has_only_shared_terms(job)) {
+        for (int64_t row = 0; row < job->base.rows; row += LANES)
+            seed_diagonal(job, row);
+        return IK_OK;
+    }
     map_call call = {job, step, TERMS_PER_TASK >> step->term_bits};
     return ik_parallel_for(queue->threads, NULL,
                            ik_ceil_div(job->base.rows * step->columns, call.per_task), map_some,
