@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 from pathlib import Path
 
 from harness import Row, duration, figure, size
@@ -37,6 +38,12 @@ def peer_of(row: Row) -> list[str]:
     return [f"{row.peer_name} {duration(row.peer)}", ratio(row.peer / row.ours)]
 
 
+def place_of(row: Row) -> str:
+    """The CPU, or a card's model."""
+    model = re.search(r"[A-Z]*\d+", row.hardware)
+    return model[0] if model and row.device == "gpu" else row.device.upper()
+
+
 def markdown(header: list[str], lines: list[list[str]], aligned: bool = False) -> str:
     widths = [max(map(len, column)) * aligned for column in zip(header, *lines, strict=True)]
     rule = ["-" * max(width, 3) for width in widths]
@@ -56,7 +63,7 @@ def render(rows: list[Row], aligned: bool = False) -> str:
         work = f"{row.work} [{len(notes)}]" if row.note else row.work
         floor = [duration(row.floor), ratio(row.ours / row.floor)] if row.floor else ["", ""]
         memory = "" if row.memory is None else size(row.memory)
-        lines.append([work, row.device.upper(), duration(row.ours), *peer_of(row), *floor, memory])
-    hardware = dict.fromkeys(f"- **{row.device.upper()}:** {row.hardware}\n" for row in rows)
+        lines.append([work, place_of(row), duration(row.ours), *peer_of(row), *floor, memory])
+    hardware = dict.fromkeys(f"- **{place_of(row)}:** {row.hardware}\n" for row in rows)
     numbered = [f"{number}. {note}\n" for number, note in enumerate(notes, 1)]
     return "\n".join([markdown(HEADER, lines, aligned), "".join(hardware), "".join(numbered)])
