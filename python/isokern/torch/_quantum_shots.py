@@ -49,7 +49,7 @@ def _one_input_for_each_use(plan: Plan, first_weight: int) -> tuple[list[Any], l
     def use(source: int, index: int, scale: float = 1, rule: Rule = (), count: int = 1) -> int:
         own = uses[source == WEIGHT]
         own.extend((index + i, scale, rule) for i in range(count))
-        return first_weight * (source == WEIGHT) + len(own) - count
+        return (first_weight if source == WEIGHT else 0) + len(own) - count
 
     instructions = []
     for kind, *given in plan.instructions:
