@@ -12,7 +12,6 @@ import statistics
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -139,11 +138,9 @@ def compare(device: str, kind: str, shape: Shape, peers: Peers, headline: str = 
     for product in products:
         check(product, tensors, heads_first, slack=1 if product is own else 10)
     works = [functools.partial(with_backward, product, tensors) for product in products]
-    # Taking turns spreads a busy machine's slow spells over all of them.
-    rounds = [
-        [seconds(work, tensors[0]) for work in works] for _ in range(1 if device == "cuda" else 3)
-    ]
-    times = dict(zip(products, np.median(rounds, axis=0), strict=True))
+    on_gpu = device == "cuda"
+    medians = map(kernel_seconds, works) if on_gpu else harness.in_turns(works, [3] * len(works))
+    times = dict(zip(products, medians, strict=True))
     ranked = sorted((min(times[form] for form in forms), name) for name, forms in peers.items())
     best, peer = ranked[0] if ranked else (None, "")
     with torch.no_grad():

@@ -1,14 +1,11 @@
 /* Dense algebra on the CPU: our threads over tiles, single-threaded OpenBLAS inside each.
  * Tile shapes depend on the sizes alone, and a cancelled job stops within one tile. */
 #include "primitives/dense.h"
+#include "primitives/subnormals.h"
 #include "runtime/blas.h"
 #include "runtime/threads.h"
 
 #include <stdatomic.h>
-
-#ifdef __x86_64__
-#include <xmmintrin.h>
-#endif
 
 enum {
     /* OpenBLAS's triangular kernels run at a fraction of its product's speed, so recursion leaves
@@ -34,7 +31,7 @@ typedef struct blas_tasks {
     atomic_bool lacks_room;
 } blas_tasks;
 
-/* Far-apart points give subnormal products, which cost some CPUs a hundred cycles each. */
+/* Far-apart points give subnormal products. */
 static void run_without_subnormals(void *context, int64_t task, int thread) {
     (void)thread;
     blas_tasks *tasks = context;
@@ -42,16 +39,10 @@ static void run_without_subnormals(void *context, int64_t task, int thread) {
         tasks->lacks_room = true;
         return;
     }
-#ifdef __x86_64__
-    enum { FLUSH_SUBNORMALS = 0x8040 };
-    unsigned control = _mm_getcsr();
-    _mm_setcsr(control | FLUSH_SUBNORMALS);
-#endif
+    unsigned mode = ik_flush_subnormals(IK_FLUSH_RESULTS | IK_FLUSH_INPUTS);
     tasks->run(tasks->blas, tasks->job, task);
     ik_blas_leave();
-#ifdef __x86_64__
-    _mm_setcsr(control);
-#endif
+    ik_restore_subnormals(mode);
 }
 
 static ik_status no_room(void) {

@@ -79,6 +79,13 @@ static void release_block(const struct ik_block *block) {
     }
 }
 
+ik_status ik_pool_filled(ik_pool *pool, int64_t count, double value, double **values) {
+    IK_TRY(IK_NEW(pool, *values, count));
+    for (int64_t i = 0; i < count; i++)
+        (*values)[i] = value;
+    return IK_OK;
+}
+
 ik_status ik_pool_release(ik_pool *pool, ik_status status) {
     while (pool->newest) {
         struct ik_block *block = pool->newest;

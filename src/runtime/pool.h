@@ -22,6 +22,9 @@ ik_status ik_pool_allocate(ik_pool *pool, ik_device device, int64_t count, size_
     ik_pool_allocate(pool, device, count, sizeof *(pointer), &(pointer))
 #define IK_NEW(pool, pointer, count) IK_NEW_ON(pool, IK_HOST, pointer, count)
 
+/* Allocates `count` copies of a value on the host. */
+ik_status ik_pool_filled(ik_pool *pool, int64_t count, double value, double **values);
+
 /* Frees everything, leaves the pool empty and returns `status`. */
 ik_status ik_pool_release(ik_pool *pool, ik_status status);
 

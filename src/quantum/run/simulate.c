@@ -7,10 +7,6 @@
 
 enum { SUMS_AT_ONCE = 32 }; /* keeps their partials far smaller than a state */
 
-static int64_t segments_of(int bits) {
-    return (int64_t)quantum_bit(quantum_segment_bits(bits));
-}
-
 size_t quantum_lay_out(quantum_chunk *chunk, char *base) {
     const quantum_schedule *schedule = chunk->schedule;
     quantum_job *job = &chunk->job;
@@ -20,7 +16,7 @@ size_t quantum_lay_out(quantum_chunk *chunk, char *base) {
          is_contained = quantum_is_self_contained(chunk);
 
     /* A sum of one segment needs no folding. */
-    int64_t segments = segments_of(job->bits);
+    int64_t segments = quantum_segment_count(job->bits);
     int64_t folded = job->readouts && segments > 1 ? segments : job->amplitude_bits > 0;
     int64_t partials = segments > 1 && (!is_single_tile || folded) ? segments : 0;
     if (!is_single_tile) {
@@ -76,7 +72,7 @@ static ik_status map_segments(const quantum_chunk *chunk, quantum_step_kind kind
                               quantum_readout readout, int bits) {
     return map(chunk, (quantum_step){.kind = kind,
                                      .rows = chunk->job.rows,
-                                     .columns = segments_of(bits) << readout.wires,
+                                     .columns = quantum_segment_count(bits) << readout.wires,
                                      .term_bits = bits - quantum_segment_bits(bits),
                                      .readout = readout});
 }
@@ -85,7 +81,7 @@ static ik_status map_segments(const quantum_chunk *chunk, quantum_step_kind kind
 static ik_status sum_over_amplitudes(const quantum_chunk *chunk, quantum_step_kind kind) {
     int bits = chunk->job.amplitude_bits;
     IK_TRY(map_segments(chunk, kind, (quantum_readout){0}, bits));
-    return fold(chunk, 1, segments_of(bits), chunk->job.folded);
+    return fold(chunk, 1, quantum_segment_count(bits), chunk->job.folded);
 }
 
 static ik_status evolve(const quantum_chunk *chunk) {
@@ -105,7 +101,7 @@ static ik_status evolve(const quantum_chunk *chunk) {
 
 static ik_status find_expectations(const quantum_chunk *chunk) {
     const quantum_job *job = &chunk->job;
-    int64_t segments = segments_of(job->bits);
+    int64_t segments = quantum_segment_count(job->bits);
     for (int first = 0; first < job->sums; first += SUMS_AT_ONCE) {
         int count = (int)ik_min(SUMS_AT_ONCE, job->sums - first);
         IK_TRY(chunk->kernels->expect(chunk->queue, job, first, count, job->partials));

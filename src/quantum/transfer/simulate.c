@@ -13,10 +13,6 @@ size_t transfer_state_bytes(const transfer_job *job) {
     return rows * ik_dtype_size(job->base.dtype) << (job->order + job->bits);
 }
 
-static int64_t segments_of(int bits) {
-    return (int64_t)quantum_bit(quantum_segment_bits(bits));
-}
-
 size_t transfer_lay_out(transfer_chunk *chunk, char *base) {
     const ik_quantum_plan *plan = chunk->plan;
     transfer_job *job = &chunk->job;
@@ -29,8 +25,8 @@ size_t transfer_lay_out(transfer_chunk *chunk, char *base) {
     for (int64_t i = 0; !is_backward && i < plan->readouts.count; i++)
         if (!plan->readouts.items[i].is_state)
             outcomes = ik_max(outcomes, (int64_t)quantum_bit(plan->readouts.items[i].wires));
-    int64_t partials = ik_min(job->base.sums + 1, SUMS_AT_ONCE) * segments_of(plan->bits);
-    partials = ik_max(ik_max(partials, outcomes), segments_of(job->start_bits + 1));
+    int64_t partials = ik_min(job->base.sums + 1, SUMS_AT_ONCE) * quantum_segment_count(plan->bits);
+    partials = ik_max(ik_max(partials, outcomes), quantum_segment_count(job->start_bits + 1));
     partials = ik_max(partials, entries << ik_max(0, job->bits - 2 - chunk->kernels->sum_bits));
 
     ik_arena arena = ik_arena_at(base);
@@ -71,8 +67,8 @@ static ik_status map_sums(const transfer_chunk *chunk, transfer_step step, int b
     step.term_bits = bits - step.segment_bits;
     step.columns <<= step.segment_bits;
     IK_TRY(map(chunk, step));
-    return chunk->shared->fold(chunk->queue, chunk->job.base.partials, count, segments_of(bits),
-                               out);
+    return chunk->shared->fold(chunk->queue, chunk->job.base.partials, count,
+                               quantum_segment_count(bits), out);
 }
 
 /* ---- The starting state ---- */

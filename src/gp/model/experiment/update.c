@@ -44,13 +44,6 @@ static ik_status refuse_unlisted(const ik_gp_model *model, const ik_gp_data *row
     return IK_OK;
 }
 
-static ik_status filled(ik_pool *pool, int64_t count, double value, double **values) {
-    IK_TRY(IK_NEW(pool, *values, count));
-    for (int64_t i = 0; i < count; i++)
-        (*values)[i] = value;
-    return IK_OK;
-}
-
 /* Puts the rows into the model's units. */
 static ik_status scale_rows(ik_gp_query *q, ik_gp_data *rows) {
     ik_gp_model *model = q->model;
@@ -59,7 +52,7 @@ static ik_status scale_rows(ik_gp_query *q, ik_gp_data *rows) {
     if (model->noise_model)
         IK_TRY(ik_gp_predict_noise(&q->pool, model, &x, q->request, false, &rows->noise_factor));
     if (model->data.noise_factor && !rows->noise_factor)
-        IK_TRY(filled(&q->pool, rows->rows, 1, &rows->noise_factor));
+        IK_TRY(ik_pool_filled(&q->pool, rows->rows, 1, &rows->noise_factor));
     rows->x = q->points;
     rows->dims = model->data.dims;
     const double *given = rows->y;
@@ -85,7 +78,7 @@ static ik_status concatenate(ik_pool *pool, const ik_gp_data *old, const ik_gp_d
     for (size_t k = 0; k < sizeof joined / sizeof *joined; k++) {
         int64_t width = k ? 1 : old->dims;
         if (before[k] || after[k])
-            IK_TRY(filled(pool, all->rows * width, 0, joined[k]));
+            IK_TRY(ik_pool_filled(pool, all->rows * width, 0, joined[k]));
         if (before[k])
             memcpy(*joined[k], before[k], (size_t)(old->rows * width) * sizeof(double));
         if (after[k])
@@ -131,7 +124,7 @@ static ik_status extend_factor(staged *s, const ik_gp_data *added) {
     IK_TRY(ik_gp_keep_resident(&model->device_set, IK_GP_INPUTS, data->x,
                                (size_t)(data->rows * data->dims) * sizeof(double)));
     IK_TRY(ik_gp_system_append(system, data->rows, data->x, diagonal));
-    IK_TRY(filled(&s->pool, data->rows, 0, &residuals));
+    IK_TRY(ik_pool_filled(&s->pool, data->rows, 0, &residuals));
     IK_TRY(find_residuals(s, exact, residuals));
     ik_gp_determinant determinant = {.solve = &(ik_gp_solve){1, residuals, .x = s->found.alpha}};
     IK_TRY(ik_gp_system_log_det(system, &determinant));

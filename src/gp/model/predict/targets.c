@@ -101,13 +101,6 @@ static ik_status ask_process(job *work, ik_gp_model *part, const ik_tensor *x, i
     return IK_OK;
 }
 
-static ik_status same_factors(ik_pool *pool, int64_t count, double value, double **factors) {
-    IK_TRY(IK_NEW(pool, *factors, count));
-    for (int64_t i = 0; i < count; i++)
-        (*factors)[i] = value;
-    return IK_OK;
-}
-
 /* Of the noise that is normal. Student's is not. */
 static ik_status find_factors(ik_pool *pool, const job *work, ik_gp_model *part, double **factors) {
     *factors = NULL;
@@ -115,8 +108,9 @@ static ik_status find_factors(ik_pool *pool, const job *work, ik_gp_model *part,
         return IK_OK;
     if (part->noise_model)
         return ik_gp_predict_noise(pool, part, work->x, &work->request, true, factors);
-    return part->how.family == IK_GP_STUDENT_T ? same_factors(pool, work->results.rows, 0, factors)
-                                               : IK_OK;
+    return part->how.family == IK_GP_STUDENT_T
+               ? ik_pool_filled(pool, work->results.rows, 0, factors)
+               : IK_OK;
 }
 
 /* The points, each followed by this output's loadings. */
@@ -164,7 +158,7 @@ static ik_status predict_output(ik_pool *pool, job *work, int64_t index) {
     double *factors = NULL;
     if (correlated) {
         IK_TRY(stack_points(pool, work, index, &x));
-        IK_TRY(same_factors(pool, results->rows, outputs->noise_factor[index], &factors));
+        IK_TRY(ik_pool_filled(pool, results->rows, outputs->noise_factor[index], &factors));
     } else if (spread) {
         IK_TRY(find_factors(pool, work, part, &factors));
     }
@@ -215,8 +209,8 @@ static ik_status predict_jointly(job *work) {
     if (!asks_jointly(&own))
         return IK_OK;
     IK_TRY(how->family == IK_GP_STUDENT_T
-               ? same_factors(&work->pool, work->results.rows, how->freedom / (how->freedom - 2),
-                              &factors)
+               ? ik_pool_filled(&work->pool, work->results.rows, how->freedom / (how->freedom - 2),
+                                &factors)
                : find_factors(&work->pool, work, work->model, &factors));
     return ask_process(work, work->model, work->x, own, factors);
 }

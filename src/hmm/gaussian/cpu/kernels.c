@@ -186,7 +186,7 @@ static void moments_task(void *context, int64_t slot, int thread) {
     memset(partial, 0, (size_t)(shape.states * count) * sizeof *partial);
     const ik_view table = ik_view_row_major(job->table, job->steps, shape.states);
     const int64_t end = job->steps * (slot + 1) / job->slots;
-    const unsigned mode = flush_subnormals();
+    const unsigned mode = ik_flush_subnormals(IK_FLUSH_RESULTS);
     for (int64_t first = job->steps * slot / job->slots; first < end; first += CHUNK) {
         const int64_t vectors = ik_ceil_div(ik_min(CHUNK, end - first), LANES);
         for (int64_t v = 0; v < vectors; v++) {
@@ -210,7 +210,7 @@ static void moments_task(void *context, int64_t slot, int thread) {
                 partial[state * count + at] += sum_lanes(moments[at]);
         }
     }
-    restore_subnormals(mode);
+    ik_restore_subnormals(mode);
 }
 
 static ik_status densities(const ik_queue *queue, const hmm_emission_job *job) {

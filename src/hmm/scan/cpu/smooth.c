@@ -202,7 +202,7 @@ void IK_ISA_NAME(hmm_smooth)(const hmm_job *job, int64_t first, int64_t end, dou
         self.sums = memset(work, 0, (size_t)square * sizeof(double));
         memset(partial, 0, (size_t)square * sizeof(double));
     }
-    const unsigned mode = flush_subnormals();
+    const unsigned mode = ik_flush_subnormals(IK_FLUSH_RESULTS);
     int64_t sequence = hmm_sequence_of(job, first);
     for (self.first = first; self.first < end; self.first += TILE) {
         self.count = (int)ik_min(TILE, end - self.first);
@@ -242,5 +242,5 @@ void IK_ISA_NAME(hmm_smooth)(const hmm_job *job, int64_t first, int64_t end, dou
     }
     for (int64_t at = 0; partial && at < square; at++)
         partial[at] += matrix[at] * ((double *)self.sums)[at];
-    restore_subnormals(mode);
+    ik_restore_subnormals(mode);
 }

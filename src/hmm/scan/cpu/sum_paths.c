@@ -195,7 +195,7 @@ double IK_ISA_NAME(hmm_sum_paths)(const ik_queue *queue, const hmm_job *job, hmm
     self.row_bytes = size * job->emissions.row_stride;
     self.vector_bytes = size * job->emissions.column_stride * LANES;
 
-    const unsigned mode = flush_subnormals();
+    const unsigned mode = ik_flush_subnormals(IK_FLUSH_RESULTS);
     const int sign = run.direction == HMM_FORWARD ? 1 : -1;
     double *rows = run.is_kept ? self.way->rows : NULL, shift = 0;
     bool is_wide = false;
@@ -215,6 +215,6 @@ double IK_ISA_NAME(hmm_sum_paths)(const ik_queue *queue, const hmm_job *job, hmm
         run_tile(&self, logs, sign, rows ? rows + lowest * job->states : NULL,
                  run.is_last && done + count == run.count, &is_wide);
     }
-    restore_subnormals(mode);
+    ik_restore_subnormals(mode);
     return shift + self.exponent * M_LN2 + (run.is_last ? log_of_sum(&self) : 0);
 }

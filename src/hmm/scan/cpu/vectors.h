@@ -1,4 +1,5 @@
-/* Vectors of float64, whatever the tensors' dtype, and the wide numbers of weights.h in them. */
+/* Vectors of float64, whatever the tensors' dtype, and the wide numbers of weights.h in them.
+ * Products of small weights are often subnormal, far below what a result keeps, and are flushed. */
 #ifndef IK_HMM_SCAN_CPU_VECTORS_H
 #define IK_HMM_SCAN_CPU_VECTORS_H
 
@@ -6,6 +7,7 @@
 
 #include "hmm/scan/host.h"
 #include "primitives/exp2.h"
+#include "primitives/subnormals.h"
 #include "primitives/transpose.h"
 
 enum { TILE = HMM_CPU_TILE, TILE_VECTORS = TILE / LANES };
@@ -23,26 +25,6 @@ IK_INLINE void *take(void **work, int64_t count) {
 
 IK_INLINE int vectors_of(const hmm_job *job) {
     return (job->states + LANES - 1) / LANES;
-}
-
-/* Products of small weights are often subnormal, which costs some CPUs a hundred cycles each. They
- * are far below what a result keeps, so they are flushed. Returns the mode to restore. */
-IK_INLINE unsigned flush_subnormals(void) {
-#ifdef __x86_64__
-    const unsigned mode = _mm_getcsr();
-    _mm_setcsr(mode | _MM_FLUSH_ZERO_ON);
-    return mode;
-#else
-    return 0;
-#endif
-}
-
-IK_INLINE void restore_subnormals(unsigned mode) {
-#ifdef __x86_64__
-    _mm_setcsr(mode);
-#else
-    (void)mode;
-#endif
 }
 
 IK_INLINE void vstore_first(double *to, vreal value, int count) {

@@ -1,5 +1,6 @@
 /* The CPU back end's table: sharing heads between threads, and the forward pass. */
 #include "attention/delta/cpu/real/backward.h"
+#include "primitives/subnormals.h"
 
 enum { LEAST_COLUMNS = 32 };
 
@@ -62,26 +63,6 @@ static size_t scratch_bytes(ik_device device, const delta_job *job) {
     return arena.peak * (size_t)thread_count(job);
 }
 
-/* Products of strong decays pass through the subnormal numbers, which are slow. So a task counts
- * them as zero. */
-static unsigned flush_subnormals(void) {
-#ifdef __x86_64__
-    unsigned before = _mm_getcsr();
-    _mm_setcsr(before | _MM_FLUSH_ZERO_ON);
-    return before;
-#else
-    return 0;
-#endif
-}
-
-static void restore_subnormals(unsigned before) {
-#ifdef __x86_64__
-    _mm_setcsr(before);
-#else
-    (void)before;
-#endif
-}
-
 typedef struct delta_run {
     const ik_queue *queue;
     const delta_job *job;
@@ -100,9 +81,10 @@ static void run_task(void *context, int64_t number, int thread) {
                        .columns = (int)ik_min(columns, problem->values - first)};
     size_t share = problem->scratch_bytes / (size_t)thread_count(run->job);
     ik_arena arena = ik_arena_at(problem->scratch + (size_t)thread * share);
-    unsigned before = flush_subnormals();
+    /* Products of strong decays pass through the subnormal numbers. */
+    unsigned before = ik_flush_subnormals(IK_FLUSH_RESULTS);
     run_columns(&task, &arena);
-    restore_subnormals(before);
+    ik_restore_subnormals(before);
 }
 
 static ik_status run(const ik_queue *queue, const delta_job *job) {
