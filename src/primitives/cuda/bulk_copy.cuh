@@ -50,17 +50,50 @@ inline bool describe(Map *map, void *data, int size, const int64_t (&shape)[4],
 
 using fragments::shared_address;
 
-/* An mbarrier in shared memory. Each phase completes once its expected bytes have arrived. */
+/* An mbarrier in shared memory. A phase completes with its last arrival and expected byte. */
 using Barrier = uint64_t;
 
 /* Follow it with warpgroup::fence_async_proxy and a barrier. */
-IK_DEVICE void init_barrier(Barrier &barrier) {
-    asm volatile("mbarrier.init.shared::cta.b64 [%0], 1;"
+IK_DEVICE void init_barrier(Barrier &barrier, int arrivals = 1) {
+    asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;"
+                 :
+                 : "r"(shared_address(&barrier)), "r"(arrivals)
+                 : "memory");
+}
+
+IK_DEVICE void arrive(Barrier &barrier) {
+    asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];"
                  :
                  : "r"(shared_address(&barrier))
                  : "memory");
 }
 
+/* At the same barrier of another block of the cluster. */
+IK_DEVICE void arrive(Barrier &barrier, int block) {
+    asm volatile("{ .reg .b32 remote; mapa.shared::cluster.u32 remote, %0, %1;"
+                 "mbarrier.arrive.shared::cluster.b64 _, [remote]; }"
+                 :
+                 : "r"(shared_address(&barrier)), "r"(block)
+                 : "memory");
+}
+
+/* Arrives once this thread's fragments::copy_async have landed. */
+IK_DEVICE void arrive_with_copies(Barrier &barrier) {
+    asm volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];"
+                 :
+                 : "r"(shared_address(&barrier))
+                 : "memory");
+}
+
+IK_DEVICE void sync_cluster() {
+    asm volatile("fence.mbarrier_init.release.cluster;"
+                 "barrier.cluster.arrive; barrier.cluster.wait;"
+                 :
+                 :
+                 : "memory");
+}
+
+/* Counts as an arrival. */
 IK_DEVICE void expect_bytes(Barrier &barrier, int bytes) {
     asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;"
                  :
@@ -92,6 +125,34 @@ IK_DEVICE void fetch(char *panel, const Map &map, int4 corner, Barrier &barrier)
                  :
                  : "r"(shared_address(panel)), "l"(&map), "r"(corner.x), "r"(corner.y),
                    "r"(corner.z), "r"(corner.w), "r"(shared_address(&barrier))
+                 : "memory");
+}
+
+/* Dense bytes, in multiples of 16. */
+IK_DEVICE void fetch(void *to, const void *from, int bytes, Barrier &barrier) {
+    asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes "
+                 "[%0], [%1], %2, [%3];"
+                 :
+                 : "r"(shared_address(to)), "l"(from), "r"(bytes), "r"(shared_address(&barrier))
+                 : "memory");
+}
+
+/* These fetch for both blocks of a cluster of two, to the same place and barrier in each. */
+IK_DEVICE void multicast(char *panel, const Map &map, int4 corner, Barrier &barrier) {
+    asm volatile("cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes"
+                 ".multicast::cluster [%0], [%1, {%2, %3, %4, %5}], [%6], %7;"
+                 :
+                 : "r"(shared_address(panel)), "l"(&map), "r"(corner.x), "r"(corner.y),
+                   "r"(corner.z), "r"(corner.w), "r"(shared_address(&barrier)), "h"((uint16_t)3)
+                 : "memory");
+}
+
+IK_DEVICE void multicast(void *to, const void *from, int bytes, Barrier &barrier) {
+    asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes"
+                 ".multicast::cluster [%0], [%1], %2, [%3], %4;"
+                 :
+                 : "r"(shared_address(to)), "l"(from), "r"(bytes), "r"(shared_address(&barrier)),
+                   "h"((uint16_t)3)
                  : "memory");
 }
 

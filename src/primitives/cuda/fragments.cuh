@@ -51,7 +51,7 @@ IK_DEVICE void mma_tf32(float (&c)[4], uint32_t a0, uint32_t a1, uint32_t a2, ui
 }
 
 /* Four 8 x 8 blocks of 16-bit numbers. Lane l gives the address of row l % 8 of block l / 8. */
-template <bool TRANSPOSED> IK_DEVICE void load_blocks(uint32_t (&raw)[4], uint32_t at) {
+template <bool TRANSPOSED> IK_DEVICE void load_blocks(uint32_t *raw, uint32_t at) {
     if (TRANSPOSED)
         asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
                      : "=r"(raw[0]), "=r"(raw[1]), "=r"(raw[2]), "=r"(raw[3])

@@ -49,16 +49,16 @@ IK_DEVICE void fence_registers(Sums &sums) {
         asm volatile("" : "+f"(sum) : : "memory");
 }
 
-template <int PLANES> IK_DEVICE void fence_registers(Pairs (&planes)[PLANES]) {
+IK_DEVICE void fence_registers(Pairs &pairs) {
 #pragma unroll
-    for (int index = 0; index < PLANES * PAIRS; index++)
-        asm volatile("" : "+r"(planes[index / PAIRS][index % PAIRS]) : : "memory");
+    for (uint32_t &pair : pairs)
+        asm volatile("" : "+r"(pair) : : "memory");
 }
 
-/* A named barrier for `threads` of the block. Beside it, racecheck reports false hazards across
- * sync_block: see docs/architecture.md. */
-IK_DEVICE void sync_named(int threads) {
-    asm volatile("bar.sync 1, %0;" : : "r"(threads) : "memory");
+template <int PLANES> IK_DEVICE void fence_registers(Pairs (&planes)[PLANES]) {
+#pragma unroll
+    for (Pairs &pairs : planes)
+        fence_registers(pairs);
 }
 
 /* Leaves each thread of the group COUNT registers. Others of the block may take the rest. */
@@ -70,20 +70,51 @@ template <int COUNT> IK_DEVICE void acquire_registers() {
     asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" : : "n"(COUNT));
 }
 
-/* Waits for every product that the group has started. Call fence_registers on their sums. */
-IK_DEVICE void finish_products() {
-    asm volatile("wgmma.wait_group.sync.aligned 0;" : : : "memory");
+/* A batch of products stands between these two. */
+IK_DEVICE void open_batch() {
+    asm volatile("wgmma.fence.sync.aligned;" : : : "memory");
 }
 
-/* Whether the summed axis of a right operand runs along its panel's rows, or down its columns. */
+IK_DEVICE void commit_batch() {
+    asm volatile("wgmma.commit_group.sync.aligned;" : : : "memory");
+}
+
+/* Waits for all the group's batches but the last PENDING. Call fence_registers on their sums. */
+template <int PENDING = 0> IK_DEVICE void finish_products() {
+    asm volatile("wgmma.wait_group.sync.aligned %0;" : : "n"(PENDING) : "memory");
+}
+
+/* Whether an operand's summed axis runs along its rows in memory, or down its columns. */
 enum Summed { ALONG, DOWN };
 
-/* The 16 terms from 16 `part` on. Groups of 8 rows are 1024 bytes apart, and swizzled by 128. */
-IK_DEVICE uint64_t descriptor(const char *panel, int offset, Summed summed, int part) {
-    offset += part * 16 * (summed == ALONG ? 2 : ROW_BYTES);
-    return (uint64_t)(1U << 30 | 1024 / 16) << 32 |
-           (fragments::shared_address(panel) % (1U << 18) / 16 + offset / 16);
-}
+/* An operand in a panel. Its descriptor is of the 16 terms from 16 `part` on. */
+template <Summed SUMMED_> struct Panel {
+    static constexpr Summed SUMMED = SUMMED_;
+    const char *base;
+    int offset = 0;
+
+    /* Groups of 8 rows are 1024 bytes apart, and swizzled by 128. */
+    __device__ __forceinline__ uint64_t descriptor(int part) const {
+        const int bytes = offset + part * 16 * (SUMMED == ALONG ? 2 : ROW_BYTES);
+        return (uint64_t)(1U << 30 | 1024 / 16) << 32 |
+               (fragments::shared_address(base) % (1U << 18) / 16 + bytes / 16);
+    }
+};
+
+/* An operand in dense blocks of 8 x 8. The next block down is BELOW bytes further on, and the next
+ * one across is BESIDE. */
+template <Summed SUMMED_, int BELOW, int BESIDE> struct Blocks {
+    static constexpr Summed SUMMED = SUMMED_;
+    const char *base;
+    int offset = 0;
+
+    __device__ __forceinline__ uint64_t descriptor(int part) const {
+        constexpr int TERMS = SUMMED == ALONG ? BESIDE : BELOW, LINES = BELOW + BESIDE - TERMS;
+        return (uint64_t)(LINES / 16) << 32 |
+               (fragments::shared_address(base) % (1U << 18) / 16 + (TERMS / 16 << 16) +
+                (offset + 2 * part * TERMS) / 16);
+    }
+};
 
 #define IK_FOUR(MODE, i) MODE(sums[i]), MODE(sums[i + 1]), MODE(sums[i + 2]), MODE(sums[i + 3])
 #define IK_WGMMA(MODE, OPERANDS, ...)                                                             \
@@ -92,14 +123,13 @@ IK_DEVICE uint64_t descriptor(const char *panel, int offset, Summed summed, int 
                  "%22, %23, %24, %25, %26, %27, %28, %29, %30, %31}, " OPERANDS                   \
                  : IK_FOUR(MODE, 0), IK_FOUR(MODE, 4), IK_FOUR(MODE, 8), IK_FOUR(MODE, 12),       \
                    IK_FOUR(MODE, 16), IK_FOUR(MODE, 20), IK_FOUR(MODE, 24), IK_FOUR(MODE, 28)     \
-                 : __VA_ARGS__, "l"(right), "n"((int)SUMMED)                                      \
+                 : __VA_ARGS__, "l"(right.descriptor(part)), "n"((int)Right::SUMMED) \
                  : "memory")
 
 /* Sums that are only written take no registers until then. */
-template <Summed SUMMED>
-IK_DEVICE void start_part(Sums &sums, bool adds, const Pairs *left, int plane, int part,
-                          uint64_t right) {
-    const uint32_t *own = left[plane] + 4 * part;
+template <class Right>
+IK_DEVICE void start_part(Sums &sums, bool adds, const Pairs &left, Right right, int part) {
+    const uint32_t *own = left + 4 * part;
     if (adds)
         IK_WGMMA("+f", "{%32, %33, %34, %35}, %36, 1, 1, 1, %37;", "r"(own[0]), "r"(own[1]),
                  "r"(own[2]), "r"(own[3]));
@@ -108,35 +138,49 @@ IK_DEVICE void start_part(Sums &sums, bool adds, const Pairs *left, int plane, i
                  "r"(own[2]), "r"(own[3]));
 }
 
-template <Summed SUMMED>
-IK_DEVICE void start_part(Sums &sums, bool adds, const char *left, int plane, int part,
-                          uint64_t right) {
-    const uint64_t own = descriptor(left, plane * PANEL_BYTES, ALONG, part);
+template <class Left, class Right, Summed SUMMED = Left::SUMMED>
+IK_DEVICE void start_part(Sums &sums, bool adds, Left left, Right right, int part) {
+    const uint64_t own = left.descriptor(part);
     if (adds)
-        IK_WGMMA("+f", "%32, %33, 1, 1, 1, 0, %34;", "l"(own));
+        IK_WGMMA("+f", "%32, %34, 1, 1, 1, %33, %35;", "l"(own), "n"((int)SUMMED));
     else
-        IK_WGMMA("=f", "%32, %33, 0, 1, 1, 0, %34;", "l"(own));
+        IK_WGMMA("=f", "%32, %34, 0, 1, 1, %33, %35;", "l"(own), "n"((int)SUMMED));
 }
 
 #undef IK_WGMMA
 #undef IK_FOUR
 
-/* Starts sums = left right, or if `adds` sums += left right. The planes of an operand are Pairs or
- * consecutive panels. Terms smaller than the last plane are left out, and the small ones go first,
- * since the tensor core truncates each sum. */
+/* Within a batch, starts sums = left right, or if `adds` sums += left right, over 16 PARTS terms.
+ */
+template <int PARTS = 4, class Left, class Right>
+IK_DEVICE void multiply(Sums &sums, bool adds, const Left &left, Right right) {
+#pragma unroll
+    for (int part = 0; part < PARTS; part++)
+        start_part(sums, adds || part > 0, left, right, part);
+}
+
+IK_DEVICE const Pairs &plane_of(const Pairs *planes, int plane) {
+    return planes[plane];
+}
+
+IK_DEVICE Panel<ALONG> plane_of(const char *panels, int plane) {
+    return {panels, plane * PANEL_BYTES};
+}
+
+/* A batch of one product, whose operands' planes are Pairs or consecutive panels. Terms smaller
+ * than the last plane are left out, and the small ones go first, since the tensor core truncates
+ * each sum. */
 template <int PLANES, Summed SUMMED, class Left>
 IK_DEVICE void start_product(Sums &sums, bool adds, const Left *left, const char *right) {
-    asm volatile("wgmma.fence.sync.aligned;" : : : "memory");
+    open_batch();
 #pragma unroll
     for (int depth = PLANES - 1; depth >= 0; depth--) {
 #pragma unroll
-        for (int index = 0; index < 4 * (depth + 1); index++) {
-            const int plane = index / 4, part = index % 4;
-            start_part<SUMMED>(sums, adds || depth < PLANES - 1 || index > 0, left, plane, part,
-                               descriptor(right, (depth - plane) * PANEL_BYTES, SUMMED, part));
-        }
+        for (int plane = 0; plane <= depth; plane++)
+            multiply(sums, adds || depth < PLANES - 1 || plane > 0, plane_of(left, plane),
+                     Panel<SUMMED>{right, (depth - plane) * PANEL_BYTES});
     }
-    asm volatile("wgmma.commit_group.sync.aligned;" : : : "memory");
+    commit_batch();
 }
 
 /* One plane is rounded. More are cut off 8 bits at a time, so that three hold a float exactly. */
@@ -173,25 +217,22 @@ template <bool TRANSPOSED> IK_DEVICE uint32_t matrix_row_address(const char *pan
 
 IK_DEVICE void read_transposed(Pairs &pairs, const char *panel) {
 #pragma unroll
-    for (int part = 0; part < 4; part++) {
-        uint32_t *own = pairs + 4 * part;
-        asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
-                     : "=r"(own[0]), "=r"(own[1]), "=r"(own[2]), "=r"(own[3])
-                     : "r"(matrix_row_address<true>(panel, part))
-                     : "memory");
-    }
+    for (int part = 0; part < 4; part++)
+        fragments::load_blocks<true>(pairs + 4 * part, matrix_row_address<true>(panel, part));
+}
+
+/* The reverse of fragments::load_blocks<true>. */
+IK_DEVICE void store_transposed_blocks(uint32_t at, const uint32_t *raw) {
+    asm volatile("stmatrix.sync.aligned.m8n8.x4.trans.shared.b16 [%0], {%1, %2, %3, %4};"
+                 :
+                 : "r"(at), "r"(raw[0]), "r"(raw[1]), "r"(raw[2]), "r"(raw[3])
+                 : "memory");
 }
 
 IK_DEVICE void write_transposed(char *panel, const Pairs &pairs) {
 #pragma unroll
-    for (int part = 0; part < 4; part++) {
-        const uint32_t *own = pairs + 4 * part;
-        asm volatile("stmatrix.sync.aligned.m8n8.x4.trans.shared.b16 [%0], {%1, %2, %3, %4};"
-                     :
-                     : "r"(matrix_row_address<true>(panel, part)), "r"(own[0]), "r"(own[1]),
-                       "r"(own[2]), "r"(own[3])
-                     : "memory");
-    }
+    for (int part = 0; part < 4; part++)
+        store_transposed_blocks(matrix_row_address<true>(panel, part), pairs + 4 * part);
 }
 
 /* Splits sums into consecutive panels. */

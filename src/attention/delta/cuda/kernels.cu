@@ -1,5 +1,5 @@
 /* The CUDA back end's table: the choice of kernels, the workspace, and the order of the passes. */
-#include "attention/delta/cuda/plan.cuh"
+#include "attention/delta/cuda/hopper/layout.cuh"
 
 namespace delta {
 namespace {
@@ -26,6 +26,21 @@ bool reads_inputs(const ik_gpu_properties *gpu, const attention_problem &problem
 
 bool sums_groups(ik_device device, const attention_problem *problem) {
     return reads_inputs(ik_gpu.properties(device.index), *problem);
+}
+
+bool suits_hopper(const ik_gpu_properties *gpu, const attention_problem &problem) {
+    return gpu->compute_capability == 90 && reads_inputs(gpu, problem) && !getenv("NO_HOPPER");
+}
+
+Plan plan_for_hopper(const delta_job *job, ik_arena *arena) {
+    const int64_t spans = attention_range_count(&job->problem, SPAN);
+    Plan plan = {*job, true, true, MMA_KEYS};
+    plan.value_pitch = (int)ik_round_up(job->problem.values, hopper::GROUP_COLUMNS);
+    plan.records = (char *)IK_TAKE(arena, hopper::Record, spans);
+    plan.kept_bytes = plan.value_pitch / hopper::WARP_COLUMNS * sizeof(hopper::KeptColumns);
+    if (job->is_backward)
+        plan.kept = (char *)ik_arena_take(arena, spans, plan.kept_bytes);
+    return plan;
 }
 
 Plan plan_for(const ik_gpu_properties *gpu, const delta_job *job, ik_arena *arena) {
@@ -55,24 +70,35 @@ Plan plan_for(const ik_gpu_properties *gpu, const delta_job *job, ik_arena *aren
     return plan;
 }
 
+/* Only the driver knows whether Hopper's kernels were built, so there is room for either plan. */
 size_t scratch_bytes(ik_device device, const delta_job *job) {
-    ik_arena arena = ik_arena_at(NULL);
-    plan_for(ik_gpu.properties(device.index), job, &arena);
-    return arena.peak;
+    const ik_gpu_properties *gpu = ik_gpu.properties(device.index);
+    ik_arena general = ik_arena_at(NULL), hopper = general;
+    plan_for(gpu, job, &general);
+    if (suits_hopper(gpu, job->problem))
+        plan_for_hopper(job, &hopper);
+    return general.peak > hopper.peak ? general.peak : hopper.peak;
 }
 
 ik_status run(const ik_queue *queue, const delta_job *job) {
+    bool on_hopper = suits_hopper(queue->gpu, job->problem);
+    if (on_hopper)
+        IK_TRY(can_run_on_hopper(&on_hopper));
     ik_arena arena = ik_arena_at(job->problem.scratch);
-    const Plan plan = plan_for(queue->gpu, job, &arena);
-    const auto scan = plan.on_tensor_cores ? scan_on_tensor_cores : scan_by_fma;
-    IK_TRY(plan.reads_inputs ? prepare_on_tensor_cores(queue, plan) : prepare(queue, plan));
+    const Plan plan = on_hopper ? plan_for_hopper(job, &arena) : plan_for(queue->gpu, job, &arena);
+    const auto scan = on_hopper              ? scan_on_hopper
+                      : plan.on_tensor_cores ? scan_on_tensor_cores
+                                             : scan_by_fma;
+    IK_TRY(on_hopper           ? prepare_on_hopper(queue, plan)
+           : plan.reads_inputs ? prepare_on_tensor_cores(queue, plan)
+                               : prepare(queue, plan));
     if (!job->is_backward)
         return scan(queue, plan, OUTPUTS);
     if (!job->grad_q.view.data && !job->grad_k.view.data && !job->grad_beta.view.data &&
         !job->grad_log_decay.view.data)
         return scan(queue, plan, REVERSE);
     IK_TRY(scan(queue, plan, BOTH_WAYS));
-    return plan.reads_inputs      ? keys_by_pairs(queue, plan)
+    return on_hopper ? keys_on_hopper(queue, plan) : plan.reads_inputs      ? keys_by_pairs(queue, plan)
            : plan.on_tensor_cores ? keys_on_tensor_cores(queue, plan)
                                   : keys_by_fma(queue, plan);
 }

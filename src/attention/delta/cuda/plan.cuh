@@ -9,6 +9,7 @@
  *   keys     every span at once: the gradients of q, k, beta and the decays
  *
  * mma/ has the scans and the keys' pass on tensor cores, and fma/ has them for any card and size.
+ * hopper/ has all three passes on whole spans, for a plan that reads inputs.
  */
 #ifndef IK_ATTENTION_DELTA_CUDA_PLAN_CUH
 #define IK_ATTENTION_DELTA_CUDA_PLAN_CUH
@@ -61,7 +62,7 @@ struct Plan {
     bool reads_inputs;
     int key_pitch, value_pitch;
     int64_t operand_bytes, record_bytes, kept_bytes, checkpoint_bytes;
-    char *records, *kept; /* for each chunk and head */
+    char *records, *kept; /* for each chunk and head, or in hopper/ each span */
     char *checkpoints[2]; /* for each span and head: S on entry, and D on leaving */
 };
 
@@ -80,6 +81,11 @@ ik_status scan_on_tensor_cores(const ik_queue *queue, const Plan &plan, Pass pas
 ik_status keys_by_fma(const ik_queue *queue, const Plan &plan);
 ik_status keys_on_tensor_cores(const ik_queue *queue, const Plan &plan);
 ik_status keys_by_pairs(const ik_queue *queue, const Plan &plan); /* if reads_inputs */
+
+ik_status can_run_on_hopper(bool *is_built);
+ik_status prepare_on_hopper(const ik_queue *queue, const Plan &plan);
+ik_status scan_on_hopper(const ik_queue *queue, const Plan &plan, Pass pass);
+ik_status keys_on_hopper(const ik_queue *queue, const Plan &plan);
 
 } // namespace delta
 

@@ -103,6 +103,17 @@ IK_INLINE bool is_aligned(const attention_rows &rows) {
 
 #if IK_HAS_TENSOR_CORES
 
+constexpr float LARGEST = 3e38F; /* below which nothing rounds to infinity */
+
+/* Of any lane of the warp. */
+template <int COUNT = 8, class Values> IK_DEVICE bool has_non_finite(const Values &x) {
+    float sizes[4];
+#pragma unroll
+    for (int index = 0; index < COUNT; index++)
+        sizes[index % 4] = index < 4 ? fabsf(x[index]) : sizes[index % 4] + fabsf(x[index]);
+    return __any_sync(ALL_LANES, !((sizes[0] + sizes[1]) + (sizes[2] + sizes[3]) < LARGEST));
+}
+
 IK_DEVICE Tile rounded(const Sums &sums) {
     Tile tile;
 #pragma unroll

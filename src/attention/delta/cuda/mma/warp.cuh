@@ -9,14 +9,6 @@
 
 namespace delta {
 
-constexpr float LARGEST = 3e38F; /* below which nothing rounds to infinity */
-
-IK_DEVICE bool has_non_finite(const Sums &x) {
-    const float size = ((fabsf(x[0]) + fabsf(x[1])) + (fabsf(x[2]) + fabsf(x[3]))) +
-                       ((fabsf(x[4]) + fabsf(x[5])) + (fabsf(x[6]) + fabsf(x[7])));
-    return __any_sync(ALL_LANES, !(size < LARGEST));
-}
-
 /* Readies x, whose places are tokens, for a product with a lower-triangular matrix that is added to
  * `out`. A masked zero must not meet a later token's NaN, so that is moved from x into `out`. */
 IK_DEVICE void remove_non_finite(Sums &x, Sums &out) {

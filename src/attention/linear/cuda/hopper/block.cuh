@@ -8,7 +8,8 @@
 #ifndef IK_ATTENTION_LINEAR_CUDA_HOPPER_BLOCK_CUH
 #define IK_ATTENTION_LINEAR_CUDA_HOPPER_BLOCK_CUH
 
-#include "attention/linear/cuda/hopper/tiles.cuh"
+#include "attention/common/cuda/hopper_tiles.cuh"
+#include "attention/linear/cuda/scan.cuh"
 #include "primitives/cuda/bulk_copy.cuh"
 
 enum { OF_Y, OF_X, OF_Z, OF_OUT, OPERANDS };

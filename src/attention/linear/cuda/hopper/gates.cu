@@ -5,8 +5,9 @@
  * The block holds one slice of 64 keys and one of 64 values at a time. The states go from memory
  * straight to registers, as left operands.
  */
+#include "attention/common/cuda/hopper_tiles.cuh"
 #include "attention/linear/cuda/gate_sums.cuh"
-#include "attention/linear/cuda/hopper/tiles.cuh"
+#include "attention/linear/cuda/scan.cuh"
 
 namespace {
 

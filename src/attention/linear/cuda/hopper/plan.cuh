@@ -38,18 +38,12 @@ inline int lay_out(Layout *layout, const attention_pass *job, int planes, int sl
 
 /* Returns whether every input has a map. */
 inline bool map_operands(Layout *layout, const attention_pass *job) {
-    const attention_problem &problem = job->problem;
     bool maps_inputs = true;
     for (int index = 0; index < job->count; index++) {
         const attention_scan &scan = job->scans[index];
         const attention_rows *operands[] = {&scan.y, &scan.x, &scan.z, &scan.out};
         for (int operand = 0; operand < OPERANDS; operand++) {
-            const attention_rows &rows = *operands[operand];
-            if (bulk::describe(&layout->maps[index][operand], rows.view.data, element_size(job),
-                               {rows.view.columns, problem.tokens,
-                                attention_head(&rows, problem.heads), problem.batch},
-                               {rows.view.column_stride, rows.view.row_stride, rows.head_stride,
-                                rows.batch_stride}))
+            if (map_rows(&layout->maps[index][operand], *operands[operand], job->problem, element_size(job)))
                 layout->mapped[index] |= 1 << operand;
             else if (operand != OF_OUT)
                 maps_inputs = false;

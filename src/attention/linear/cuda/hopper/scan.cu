@@ -213,7 +213,7 @@ IK_DEVICE bool run_consumer(char *shared, Task &task, const attention_pass &job,
         if (normalizes && warp == 4)
             store_denominators(task, job, out, first, order.tokens_of(now.chunk));
         if (normalizes || SPLITS) /* whose output takes the place of the scores */
-            warpgroup::sync_named(blockDim.x - GROUP);
+            sync_warps(1, blockDim.x - GROUP);
         if (normalizes) {
             scale_by_token(out, task.reciprocals);
         } else {

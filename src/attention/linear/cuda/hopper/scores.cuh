@@ -3,7 +3,8 @@
 #ifndef IK_ATTENTION_LINEAR_CUDA_HOPPER_SCORES_CUH
 #define IK_ATTENTION_LINEAR_CUDA_HOPPER_SCORES_CUH
 
-#include "attention/linear/cuda/hopper/tiles.cuh"
+#include "attention/common/cuda/hopper_tiles.cuh"
+#include "attention/linear/cuda/scan.cuh"
 
 /* What the table says of a chunk's tokens, for one scan. */
 struct alignas(16) ChunkFactors {

@@ -1,19 +1,18 @@
-/* How the Hopper scan moves a chunk of tokens between a tensor and panels in shared memory.
+/* How the Hopper scans move 64 tokens between a tensor and panels in shared memory.
  *
  * A tile is the chunk's elements as they are, in as many panels as its width takes. Strides decide
  * only how many bytes move at once, so they do not affect results. The producer group moves
  * and splits the tiles.
  */
-#ifndef IK_ATTENTION_LINEAR_CUDA_HOPPER_TILES_CUH
-#define IK_ATTENTION_LINEAR_CUDA_HOPPER_TILES_CUH
+#ifndef IK_ATTENTION_COMMON_CUDA_HOPPER_TILES_CUH
+#define IK_ATTENTION_COMMON_CUDA_HOPPER_TILES_CUH
 
-#include "attention/linear/cuda/scan.cuh"
-#include "primitives/cuda/warpgroup.cuh"
+#include "attention/common/cuda/common.cuh"
+#include "primitives/cuda/bulk_copy.cuh"
 
 using warpgroup::PANEL_BYTES;
 using warpgroup::ROW_BYTES;
 using warpgroup::SIDE;
-static_assert(CHUNK == warpgroup::SIDE);
 
 /* Some columns of one tensor, from its range's first token. */
 struct alignas(16) Strip {
@@ -37,6 +36,15 @@ inline bool is_built_for_hopper(const cudaFuncAttributes &attributes) {
     return attributes.maxThreadsPerBlock > WARP;
 }
 
+/* Returns false if the tensor, of elements of `size` bytes, cannot be copied in bulk. */
+inline bool map_rows(bulk::Map *map, const attention_rows &rows, const attention_problem &problem,
+                     int size) {
+    return bulk::describe(
+        map, rows.view.data, size,
+        {rows.view.columns, problem.tokens, attention_head(&rows, problem.heads), problem.batch},
+        {rows.view.column_stride, rows.view.row_stride, rows.head_stride, rows.batch_stride});
+}
+
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
 
 /* Tells the compiler that a warp holds one value, and so branches as one. */
@@ -53,19 +61,18 @@ IK_DEVICE void clear_tiles(char *tiles, int bytes) {
 IK_DEVICE Strip strip_of(const attention_rows &rows, const attention_range &range, int size,
                          int first, int columns) {
     int64_t at = attention_row(&rows, &range, range.from) + first * rows.view.column_stride;
+    const int count = rows.view.data ? min(columns, (int)rows.view.columns - first) : 0;
     Strip strip = {(char *)rows.view.data + at * size, rows.view.row_stride * size,
-                   rows.view.column_stride * size,
-                   rows.view.data ? min(columns, (int)rows.view.columns - first) * size : 0};
+                   rows.view.column_stride * size, max(count, 0) * size};
     unsigned bits = (unsigned)((uintptr_t)strip.data | strip.token_bytes) | strip.bytes;
     strip.unit = rows.view.column_stride != 1 ? size : bits % 16 == 0 ? 16 : bits % 4 == 0 ? 4 : 2;
     return strip;
 }
 
-/* threadIdx.x, hidden from the compiler, so that a rare path's addresses are not hoisted out of the
- * main loop to occupy registers there.
- */
+/* A thread's index in its group, hidden from the compiler, so that a rare path's addresses are not
+ * hoisted out of the main loop to occupy registers there. */
 IK_DEVICE unsigned opaque_thread_index() {
-    return __shfl_sync(ALL_LANES, threadIdx.x, threadIdx.x);
+    return __shfl_sync(ALL_LANES, threadIdx.x % warpgroup::THREADS, threadIdx.x);
 }
 
 /* Calls move(offset in the tile, address in the tensor, whether the token exists) for each UNIT
@@ -90,14 +97,14 @@ IK_DEVICE void for_units(const Strip &strip, int first, int tokens, Move move) {
                 else
                     move(corner + pass * rows * ROW_BYTES, at, row < tokens);
             }
-        } while (UNIT != 16 && row < CHUNK);
+        } while (UNIT != 16 && row < SIDE);
     }
 }
 
 /* cp.async cannot move 2 bytes, so 16-bit elements that are apart or unaligned are loaded here,
  * a whole panel's at once. */
 IK_DEVICE void gather_tile(char *tile, const Strip &strip, int first, int tokens) {
-    constexpr int PASSES = CHUNK * WARP / warpgroup::THREADS;
+    constexpr int PASSES = SIDE * WARP / warpgroup::THREADS;
     const unsigned thread = opaque_thread_index(), top = thread / WARP,
                    rows = warpgroup::THREADS / WARP;
 #pragma unroll 1
@@ -164,7 +171,7 @@ template <class Format, int PLANES> IK_DEVICE void split_tile(char *planes, cons
     const unsigned column = threadIdx.x % LANES * 4, rows = warpgroup::THREADS / LANES;
     tile += column * SIZE / ROW_BYTES * PANEL_BYTES;
 #pragma unroll 1
-    for (unsigned row = threadIdx.x / LANES; row < CHUNK; row += BATCH * rows) {
+    for (unsigned row = threadIdx.x / LANES; row < SIDE; row += BATCH * rows) {
         const char *from = tile + warpgroup::swizzled(row, column * SIZE % ROW_BYTES);
         char *to = planes + warpgroup::swizzled(row, column * 2);
         Quad quads[BATCH];
