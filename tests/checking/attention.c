@@ -38,7 +38,7 @@ FAKE_KERNEL(attention, gate_gradient, attention_gate_job, job->q.view.data, job-
             job->per_token.view.data)
 
 const attention_kernels *attention_gpu_kernels(void) {
-    static const attention_kernels kernels = {plan, fill_table, scan, fold, gate_gradient};
+    static const attention_kernels kernels = {plan, fill_table, scan, fold, gate_gradient, NULL};
     return &kernels;
 }
 

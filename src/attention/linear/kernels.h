@@ -15,7 +15,8 @@
  * A scan moves in steps of ATTENTION_STEP tokens, counted from its sequence's start. Sequences
  * longer than two of the back end's segments are cut into those, to run side by side: a first pass
  * summarises each into a state, and a fold turns those into the states at the boundaries between
- * segments.
+ * segments. Where the heads alone fill the device, the segments may go in order instead, and a scan
+ * summarises its segment as it reads it. The bits are the same.
  */
 #ifndef IK_ATTENTION_LINEAR_KERNELS_H
 #define IK_ATTENTION_LINEAR_KERNELS_H
@@ -65,6 +66,7 @@ typedef struct attention_scan {
     attention_states boundaries;        /* between segments */
     double *segment_decays;             /* [boundary, H]: over the segment summarised there */
     attention_states checkpoints;       /* optional: gets the state between chunks */
+    bool folds;                         /* in order: it writes the next boundary */
     attention_states ends;              /* optional: last states, from OUTPUT for GRAD_QUERY */
     double scale, leaving_scale;
 } attention_scan;
@@ -73,6 +75,8 @@ typedef struct attention_pass {
     attention_problem problem;
     bool summarises;  /* then x is not read, and only the boundaries are written */
     int short_tokens; /* if not 0, another kernel takes sequences up to this long */
+    bool in_order;    /* then it takes only the segment numbered `segment` of each sequence */
+    int64_t segment;
     int count;
     attention_scan scans[ATTENTION_MAX_SCANS];
     attention_rows denominator;
@@ -93,6 +97,8 @@ typedef struct attention_kernels {
     ik_status (*scan)(const ik_queue *queue, const attention_pass *job);
     ik_status (*fold)(const ik_queue *queue, const attention_pass *job);
     ik_status (*gate_gradient)(const ik_queue *queue, const attention_gate_job *job);
+    /* Optional: whether the segments of sequences that are not packed should go in order. */
+    bool (*goes_in_order)(const ik_queue *queue, const attention_problem *problem);
 } attention_kernels;
 
 const attention_kernels *attention_cpu_kernels(ik_isa isa, int dtype);

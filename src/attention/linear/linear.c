@@ -112,6 +112,7 @@ static attention_scan scan_of(const attention_plan *plan, attention_kind kind) {
 static void add_scan(const attention_plan *plan, attention_pass *pass, attention_kind kind) {
     attention_scan *scan = &pass->scans[pass->count++];
     *scan = scan_of(plan, kind);
+    scan->folds = pass->in_order && (kind == ATTENTION_OUTPUT || kind == ATTENTION_GRAD_KEY);
     if (pass->summarises) {
         scan->out.view.data = scan->checkpoints.matrix = scan->ends.matrix = NULL;
         scan->leaving_scale = 1;
@@ -124,25 +125,34 @@ static ik_status run_scans(const ik_queue *queue, const attention_plan *plan) {
     bool needs_query = call->grad_q.view.data || call->wants_grad_decay;
     bool needs_key = call->grad_k.view.data || call->wants_grad_decay ||
                      call->grad_initial.matrix || call->grad_initial.normalizer;
-    int first = attention_is_segmented(&call->problem, call->problem.tokens) ? 0 : 1;
-    for (int number = first; number < 2; number++) {
+    bool is_segmented = attention_is_segmented(&call->problem, call->problem.tokens);
+    bool in_order = is_segmented && !call->problem.bounds && (is_forward || needs_key) &&
+                    plan->kernels->goes_in_order &&
+                    plan->kernels->goes_in_order(queue, &call->problem);
+    for (int number = is_segmented ? 0 : 1; number < 2; number++) {
         attention_pass pass = {.problem = call->problem,
                                .summarises = number == 0,
+                               .in_order = in_order && number == 1,
                                .denominator = call->denominator,
                                .eps = call->inputs.eps};
-        if (is_forward)
+        /* In order, only the scan for q runs against the direction of its boundaries. */
+        bool only_query = in_order && pass.summarises;
+        if (is_forward && !only_query)
             add_scan(plan, &pass, ATTENTION_OUTPUT);
         if (needs_query)
             add_scan(plan, &pass, ATTENTION_GRAD_QUERY);
         /* The two reverse scans share their boundaries. */
-        if (needs_key || (call->grad_v.view.data && pass.summarises))
+        if (!only_query && (needs_key || (call->grad_v.view.data && pass.summarises)))
             add_scan(plan, &pass, ATTENTION_GRAD_KEY);
         if (call->grad_v.view.data && !pass.summarises)
             add_scan(plan, &pass, ATTENTION_GRAD_VALUE);
-        if (pass.count == 0)
-            break;
-        IK_TRY(plan->kernels->scan(queue, &pass));
-        if (pass.summarises)
+        int64_t launches =
+            pass.in_order ? ik_ceil_div(call->problem.tokens, call->problem.segment) : 1;
+        for (int64_t done = 0; pass.count > 0 && done < launches; done++) {
+            pass.segment = is_forward ? done : launches - 1 - done;
+            IK_TRY(plan->kernels->scan(queue, &pass));
+        }
+        if (pass.count > 0 && pass.summarises)
             IK_TRY(plan->kernels->fold(queue, &pass));
     }
     return IK_OK;

@@ -53,7 +53,7 @@ IK_INLINE attention_state attention_target(const attention_pass *job, const atte
     attention_state state = attention_state_at_edge(
         &job->problem, range, !attention_is_reverse(scan), &scan->leaving, &scan->boundaries,
         job->problem.segment, attention_is_transposed(scan));
-    if (!job->summarises && !attention_is_last(scan, range))
+    if (!job->summarises && !scan->folds && !attention_is_last(scan, range))
         state.matrix = state.normalizer = NULL;
     return state;
 }

@@ -123,7 +123,7 @@ template <Summed SUMMED_, int BELOW, int BESIDE> struct Blocks {
                  "%22, %23, %24, %25, %26, %27, %28, %29, %30, %31}, " OPERANDS                   \
                  : IK_FOUR(MODE, 0), IK_FOUR(MODE, 4), IK_FOUR(MODE, 8), IK_FOUR(MODE, 12),       \
                    IK_FOUR(MODE, 16), IK_FOUR(MODE, 20), IK_FOUR(MODE, 24), IK_FOUR(MODE, 28)     \
-                 : __VA_ARGS__, "l"(right.descriptor(part)), "n"((int)Right::SUMMED) \
+                 : __VA_ARGS__, "l"(right.descriptor(part)), "n"((int)Right::SUMMED)              \
                  : "memory")
 
 /* Sums that are only written take no registers until then. */

@@ -189,6 +189,23 @@ def test_bits_do_not_depend_on_how_full_the_card_is(dtype, size):
 
 
 @pytest.mark.gpu
+@pytest.mark.parametrize("sizes", [(64, 64), (24, 17)])
+@pytest.mark.parametrize("wanted", ["qkv", "k", "v", ""])
+def test_segments_that_go_in_order_on_a_full_card_keep_their_bits(sizes, wanted):
+    arguments = problem("cuda:0", torch.bfloat16, (1, 3 * 4096 + 70, 2, *sizes))
+    results = []
+    for copies in (1, torch.cuda.get_device_properties(0).multi_processor_count // 2):
+        tensors = {
+            name: arguments[name].repeat(copies, 1, 1, 1) for name in [*"qkv", "initial_state"]
+        }
+        leaves = [tensors[name].requires_grad_() for name in wanted or ["initial_state"]]
+        outputs = ikt.linear_attention(**tensors, scale=1.0, output_final_state=True)
+        gradients = torch.autograd.grad(outputs, leaves, [x.detach().sign() for x in outputs])
+        results.append([x[-1] for x in (*outputs, *gradients)])
+    assert all(map(torch.equal, *results))
+
+
+@pytest.mark.gpu
 @pytest.mark.parametrize("lengths", [[512], [5000, 9000], [3, 1, 600, 0, 40, 511, 577, 20]])
 @pytest.mark.parametrize("sizes", [(40, 64), (128, 128), (40, 100), (100, 40)])
 def test_a_gradient_rewound_from_the_end(lengths, sizes):

@@ -174,6 +174,37 @@ def test_bits_ignore_the_batch_packing_threads_and_strides(device, dtype, varian
         assert_same_bits(_gradients(arguments | turned), whole)
 
 
+@pytest.mark.gpu
+@pytest.mark.parametrize("variant", MAIN)
+@pytest.mark.parametrize("shape", [(2, 6, 128, 160), (5, 5, 64, 40), (1, 9, 30, 22)])
+def test_bits_ignore_how_full_the_card_is(variant, shape):
+    """Blocks then take more heads or columns. Each sequence outlasts the stages in shared memory."""
+    arguments = problem("cuda:0", torch.bfloat16, (1, 330, *shape), variant)
+    assert_agrees(arguments)
+    alone, rows = _gradients(arguments), 150
+    many = {n: torch.cat([x] * rows) for n, x in arguments.items() if torch.is_tensor(x)}
+    packed = {n: x if n == "initial_state" else x.flatten(0, 1)[None] for n, x in many.items()}
+    packed["cu_seqlens"] = 330 * torch.arange(rows + 1, device="cuda:0")
+    for tensors in (many, packed):
+        for name, found in _gradients(arguments | tensors).items():
+            assert (found.view(rows, -1) == alone[name].flatten()).all(), name
+
+
+@pytest.mark.parametrize("dtype", TWO_DTYPES)
+def test_keys_that_overflow_spoil_no_earlier_token_and_no_other_sequence(device, dtype):
+    bounds = [0, 100, 170]
+    arguments = problem(
+        device, dtype, (1, 170, 1, 1, 16, 16), "gated", bounds=bounds, normalize_qk=False
+    )
+    clean = _gradients(arguments)
+    arguments["k"][0, 21:27] *= 1e12
+    found = _gradients(arguments)
+    assert torch.equal(found["out"][0, :21], clean["out"][0, :21])
+    assert not found["out"][0, 27:100].isfinite().any()
+    for name in found.keys() - {"state"}:
+        assert torch.equal(found[name][0, 100:], clean[name][0, 100:]), name
+
+
 @pytest.mark.parametrize("dtype", [*TWO_DTYPES, torch.float16])
 @pytest.mark.parametrize("variant", MAIN)
 def test_a_nan_or_infinity_never_reaches_earlier_tokens(backend, dtype, variant):

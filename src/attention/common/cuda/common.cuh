@@ -55,6 +55,12 @@ template <class Real> IK_DEVICE Real decay_of_log(Real log_decay) {
     return log_decay <= 0 ? exp(log_decay) : (Real)NAN;
 }
 
+/* exp2f without subnormal results, which take three more instructions. */
+IK_DEVICE float fast_exp2(float power) {
+    asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(power));
+    return power;
+}
+
 inline bool is_double(const attention_problem &problem) {
     return problem.dtype == IK_FLOAT64;
 }

@@ -1,9 +1,12 @@
 /* The CUDA table of the passes that every variant shares. */
 #include "attention/common/cuda/step.cuh"
 
+#include <cuda_bf16.h>
+#include <cuda_fp16.h>
+
 namespace {
 
-constexpr int THREADS = 256, SUM_THREADS = 1024;
+constexpr int THREADS = 256, SUM_THREADS = 1024, SUMMED_TOKENS = 4;
 
 __global__ void __launch_bounds__(THREADS)
     copy_bounds(const __grid_constant__ attention_bounds_job job, int64_t *bad_index) {
@@ -22,56 +25,93 @@ ik_status check_bounds(const ik_queue *queue, const attention_bounds_job *job) {
                           queue->bad_index);
 }
 
-/* A warp takes one token of one key head. A lane holds every 32nd of its HELD * 32 elements. */
-template <class Real, int HELD>
+template <class Real, class Element> IK_DEVICE Real widened(Element element, int dtype) {
+    if constexpr (sizeof(Element) == 2)
+        return dtype == IK_BFLOAT16 ? fragments::Bfloat16::widen(element).x
+                                    : fragments::Float16::widen(element).x;
+    else
+        return element;
+}
+
+/* A warp takes one key head of SUMMED_TOKENS tokens. A lane holds every 32nd of its HELD * 32
+ * elements. The types say how wide the elements are, so that no branch delays a load. */
+template <class Real, class Part, class Element, int HELD>
 __global__ void __launch_bounds__(THREADS)
     sum_heads(const __grid_constant__ attention_group_job job) {
     const attention_problem &problem = job.problem;
+    const attention_rows &parts = job.per_head, &input = job.input;
     const int lane = threadIdx.x % WARP, group = job.sum.group;
     const int64_t row = thread_in_grid() / WARP * group, place = row / problem.heads;
-    const attention_range range = {0, row - place * problem.heads, place / problem.tokens};
-    const int64_t token = place - range.batch * problem.tokens;
+    const int64_t places = ik_ceil_div(problem.tokens, SUMMED_TOKENS);
+    const attention_range range = {0, row - place * problem.heads, place / places};
+    const int64_t first = (place - range.batch * places) * SUMMED_TOKENS;
     if (range.batch >= problem.batch)
         return;
-    const attention_rows &parts = job.per_head, &input = job.input;
-    const int64_t first = attention_row(&parts, &range, token);
-    const int64_t own = attention_row(&input, &range, token);
-    Real sums[HELD] = {}, x[HELD] = {}, squares = 0, along = 0, factor = 1;
-    for (int member = 0; member < group; member++) {
+    const Part *from = (const Part *)parts.view.data + attention_row(&parts, &range, first) + lane;
+    const Element *own = (const Element *)input.view.data + attention_row(&input, &range, first);
+    int64_t to = attention_row(&job.sum, &range, first);
+#pragma unroll 1
+    for (int left = (int)ik_min(SUMMED_TOKENS, problem.tokens - first); left > 0; left--) {
+        Element given[HELD] = {};
+        Real sums[HELD] = {}, x[HELD], squares = 0, along = 0, factor = 1;
 #pragma unroll
         for (int index = 0, key = lane; index < HELD; index++, key += WARP)
-            if (key < problem.keys)
-                sums[index] += load_real<Real>(parts.view.data, parts.dtype,
-                                               first + member * parts.head_stride + key);
-    }
-    if (problem.normalize_qk) {
+            if (problem.normalize_qk && key < problem.keys)
+                given[index] = own[key * input.view.column_stride];
+#pragma unroll 1
+        for (int member = 0; member < group; member += 2) {
+            Part two[2][HELD] = {};
+#pragma unroll
+            for (int index = 0; index < 2 * HELD; index++)
+                if (member + index / HELD < group && lane + index % HELD * WARP < problem.keys)
+                    two[index / HELD][index % HELD] =
+                        from[(member + index / HELD) * parts.head_stride + index % HELD * WARP];
+#pragma unroll
+            for (int index = 0; index < 2 * HELD; index++)
+                sums[index % HELD] += widened<Real>(two[index / HELD][index % HELD], parts.dtype);
+        }
+#pragma unroll
+        for (int index = 0; index < HELD; index++)
+            x[index] = widened<Real>(given[index], input.dtype);
+        if (problem.normalize_qk) {
+#pragma unroll
+            for (int index = 0; index < HELD; index++) {
+                squares = fma(x[index], x[index], squares);
+                along = fma(x[index], sums[index], along);
+            }
+            factor = inverse_norm(sum_of_lanes(squares));
+            along = sum_of_lanes(along) * factor * factor;
+        }
 #pragma unroll
         for (int index = 0, key = lane; index < HELD; index++, key += WARP) {
+            const Real sum = factor * fma(-along, x[index], sums[index]);
+            Element result = (Element)sum;
+            if constexpr (sizeof(Element) == 2)
+                result = input.dtype == IK_BFLOAT16 ? __bfloat16_as_ushort(__float2bfloat16_rn(sum))
+                                                    : __half_as_ushort(__float2half_rn(sum));
             if (key < problem.keys)
-                x[index] = load_real<Real>(input.view.data, input.dtype,
-                                           own + key * input.view.column_stride);
-            squares = fma(x[index], x[index], squares);
-            along = fma(x[index], sums[index], along);
+                ((Element *)job.sum.view.data)[to + key * job.sum.view.column_stride] = result;
         }
-        factor = inverse_norm(sum_of_lanes(squares));
-        along = sum_of_lanes(along) * factor * factor;
+        from += parts.view.row_stride, own += input.view.row_stride, to += job.sum.view.row_stride;
     }
-    const int64_t to = attention_row(&job.sum, &range, token);
-#pragma unroll
-    for (int index = 0, key = lane; index < HELD; index++, key += WARP)
-        if (key < problem.keys)
-            store_real(job.sum.view.data, job.sum.dtype, to + key * job.sum.view.column_stride,
-                       factor * fma(-along, x[index], sums[index]));
+}
+
+template <class Real, class Part, class Element> auto summing_kernel(int keys) {
+    constexpr int FEW = 4, MOST = IK_ATTENTION_MAX_SIZE / WARP;
+    return keys <= FEW * WARP ? sum_heads<Real, Part, Element, FEW>
+                              : sum_heads<Real, Part, Element, MOST>;
 }
 
 ik_status sum_groups(const ik_queue *queue, const attention_group_job *job) {
-    constexpr int FEW = 4, MOST = IK_ATTENTION_MAX_SIZE / WARP;
     const attention_problem &problem = job->problem;
-    const int64_t rows = problem.batch * problem.tokens * problem.heads / job->sum.group;
-    return ik_cuda_launch(queue, "summing attention's heads",
-                          is_double(problem)           ? sum_heads<double, MOST>
-                          : problem.keys <= FEW * WARP ? sum_heads<float, FEW>
-                                                       : sum_heads<float, MOST>,
+    const int64_t rows =
+        problem.batch * ik_ceil_div(problem.tokens, SUMMED_TOKENS) * problem.heads / job->sum.group;
+    const auto kernel = is_double(problem)            ? summing_kernel<double, double, double>
+                        : problem.dtype == IK_FLOAT32 ? summing_kernel<float, float, float>
+                        : job->per_head.dtype == IK_FLOAT32
+                            ? summing_kernel<float, float, uint16_t>
+                            : summing_kernel<float, uint16_t, uint16_t>;
+    return ik_cuda_launch(queue, "summing attention's heads", kernel(problem.keys),
                           grid_of(ik_ceil_div(rows, THREADS / WARP)), THREADS, 0, *job);
 }
 

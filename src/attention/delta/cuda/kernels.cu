@@ -98,7 +98,8 @@ ik_status run(const ik_queue *queue, const delta_job *job) {
         !job->grad_log_decay.view.data)
         return scan(queue, plan, REVERSE);
     IK_TRY(scan(queue, plan, BOTH_WAYS));
-    return on_hopper ? keys_on_hopper(queue, plan) : plan.reads_inputs      ? keys_by_pairs(queue, plan)
+    return on_hopper              ? keys_on_hopper(queue, plan)
+           : plan.reads_inputs    ? keys_by_pairs(queue, plan)
            : plan.on_tensor_cores ? keys_on_tensor_cores(queue, plan)
                                   : keys_by_fma(queue, plan);
 }

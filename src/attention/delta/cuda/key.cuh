@@ -18,63 +18,85 @@
 
 namespace delta {
 
-/* The first `count` tokens of a column, from the element at offset `at`, and zeros after them. */
-template <class Element>
-IK_DEVICE void load_elements(Element (&to)[CHUNK], const attention_rows &rows, int64_t at,
-                             int count) {
-    const Element *from = (const Element *)rows.view.data + at;
+/* Calls visit(token, element) for the first `count` tokens of a column, from offset `at`. A whole
+ * chunk takes one instruction for each address. */
+template <class Element, class Visit>
+IK_DEVICE void for_tokens(const attention_rows &rows, int64_t at, int count, Visit visit) {
+    Element *element = (Element *)rows.view.data + at;
+    if (const int stride = (int)rows.view.row_stride;
+        count == CHUNK && stride == rows.view.row_stride) {
 #pragma unroll
-    for (int token = 0; token < CHUNK; token++, from += rows.view.row_stride)
-        to[token] = token < count ? *from : 0;
+        for (int token = 0; token < CHUNK; token++)
+            visit(token, element[(int64_t)stride * token]);
+        return;
+    }
+#pragma unroll
+    for (int token = 0; token < CHUNK; token++, element += rows.view.row_stride)
+        if (token < count)
+            visit(token, *element);
+}
+
+/* With zeros after the first `count`. */
+template <class Element, class Wide>
+IK_DEVICE void load_elements(Wide (&to)[CHUNK], const attention_rows &rows, int64_t at, int count) {
+#pragma unroll
+    for (Wide &element : to)
+        element = 0;
+    for_tokens<const Element>(rows, at, count,
+                              [&](int token, const Element &from) { to[token] = from; });
 }
 
 template <class Real>
-IK_DEVICE void widen_column(Real (&to)[CHUNK], const uint16_t (&from)[CHUNK], int dtype) {
+IK_DEVICE void widen_column(Real (&to)[CHUNK], const uint32_t (&from)[CHUNK], int dtype) {
 #pragma unroll
     for (int token = 0; token < CHUNK; token++)
-        to[token] = dtype == IK_BFLOAT16 ? ik_from_bfloat16(from[token])
+        to[token] = dtype == IK_BFLOAT16 ? fragments::Bfloat16::widen(from[token]).x
                                          : fragments::Float16::widen(from[token]).x;
 }
 
 /* The same for any float dtype. */
 template <class Real>
 IK_DEVICE void load_column(Real (&to)[CHUNK], const attention_rows &rows, int64_t at, int count) {
-    if (rows.dtype == (sizeof(Real) == 8 ? IK_FLOAT64 : IK_FLOAT32)) {
-        load_elements(to, rows, at, count);
-    } else if (rows.dtype == IK_BFLOAT16 || rows.dtype == IK_FLOAT16) {
-        uint16_t halves[CHUNK];
-        load_elements(halves, rows, at, count);
-        widen_column(to, halves, rows.dtype);
+    if (rows.dtype == IK_FLOAT32) {
+        load_elements<float>(to, rows, at, count);
+    } else if (rows.dtype == IK_FLOAT64) {
+        load_elements<double>(to, rows, at, count);
     } else {
-        std::conditional_t<sizeof(Real) == 8, float, double> others[CHUNK];
-        load_elements(others, rows, at, count);
-#pragma unroll
-        for (int token = 0; token < CHUNK; token++)
-            to[token] = (Real)others[token];
+        uint32_t halves[CHUNK];
+        load_elements<uint16_t>(halves, rows, at, count);
+        widen_column(to, halves, rows.dtype);
     }
 }
 
 template <class Real>
 IK_DEVICE void store_column(const attention_rows &rows, int64_t at, const Real (&from)[CHUNK],
                             int count) {
-    auto store = [&](auto *to, auto narrow) {
-        to += at;
-#pragma unroll
-        for (int token = 0; token < CHUNK; token++, to += rows.view.row_stride)
-            if (token < count)
-                *to = narrow(from[token]);
+    auto store = [&](int token, auto &to) {
+        using Element = std::decay_t<decltype(to)>;
+        to = (Element)(std::conditional_t<sizeof(Element) == 8, Real, float>)from[token];
     };
     if (!rows.view.data)
         return;
     if (rows.dtype == IK_FLOAT32)
-        store((float *)rows.view.data, [](Real x) { return (float)x; });
+        for_tokens<float>(rows, at, count, store);
     else if (rows.dtype == IK_BFLOAT16)
-        store((__nv_bfloat16 *)rows.view.data,
-              [](Real x) { return __float2bfloat16_rn((float)x); });
+        for_tokens<__nv_bfloat16>(rows, at, count, store);
     else if (rows.dtype == IK_FLOAT16)
-        store((__half *)rows.view.data, [](Real x) { return __float2half_rn((float)x); });
+        for_tokens<__half>(rows, at, count, store);
     else
-        store((double *)rows.view.data, [](Real x) { return (double)x; });
+        for_tokens<double>(rows, at, count, store);
+}
+
+/* Asks for a quarter of a token's q, k and gates, whose loads would else wait one after another. */
+IK_DEVICE void prefetch_inputs(const delta_job &job, const attention_range &range, int thread) {
+    const int64_t token = range.from + thread / 4, key = thread % 4 * (MMA_KEYS / 4);
+    auto ask = [&](const attention_rows &rows) {
+        const int size = rows.dtype == IK_FLOAT64 ? 8 : rows.dtype == IK_FLOAT32 ? 4 : 2;
+        const int64_t at = attention_row(&rows, &range, token) + key * rows.view.column_stride;
+        if (token < range.to && key < rows.view.columns)
+            prefetch_line((const char *)rows.view.data + size * at);
+    };
+    ask(job.q), ask(job.k), ask(job.log_decay);
 }
 
 template <class Real> IK_DEVICE void load_tokens(Real (&to)[CHUNK], const Real *from) {
@@ -114,10 +136,10 @@ template <class Real, bool IS_HALF = false> struct Key {
         Real log_total = 0;
         from = first_token, key = own_key;
         tokens = key < problem.keys ? (int)ik_max(0, ik_min(CHUNK, range.length - from)) : 0;
-        uint16_t halves[2][CHUNK];
+        uint32_t halves[2][CHUNK];
         if constexpr (IS_HALF) {
-            load_elements(halves[0], job.q, offset(job.q, range), tokens);
-            load_elements(halves[1], job.k, offset(job.k, range), tokens);
+            load_elements<uint16_t>(halves[0], job.q, offset(job.q, range), tokens);
+            load_elements<uint16_t>(halves[1], job.k, offset(job.k, range), tokens);
         } else {
             load_column(q, job.q, offset(job.q, range), tokens);
             load_column(k, job.k, offset(job.k, range), tokens);
@@ -132,7 +154,11 @@ template <class Real, bool IS_HALF = false> struct Key {
 #pragma unroll
             for (int token = 0; token < CHUNK; token++) {
                 log_total += decay[token];
-                decay[token] = decay_of_log(decay[token]);
+                if constexpr (IS_HALF)
+                    decay[token] =
+                        fast_exp2(decay[token] <= 0 ? decay[token] * (float)M_LOG2E : NAN);
+                else
+                    decay[token] = decay_of_log(decay[token]);
             }
         }
         if constexpr (IS_HALF) {

@@ -81,13 +81,16 @@ template <class Inputs> struct PairsWarp {
     const int half, chunk;
     Sums grads[2][OWN_TILES] = {}; /* of q and k, times the norms' factors */
 
-    __device__ __forceinline__ int token(int line) const { return chunk * CHUNK + line_of(2 * line); }
+    __device__ __forceinline__ int token(int line) const {
+        return chunk * CHUNK + line_of(2 * line);
+    }
 
     __device__ __forceinline__ Sums read_input(Input input, int tile) const {
         const int lane = threadIdx.x % WARP;
         Tile own;
         fragments::load_blocks<false>(
-            own.pairs, fragments::shared_address(inputs.at(input, lane % 16, 32 * tile + lane / 16 * 16)));
+            own.pairs,
+            fragments::shared_address(inputs.at(input, lane % 16, 32 * tile + lane / 16 * 16)));
         return widened(own);
     }
 
@@ -111,7 +114,8 @@ template <class Inputs> struct PairsWarp {
             pairs[index] = j < i ? decayed : 0;
         }
         if (other == chunk && line_of(0) / 2 == threadIdx.x % 4)
-            sums.diagonals[input][token(0)] = diagonal[0], sums.diagonals[input][token(1)] = diagonal[1];
+            sums.diagonals[input][token(0)] = diagonal[0],
+            sums.diagonals[input][token(1)] = diagonal[1];
         return split(pairs);
     }
 
@@ -183,7 +187,8 @@ template <class Inputs> struct PairsWarp {
             const Sums x = read_input(input, tile);
 #pragma unroll
             for (int index = 0; index < 8; index++)
-                along[index / 2 % 2] = fma(x[index], grads[input][tile][index], along[index / 2 % 2]);
+                along[index / 2 % 2] =
+                    fma(x[index], grads[input][tile][index], along[index / 2 % 2]);
         }
 #pragma unroll
         for (int line = 0; line < 2; line++)

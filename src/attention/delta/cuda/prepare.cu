@@ -17,8 +17,9 @@ template <class Real> union Staged {
     HeaderScratch<Real> scratch;
 };
 
+/* Returns d(-1, last). */
 template <bool AS_TILES, class Real>
-IK_DEVICE void write_operands(char *record, const Plan &plan, const Key<Real, AS_TILES> &own,
+IK_DEVICE Real write_operands(char *record, const Plan &plan, const Key<Real, AS_TILES> &own,
                               Real log_total) {
     const bool has_beta = plan.job.problem.has_beta;
     Real *const totals = (Real *)(record + sizeof(Header<Real>));
@@ -38,11 +39,13 @@ IK_DEVICE void write_operands(char *record, const Plan &plan, const Key<Real, AS
         else
             store_tokens((Real *)to + own.key * CHUNK, column);
     }
-    /* A weak decay would round the same way in every chunk, so keep what rounding takes. */
-    totals[own.key] = total;
+    /* A weak decay would round the same way in every chunk, so keep what rounding takes. 16 bits
+     * need only that it is rounded once. */
+    totals[own.key] = AS_TILES && !isnan(total) ? exp(log_total) : total;
     if (!AS_TILES)
         totals[plan.key_pitch + own.key] =
             log_total > (Real)-0.5 ? expm1(log_total) + (1 - total) : 0;
+    return total;
 }
 
 template <class Real> IK_DEVICE void add_scores(Column<Real> &column, const Staged<Real> &staged) {
@@ -81,20 +84,23 @@ __global__ void __launch_bounds__(WARPS *WARP, sizeof(Real) == 4 ? 8 : 4)
     if (range.from >= range.length)
         return;
     char *const record = plan.records + task * plan.record_bytes;
+    if (AS_TILES)
+        prefetch_inputs(job, range, lane), prefetch_inputs(job, range, WARP + lane);
     const Gates<Real> gates(job, range, bad_index);
     Column<Real> column = {.entering = 1, .leaving = 1, .total = 1};
 #pragma unroll 1
     for (int first = 0; first < plan.key_pitch; first += WARP) {
         Key<Real, AS_TILES> own;
         const Real log_total = own.load(job, range, range.from, first + lane, nullptr);
-        unsigned bad = 0;
+        const Real total = write_operands<AS_TILES>(record, plan, own, log_total);
+        if (isnan(total)) {
+            int bad = 0;
 #pragma unroll
-        for (int token = 0; token < CHUNK; token++)
-            bad |= isnan(own.decay[token]) << token;
-        if (bad)
-            ik_cuda_report_bad_index(
-                bad_index, attention_bad_token(&job.problem, &range, range.from + __ffs(bad) - 1));
-        write_operands<AS_TILES>(record, plan, own, log_total);
+            for (int token = CHUNK - 1; token >= 0; token--)
+                bad = isnan(own.decay[token]) ? token : bad;
+            ik_cuda_report_bad_index(bad_index,
+                                     attention_bad_token(&job.problem, &range, range.from + bad));
+        }
         if (first >= job.problem.keys)
             continue;
         __syncwarp();

@@ -15,13 +15,10 @@ template <class Real, int WARPS, bool IS_HALF = false> struct Span {
 
     __device__ int chunks() const { return (int)ik_ceil_div(range.to - range.from, CHUNK); }
 
-    /* Returns whether the block has any tokens. Chunks past the end get zeros that do not decay. */
-    __device__ __forceinline__ bool start(const Plan &plan) {
+    /* Chunks past the end get zeros that do not decay. */
+    __device__ __forceinline__ void start(const Plan &plan, const attention_range &own) {
         const attention_problem &problem = plan.job.problem;
         constexpr int WORDS = offsetof(Factors<Real>, total) / sizeof(Real);
-        const attention_range own = attention_locate(&problem, SPAN, blockIdx.x);
-        if (own.from >= own.length)
-            return false;
         if (threadIdx.x == 0)
             range = own;
         const char *const records =
@@ -37,7 +34,6 @@ template <class Real, int WARPS, bool IS_HALF = false> struct Span {
         for (int index = threadIdx.x; index < WARPS * SPAN; index += blockDim.x)
             gates[index / SPAN][index % SPAN] = 0;
         __syncthreads();
-        return true;
     }
 
     __device__ __forceinline__ void load(Key<Real, IS_HALF> &own, const delta_job &job, int chunk,

@@ -42,13 +42,8 @@ IK_DEVICE void sum_logs(float2 (&sums)[SPAN], const float (&given)[2]) {
     }
 }
 
-/* exp2f, but for subnormal results, which take three more instructions. */
 IK_DEVICE float decay_between(float2 earlier, float2 later) {
-    float decay;
-    asm("ex2.approx.ftz.f32 %0, %1;"
-        : "=f"(decay)
-        : "f"((later.x - earlier.x) + (later.y - earlier.y)));
-    return decay;
+    return fast_exp2((later.x - earlier.x) + (later.y - earlier.y));
 }
 
 } // namespace delta

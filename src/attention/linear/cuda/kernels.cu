@@ -139,7 +139,7 @@ __global__ void __launch_bounds__(THREADS)
                                : (Real *)first.normalizer + (element - size);
     const int64_t stride = direction * heads * (element < size ? size : problem.keys);
     const double *decays = scan.segment_decays + boundary * heads + head;
-    double carried = *own;
+    Real carried = *own; /* rounded at each boundary, as by a scan that folds */
 #pragma unroll 1
     for (int64_t done = 1; done < boundaries; done += BATCH) {
         double summaries[BATCH], factors[BATCH];
@@ -151,9 +151,9 @@ __global__ void __launch_bounds__(THREADS)
         }
 #pragma unroll
         for (int index = 0; index < BATCH; index++) {
-            carried = fma(factors[index], carried, summaries[index]);
+            carried = (Real)fma(factors[index], (double)carried, summaries[index]);
             if (done + index < boundaries)
-                own[(done + index) * stride] = (Real)carried;
+                own[(done + index) * stride] = carried;
         }
     }
 }
@@ -176,6 +176,7 @@ ik_status gate_gradient(const ik_queue *queue, const attention_gate_job *job) {
 } // namespace
 
 const attention_kernels *attention_gpu_kernels(void) {
-    static const attention_kernels kernels = {plan, fill_table, scan, fold, gate_gradient};
+    static const attention_kernels kernels = {
+        plan, fill_table, scan, fold, gate_gradient, attention_goes_in_order_on_hopper};
     return &kernels;
 }

@@ -18,6 +18,7 @@ ik_status attention_short_scan_on_tensor_cores(const ik_queue *queue, attention_
 
 /* The scans, and the gradient of the decays, by Hopper's kernels for some dtypes and shapes. */
 ik_status attention_scan_on_hopper(const ik_queue *queue, const attention_pass *job, bool *taken);
+bool attention_goes_in_order_on_hopper(const ik_queue *queue, const attention_problem *problem);
 ik_status attention_gates_on_hopper(const ik_queue *queue, const attention_gate_job *job,
                                     bool *taken);
 
@@ -31,8 +32,14 @@ struct ScanBlock {
 
 IK_DEVICE ScanBlock find_scan_block(const attention_pass &job, unsigned column_blocks) {
     unsigned task = blockIdx.x / column_blocks, count = job.count;
-    ScanBlock block = {&job.scans[task % count],
-                       attention_locate_segment(&job.problem, task / count),
+    const unsigned heads = job.problem.heads;
+    int64_t range = task / count;
+    if (job.in_order)
+        range +=
+            (task / count / heads * (ik_ceil_div(job.problem.tokens, job.problem.segment) - 1) +
+             job.segment) *
+            heads;
+    ScanBlock block = {&job.scans[task % count], attention_locate_segment(&job.problem, range),
                        (int)(blockIdx.x % column_blocks)};
     const bool is_short = job.short_tokens && block.range.length <= job.short_tokens;
     block.has_work = block.range.exists && !is_short &&
@@ -41,7 +48,9 @@ IK_DEVICE ScanBlock find_scan_block(const attention_pass &job, unsigned column_b
 }
 
 inline int64_t scan_tasks(const attention_pass *job) {
-    return attention_range_count(&job->problem, job->problem.segment) * job->count;
+    const attention_problem *problem = &job->problem;
+    return job->count * (job->in_order ? problem->sequences * problem->heads
+                                       : attention_range_count(problem, problem->segment));
 }
 
 /* Stores a segment's total decay, for the fold. One whole warp calls it. */

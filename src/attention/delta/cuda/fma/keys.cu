@@ -73,8 +73,10 @@ template <class Real>
 __global__ void __launch_bounds__(THREADS) differentiate_keys(const __grid_constant__ Plan plan) {
     __shared__ Span<Real, WARPS> span;
     const delta_job &job = plan.job;
-    if (!span.start(plan))
+    const attention_range range = attention_locate(&job.problem, SPAN, blockIdx.x);
+    if (range.from >= range.length)
         return;
+    span.start(plan, range);
     const Real scale = (Real)attention_nan_if_malformed(&job.problem, job.scale);
     find_scores(span, plan, scale);
     __syncthreads();

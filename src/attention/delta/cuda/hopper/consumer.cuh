@@ -133,10 +133,12 @@ struct Consumer {
 
     /* Starts a batch with half the keys of q or k. Summing ALONG it is summing over the keys. */
     template <Summed SUMMED, size_t INPUT>
-    __device__ __forceinline__ void start(Sums &sums, bool adds, const Pairs &left, int half) const {
+    __device__ __forceinline__ void start(Sums &sums, bool adds, const Pairs &left,
+                                          int half) const {
         open_batch();
         multiply(sums, adds, left,
-                 warpgroup::Panel<SUMMED>{(const char *)stage, (int)INPUT + half * warpgroup::PANEL_BYTES});
+                 warpgroup::Panel<SUMMED>{(const char *)stage,
+                                          (int)INPUT + half * warpgroup::PANEL_BYTES});
         commit_batch();
     }
 
@@ -180,13 +182,8 @@ struct Consumer {
         start<ALONG, K>(keyed, true, planes[1], 1);
     }
 
-    /* x = V - K' S, where PENDING batches have followed `keyed`. */
-    template <int PENDING> __device__ __forceinline__ void find_errors(Line &x, Sums &keyed) const {
-        uint32_t raw[BLOCKS];
-        Line read;
-        read_values(x, raw);
-        read_factors(read, stage->factors.read);
-        finish_products<PENDING>();
+    /* From V to V - K' S. */
+    IK_DEVICE void subtract_keyed(Line &x, const Line &read, Sums &keyed) {
         fence_registers(keyed);
 #pragma unroll
         for (int index = 0; index < OWN; index++)
@@ -197,16 +194,20 @@ struct Consumer {
         Sums keyed, queried, update, within, added[2];
         Line x, out;
         Pairs errors, written;
+        uint32_t raw[BLOCKS];
+        read_values(x, raw);
+        read_factors(out, stage->factors.read);
         start_keyed(keyed);
         start<ALONG, Q>(queried, false, planes[0], 0);
         start<ALONG, Q>(queried, true, planes[1], 1);
-        find_errors<2>(x, keyed);
+        finish_products<2>();
+        subtract_keyed(x, out, keyed);
+        read_factors(out, stage->factors.query);
         const int first_lost = has_non_finite<OWN>(x) ? remove_non_finite(x) : SPAN;
+        const float total = first_lost < SPAN ? NAN : stage->factors.total;
         stack(errors, x);
         start<ALONG>(update, errors, SOLUTION);
         start<ALONG>(within, errors, SCORES);
-        read_factors(out, stage->factors.query);
-        const float total = first_lost < SPAN ? NAN : stage->factors.total;
         finish_products<1>();
         fence_registers(queried), fence_registers(update);
 #pragma unroll
@@ -232,13 +233,18 @@ struct Consumer {
     /* `kept` is NULL if the warp's columns lie past the last. */
     __device__ __forceinline__ void find_residuals(KeptColumns *kept) {
         Sums keyed, solved, added[2];
-        Line x, factors;
+        Line x, read, factors;
         Pairs weighted, written;
+        uint32_t raw[BLOCKS];
+        read_values(x, raw);
+        read_factors(read, stage->factors.read);
+        read_factors(factors, stage->factors.beta);
+        const float total = stage->factors.total;
         start_keyed(keyed);
         if (kept)
             keep_state(kept->states[0]);
-        read_factors(factors, stage->factors.beta);
-        find_errors<0>(x, keyed);
+        finish_products();
+        subtract_keyed(x, read, keyed);
         stack_product(weighted, factors, x);
         start<ALONG>(solved, weighted, SOLUTION);
         read_factors(factors, stage->factors.written);
@@ -252,7 +258,7 @@ struct Consumer {
         start<DOWN, K>(added[1], false, written, 1);
         if (kept)
             keep(kept->residual, x);
-        add_to_state(added, stage->factors.total);
+        add_to_state(added, total);
     }
 
     __device__ __forceinline__ void reverse(KeptColumns *kept) {
@@ -260,22 +266,23 @@ struct Consumer {
         Line grad, factors, beta;
         Pairs given = {}, queried, weighted, removed;
         uint32_t raw[BLOCKS];
-        start_keyed(keyed);
         read_values(grad, raw);
+        read_factors(factors, stage->factors.query);
+        const float total = stage->factors.total;
+        start_keyed(keyed);
 #pragma unroll
         for (int block = 0; block < BLOCKS; block++)
             given[2 * block] = raw[block];
         fence_registers(given);
         start<DOWN>(within, given, SCORES);
+        stack_product(queried, factors, grad);
+        read_factors(factors, stage->factors.write);
         if (kept) {
             keep_state(kept->states[1]);
 #pragma unroll
             for (int block = 0; block < BLOCKS; block++)
                 write_block(kept->grad_out[block], raw[block]);
         }
-        read_factors(factors, stage->factors.query);
-        stack_product(queried, factors, grad);
-        read_factors(factors, stage->factors.write);
         finish_products<1>();
         fence_registers(keyed);
 #pragma unroll
@@ -300,14 +307,13 @@ struct Consumer {
         stack_product(removed, factors, grad);
         start<DOWN, K>(added[0], true, removed, 0);
         start<DOWN, K>(added[1], true, removed, 1);
-        if (kept)
-            keep(kept->grad_update, grad);
-        read_factors(beta, stage->factors.beta);
 #pragma unroll
         for (int index = 0; index < OWN; index++)
-            grad[index] *= beta[index];
-        write_results(grad);
-        add_to_state(added, stage->factors.total);
+            beta[index] *= grad[index];
+        write_results(beta);
+        if (kept)
+            keep(kept->grad_update, grad);
+        add_to_state(added, total);
     }
 };
 

@@ -70,7 +70,8 @@ IK_DEVICE void serve_gates(Shared &shared, const Plan &plan, int64_t tasks) {
         for (int member = 0; member < plan.job.q.group; member++, range.head++) {
             const SpanTokens &tokens = ((const Record *)plan.records)[task + member].tokens;
             for (int byte = threadIdx.x % WARP * 16; byte < sizeof tokens; byte += WARP * 16)
-                fragments::copy_async<16>((char *)&shared.tokens + byte, (const char *)&tokens + byte, true);
+                fragments::copy_async<16>((char *)&shared.tokens + byte,
+                                          (const char *)&tokens + byte, true);
             fragments::commit_copies();
             fragments::wait_for_copies(0);
             sync_head(), sync_head(), sync_head();
@@ -104,7 +105,11 @@ struct Warp : PairsWarp<SwizzledInputs> {
     Shared &shared;
 
     __device__ Warp(Shared &shared_, int half_, int chunk_)
-        : PairsWarp{shared_.tokens, shared_.sums, {shared_.inputs[half_][0] + chunk_ * CHUNK * ROW_BYTES}, half_, chunk_},
+        : PairsWarp{shared_.tokens,
+                    shared_.sums,
+                    {shared_.inputs[half_][0] + chunk_ * CHUNK * ROW_BYTES},
+                    half_,
+                    chunk_},
           shared(shared_) {}
 
     template <Input PAIRS>
@@ -153,7 +158,8 @@ struct Warp : PairsWarp<SwizzledInputs> {
         }
     }
 
-    __device__ __forceinline__ void write_pairs(const Sums (&pairs)[SPAN_CHUNKS], float scale) const {
+    __device__ __forceinline__ void write_pairs(const Sums (&pairs)[SPAN_CHUNKS],
+                                                float scale) const {
 #pragma unroll
         for (int other = 0; other < SPAN_CHUNKS && other <= chunk; other++) {
             const Planes planes = weigh_pairs((Input)half, pairs[other], other, scale);
@@ -171,7 +177,8 @@ struct Warp : PairsWarp<SwizzledInputs> {
     __device__ __forceinline__ void multiply_pairs(Sums (&sums)[OWN_TILES], bool adds, Input pairs,
                                                    Input input) const {
         using Plane = warpgroup::Blocks<SUMMED, BLOCKS * sizeof(SplitBlock), sizeof(SplitBlock)>;
-        const warpgroup::Panel<DOWN> right = {shared.inputs[half][0], input * warpgroup::PANEL_BYTES};
+        const warpgroup::Panel<DOWN> right = {shared.inputs[half][0],
+                                              input * warpgroup::PANEL_BYTES};
         const int offset = pairs * sizeof shared.pairs[0];
         multiply(whole(sums), adds, Plane{(const char *)shared.pairs, offset + BLOCK_BYTES}, right);
         multiply(whole(sums), true, Plane{(const char *)shared.pairs, offset}, right);
@@ -196,7 +203,9 @@ IK_DEVICE void run_group(Shared &shared, const Plan &plan, int64_t tasks) {
     unsigned step = 0;
     for_spans(job, tasks, [&](const attention_range &range, int64_t) {
         const int tokens = (int)(range.to - range.from);
-        auto strip = [&](const attention_rows &rows) { return strip_of(rows, range, 2, half * SIDE, SIDE); };
+        auto strip = [&](const attention_rows &rows) {
+            return strip_of(rows, range, 2, half * SIDE, SIDE);
+        };
         if (job.problem.keys < MMA_KEYS) {
             for (int byte = threadIdx.x % GROUP * 16; byte < sizeof inputs; byte += GROUP * 16)
                 *(uint4 *)(inputs[0] + byte) = {};

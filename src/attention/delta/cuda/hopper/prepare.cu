@@ -1,4 +1,4 @@
-/* The spans' records. A block takes a span of a value head, and a warp one chunk's rows.
+/* The spans' records. A block takes a span of a few value heads, and a warp one chunk's rows.
  *
  * A row of a triangle is a row times the inverse of one unit-triangular system. The system's
  * diagonal tiles are inverted in float32, and the rest is substitution by tiles, from the diagonal
@@ -12,14 +12,17 @@
 namespace delta::hopper {
 namespace {
 
+constexpr int MOST_HEADS = GROUP / WARP; /* of a block, so that a warp reads each one's gates */
+
 struct alignas(128) Shared {
+    /* A chunk's q and k. Once multiplied, their products wait here for the group's next head. */
     char q[SPAN_CHUNKS][PANEL_BYTES], k[SPAN_CHUNKS][PANEL_BYTES];
     char system[TRIANGLE_TILES][2][TILE_BYTES]; /* negated, or on the diagonal inverted */
     alignas(16) float diagonals[SPAN_CHUNKS][CHUNK][CHUNK + 4];
-    SpanTokens tokens;
+    SpanTokens tokens[MOST_HEADS];
     /* A zero must not meet a later token's NaN. So the system has zeros instead of what is not
      * finite, and the factors are NaN from that token on. */
-    int first_lost;
+    int first_lost[MOST_HEADS];
 };
 
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
@@ -53,10 +56,14 @@ IK_DEVICE void read_gates(SpanTokens &tokens, const delta_job &job, const attent
 template <bool IS_BACKWARD> struct Rows {
     Shared &shared;
     const int chunk;
+    int head;           /* of the block's */
+    SpanTokens *normed; /* the first of those with the same q and k, which has their norms */
     /* Tile d is d chunks left of the diagonal. These start as k k^T and q k^T. */
-    Sums tiles[2][SPAN_CHUNKS] = {};
+    Sums tiles[2][SPAN_CHUNKS];
 
-    __device__ __forceinline__ int token(int line) const { return chunk * CHUNK + line_of(2 * line); }
+    __device__ __forceinline__ int token(int line) const {
+        return chunk * CHUNK + line_of(2 * line);
+    }
 
     __device__ __forceinline__ void write_norms(float (&norms)[SPAN], const Sums &dots,
                                                 bool normalizes) const {
@@ -68,25 +75,65 @@ template <bool IS_BACKWARD> struct Rows {
             norms[token(line)] = normalizes ? inverse_norm(squares) : 1;
     }
 
+    __device__ __forceinline__ void fetch_inputs(const delta_job &job, attention_range range,
+                                                 int own_head) const {
+        const int64_t from = range.from + chunk * CHUNK;
+        const int lane = threadIdx.x % WARP, tokens = min(CHUNK, (int)(range.to - from));
+        range.head += own_head;
+        __syncwarp();
+        PanelSource<WARP>(job.q, range, lane, 0, MMA_KEYS).fetch(shared.q[chunk], from, tokens);
+        PanelSource<WARP>(job.k, range, lane, 0, MMA_KEYS).fetch(shared.k[chunk], from, tokens);
+        fragments::commit_copies();
+    }
+
+    /* Tiles that the warp lacks repeat its last, since branches would stall the products. */
     __device__ __forceinline__ void multiply_inputs(bool normalizes) {
         Sums qq = {};
         auto corner = [](const char *panel, int tile) {
             return fragments::shared_address(panel) + 32 * tile;
         };
+#pragma unroll
+        for (int left = 0; left < SPAN_CHUNKS; left++)
+            tiles[SOLUTION][left] = tiles[SCORES][left] = {};
 #pragma unroll 2
         for (int tile = 0; tile < KEY_TILES; tile++) {
             const Tile q = read_tile<LEFT, false, true>(corner(shared.q[chunk], tile));
             const Tile k = read_tile<LEFT, false, true>(corner(shared.k[chunk], tile));
+            Tile keys[SPAN_CHUNKS];
+#pragma unroll
+            for (int left = 0; left < SPAN_CHUNKS; left++)
+                keys[left] =
+                    read_tile<RIGHT, false, true>(corner(shared.k[max(chunk - left, 0)], tile));
             multiply_add(qq, q, q);
 #pragma unroll
-            for (int left = 0; left < SPAN_CHUNKS && left <= chunk; left++) {
-                const Tile keys = read_tile<RIGHT, false, true>(corner(shared.k[chunk - left], tile));
-                multiply_add(tiles[SOLUTION][left], k, keys);
-                multiply_add(tiles[SCORES][left], q, keys);
+            for (int left = 0; left < SPAN_CHUNKS; left++) {
+                multiply_add(tiles[SOLUTION][left], k, keys[left]);
+                multiply_add(tiles[SCORES][left], q, keys[left]);
             }
         }
-        write_norms(shared.tokens.q_norm, qq, normalizes);
-        write_norms(shared.tokens.k_norm, tiles[SOLUTION][0], normalizes);
+        normed = &shared.tokens[head];
+        write_norms(normed->q_norm, qq, normalizes);
+        write_norms(normed->k_norm, tiles[SOLUTION][0], normalizes);
+    }
+
+    template <bool STORES> __device__ __forceinline__ void move_products() {
+#pragma unroll
+        for (int left = 0; left < SPAN_CHUNKS && left <= chunk; left++) {
+#pragma unroll
+            for (int index = 0; index < 4; index++) {
+                float(&own)[4] = tiles[index / 2][left].halves[index % 2];
+                float4 &kept =
+                    ((float4 *)(index < 2 ? shared.q
+                                          : shared.k)[chunk])[(2 * left + index % 2) * WARP +
+                                                              threadIdx.x % WARP];
+                if (STORES) {
+                    kept = {own[0], own[1], own[2], own[3]};
+                } else {
+                    const float4 four = kept;
+                    own[0] = four.x, own[1] = four.y, own[2] = four.z, own[3] = four.w;
+                }
+            }
+        }
     }
 
     __device__ __forceinline__ void write_system(Sums system, int left) const {
@@ -94,7 +141,7 @@ template <bool IS_BACKWARD> struct Rows {
 #pragma unroll
             for (int index = 0; index < 8; index++)
                 if (!(fabsf(system[index]) < LARGEST))
-                    system[index] = 0, atomicMin(&shared.first_lost, token(index / 2 % 2));
+                    system[index] = 0, atomicMin(&shared.first_lost[head], token(index / 2 % 2));
         }
         if (left > 0) {
             const Planes planes = split(system);
@@ -110,16 +157,16 @@ template <bool IS_BACKWARD> struct Rows {
 
     /* Writes the system, and leaves the rows that its inverse multiplies. */
     __device__ __forceinline__ void apply_gates(float scale) {
-        const SpanTokens &tokens = shared.tokens;
+        const SpanTokens &tokens = shared.tokens[head];
         float2 logs[2];
         float queried[2], read[2], beta[2], written[2];
 #pragma unroll
         for (int line = 0; line < 2; line++) {
             const int i = token(line);
             logs[line] = tokens.logs[i], beta[line] = tokens.beta[i];
-            queried[line] = scale * tokens.q_norm[i], read[line] = -tokens.k_norm[i];
+            queried[line] = scale * normed->q_norm[i], read[line] = -normed->k_norm[i];
             written[line] =
-                beta[line] * tokens.k_norm[i] * decay_between(logs[line], tokens.logs[SPAN - 1]);
+                beta[line] * normed->k_norm[i] * decay_between(logs[line], tokens.logs[SPAN - 1]);
         }
 #pragma unroll
         for (int left = 0; left < SPAN_CHUNKS && left <= chunk; left++) {
@@ -128,7 +175,8 @@ template <bool IS_BACKWARD> struct Rows {
             for (int index = 0; index < 8; index++) {
                 const int line = index / 2 % 2, j = (chunk - left) * CHUNK + place_of(index);
                 const int before = left > 0 ? 1 : line_of(index) - place_of(index);
-                const float key = IS_BACKWARD ? tokens.k_norm[j] : tokens.k_norm[j] * tokens.beta[j];
+                const float key =
+                    IS_BACKWARD ? normed->k_norm[j] : normed->k_norm[j] * tokens.beta[j];
                 const float decayed = key * decay_between(tokens.logs[j], logs[line]);
                 float &l = tiles[SOLUTION][left][index], &p = tiles[SCORES][left][index];
                 l = before > 0 ? read[line] * decayed * l : 0;
@@ -160,10 +208,11 @@ template <bool IS_BACKWARD> struct Rows {
 #pragma unroll
             for (float &element : inverse)
                 if (!(fabsf(element) < LARGEST))
-                    element = 0, atomicMin(&shared.first_lost, chunk * CHUNK + own);
+                    element = 0, atomicMin(&shared.first_lost[head], chunk * CHUNK + own);
         }
         if (threadIdx.x % WARP < CHUNK)
-            store_tile_row(shared.system[triangle_index(chunk, chunk)][0], TILE_BYTES, own, inverse);
+            store_tile_row(shared.system[triangle_index(chunk, chunk)][0], TILE_BYTES, own,
+                           inverse);
     }
 
     __device__ __forceinline__ void store(Record &record, int which, int left,
@@ -172,8 +221,9 @@ template <bool IS_BACKWARD> struct Rows {
         for (int pair = 0; pair < 4; pair++) {
             if (left == 0 && pair == 2)
                 continue;
-            SplitBlock &block = record.triangles[which][triangle_index(2 * chunk + pair % 2, 2 * chunk) -
-                                                        2 * left + pair / 2];
+            SplitBlock &block =
+                record.triangles[which][triangle_index(2 * chunk + pair % 2, 2 * chunk) - 2 * left +
+                                        pair / 2];
             write_block(block[0], planes.high.pairs[pair]);
             write_block(block[1], planes.low.pairs[pair]);
         }
@@ -183,7 +233,8 @@ template <bool IS_BACKWARD> struct Rows {
         constexpr int SOLVED = IS_BACKWARD ? 1 : 2;
         auto system = [&](int row, int column) {
             return read_planes<RIGHT, true, true>(
-                fragments::shared_address(shared.system[triangle_index(chunk - row, chunk - column)]),
+                fragments::shared_address(
+                    shared.system[triangle_index(chunk - row, chunk - column)]),
                 TILE_BYTES);
         };
 #pragma unroll
@@ -207,64 +258,83 @@ template <bool IS_BACKWARD> struct Rows {
             }
         }
     }
-};
 
-template <bool IS_BACKWARD>
-IK_DEVICE void write_factors(Record &record, const Shared &shared, int i, float scale) {
-    const SpanTokens &tokens = shared.tokens;
-    auto logs = [&](int token) {
-        return token < shared.first_lost ? tokens.logs[token] : float2{NAN, NAN};
-    };
-    ScanFactors &factors = record.factors;
-    const float entering = decay_between({}, logs(i)), read = tokens.k_norm[i] * entering;
-    factors.query[i] = scale * tokens.q_norm[i] * entering, factors.read[i] = read;
-    if (i == SPAN - 1)
-        factors.total = entering;
-    if (!IS_BACKWARD)
-        return;
-    const float beta = tokens.beta[i];
-    const float write = tokens.k_norm[i] * decay_between(logs(i), logs(SPAN - 1));
-    factors.beta[i] = beta, factors.write[i] = write;
-    factors.written[i] = beta * write, factors.removed[i] = -beta * read;
-    record.tokens.logs[i] = logs(i), record.tokens.beta[i] = beta;
-    record.tokens.q_norm[i] = tokens.q_norm[i], record.tokens.k_norm[i] = tokens.k_norm[i];
-}
+    __device__ __forceinline__ void write_factors(Record &record, int i, float scale) const {
+        const SpanTokens &tokens = shared.tokens[head];
+        auto logs = [&](int at) {
+            return at < shared.first_lost[head] ? tokens.logs[at] : float2{NAN, NAN};
+        };
+        ScanFactors &factors = record.factors;
+        const float2 own = logs(i), last = logs(SPAN - 1);
+        const float q_norm = normed->q_norm[i], k_norm = normed->k_norm[i], beta = tokens.beta[i];
+        const float entering = decay_between({}, own), write = k_norm * decay_between(own, last);
+        factors.query[i] = scale * q_norm * entering, factors.read[i] = k_norm * entering;
+        if (i == SPAN - 1)
+            factors.total = entering;
+        if (!IS_BACKWARD)
+            return;
+        factors.beta[i] = beta, factors.write[i] = write;
+        factors.written[i] = beta * write, factors.removed[i] = -beta * (k_norm * entering);
+        record.tokens.logs[i] = own, record.tokens.beta[i] = beta;
+        record.tokens.q_norm[i] = q_norm, record.tokens.k_norm[i] = k_norm;
+    }
+};
 
 #endif
 
 template <bool IS_BACKWARD>
 __global__ void __launch_bounds__(hopper_threads(GROUP), 4)
-    prepare_spans(const __grid_constant__ Plan plan, int64_t *bad_index) {
+    prepare_spans(const __grid_constant__ Plan plan, unsigned block_heads, int64_t *bad_index) {
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
     extern __shared__ __align__(128) char memory[];
     Shared &shared = *(Shared *)memory;
     const delta_job &job = plan.job;
-    const attention_range range = attention_locate(&job.problem, SPAN, blockIdx.x);
+    const unsigned all_heads = job.problem.heads,
+                   blocks = (all_heads + block_heads - 1) / block_heads;
+    const unsigned first = blockIdx.x % blocks * block_heads;
+    const int heads = min(block_heads, all_heads - first);
+    const int64_t task = (int64_t)(blockIdx.x / blocks) * all_heads + first;
+    const attention_range range = attention_locate(&job.problem, SPAN, task);
     if (range.from >= range.length)
         return;
     /* The last rows are the most work, so blocks give them to different schedulers. */
     const int chunk = uniform((threadIdx.x / WARP + blockIdx.x + blockIdx.x / 4) % SPAN_CHUNKS);
-    const int lane = threadIdx.x % WARP, tokens = min(CHUNK, (int)(range.to - range.from) - chunk * CHUNK);
-    PanelSource<WARP>(job.q, range, lane, 0, MMA_KEYS).fetch(shared.q[chunk], range.from + chunk * CHUNK, tokens);
-    PanelSource<WARP>(job.k, range, lane, 0, MMA_KEYS).fetch(shared.k[chunk], range.from + chunk * CHUNK, tokens);
-    fragments::commit_copies();
-    if (chunk == 0)
-        read_gates(shared.tokens, job, range, bad_index);
-    if (threadIdx.x == 0)
-        shared.first_lost = SPAN;
-    const float scale = (float)attention_nan_if_malformed(&job.problem, job.scale);
-    fragments::wait_for_copies(0);
-    __syncthreads();
     Rows<IS_BACKWARD> own = {shared, chunk};
-    own.multiply_inputs(job.problem.normalize_qk);
-    __syncthreads();
-    own.apply_gates(scale);
-    own.invert_diagonal();
-    __syncthreads();
-    Record &record = ((Record *)plan.records)[blockIdx.x];
-    own.solve(record);
-    if (chunk < SPAN / WARP)
-        write_factors<IS_BACKWARD>(record, shared, chunk * WARP + lane, scale);
+    own.fetch_inputs(job, range, 0);
+    if (chunk < heads) {
+        attention_range own_range = range;
+        own_range.head += chunk;
+        read_gates(shared.tokens[chunk], job, own_range, bad_index);
+    }
+    if (threadIdx.x < MOST_HEADS)
+        shared.first_lost[threadIdx.x] = SPAN;
+    const float scale = (float)attention_nan_if_malformed(&job.problem, job.scale);
+    int member = first % job.q.group;
+#pragma unroll 1
+    for (own.head = 0; own.head < heads; own.head++) {
+        const bool multiplies = own.head == 0 || member == 0;
+        const bool has_next = own.head + 1 < heads;
+        member = member + 1 == job.q.group ? 0 : member + 1;
+        fragments::wait_for_copies(0);
+        __syncthreads();
+        if (multiplies) {
+            own.multiply_inputs(job.problem.normalize_qk);
+            __syncthreads();
+            if (has_next && member > 0)
+                own.template move_products<true>();
+        } else {
+            own.template move_products<false>();
+        }
+        if (has_next && member == 0)
+            own.fetch_inputs(job, range, own.head + 1);
+        own.apply_gates(scale);
+        own.invert_diagonal();
+        __syncthreads();
+        Record &record = ((Record *)plan.records)[task + own.head];
+        own.solve(record);
+        if (chunk < SPAN / WARP)
+            own.write_factors(record, chunk * WARP + threadIdx.x % WARP, scale);
+    }
 #endif
 }
 
@@ -281,8 +351,11 @@ ik_status delta::can_run_on_hopper(bool *is_built) {
 
 ik_status delta::prepare_on_hopper(const ik_queue *queue, const Plan &plan) {
     using namespace hopper;
+    const int64_t tasks = attention_range_count(&plan.job.problem, SPAN),
+                  all = plan.job.problem.heads;
+    const int heads = tasks > 8 * queue->gpu->multiprocessors ? MOST_HEADS : 1;
     return ik_cuda_launch(queue, "preparing the delta rule",
                           plan.job.is_backward ? prepare_spans<true> : prepare_spans<false>,
-                          grid_of(attention_range_count(&plan.job.problem, SPAN)), GROUP,
-                          sizeof(Shared), plan, queue->bad_index);
+                          grid_of(tasks / all * ik_ceil_div(all, heads)), GROUP, sizeof(Shared),
+                          plan, heads, queue->bad_index);
 }

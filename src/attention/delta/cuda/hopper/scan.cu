@@ -62,21 +62,60 @@ template <Pass PASS>
 IK_DEVICE void fetch_in_bulk(Stage &stage, bulk::Barrier &full, int warp, const Record &record,
                              const Maps *maps, int4 corner) {
     constexpr int KINDS = PASS == RESIDUALS ? 1 : 2;
-    constexpr int FACTOR_BYTES = PASS == OUTPUTS ? offsetof(ScanFactors, beta) : sizeof(ScanFactors);
+    constexpr int FACTOR_BYTES =
+        PASS == OUTPUTS ? offsetof(ScanFactors, beta) : sizeof(ScanFactors);
     const int rank = blockIdx.x % 2, which = warp % 2;
     if (warp == 0) {
-        bulk::expect_bytes(full, FACTOR_BYTES + KINDS * (sizeof record.triangles[0] + (maps ? sizeof stage.k : 0)));
+        bulk::expect_bytes(full, FACTOR_BYTES + KINDS * (sizeof record.triangles[0] +
+                                                         (maps ? sizeof stage.k : 0)));
         bulk::fetch(&stage.factors, &record.factors, FACTOR_BYTES, full);
     }
     if (which >= KINDS)
         return;
     if (warp < 2 && maps)
-        bulk::multicast(which == OF_K ? stage.k[rank] : stage.q[rank], maps->inputs[which], corner, full);
-#pragma unroll 1
-    for (int row = rank; warp >= 2 && row < BLOCKS; row += 2)
-        bulk::multicast(stage.triangles[which][row], record.triangles[which][triangle_index(row, 0)],
-                        (row + 1) * sizeof(SplitBlock), full);
+        bulk::multicast(which == OF_K ? stage.k[rank] : stage.q[rank], maps->inputs[which], corner,
+                        full);
+    if (warp < 2)
+        return;
+#pragma unroll
+    for (int even = 0; even < BLOCKS; even += 2)
+        bulk::multicast(stage.triangles[which][even + rank],
+                        record.triangles[which][triangle_index(even, 0) + rank * (even + 1)],
+                        (even + rank + 1) * sizeof(SplitBlock), full);
 }
+
+/* Stores a whole span's results and fetches another's values in their place, where both are
+ * aligned. store_tile and fetch_tile take longer over that than the consumers do over a span. */
+struct AlignedValues {
+    static constexpr int LANES = ROW_BYTES / 16, ROWS = GROUP / LANES;
+    Strip values, results; /* from the thread's first unit */
+    int offset;
+
+    __device__ explicit AlignedValues(const Strip (&strips)[STRIPS])
+        : values(strips[OF_VALUES]), results(strips[OF_RESULTS]) {
+        const int row = threadIdx.x / LANES, byte = threadIdx.x % LANES * 16;
+        offset = warpgroup::swizzled(row, byte);
+        values.data += row * values.token_bytes + byte, values.bytes -= byte;
+        results.data += row * results.token_bytes + byte, results.bytes -= byte;
+    }
+
+    __device__ __forceinline__ void replace(char *panel, bool stores, int done, int next) const {
+        char *to = results.data + done * results.token_bytes;
+        const char *from = values.data + next * values.token_bytes;
+        uint4 units[SPAN / ROWS];
+#pragma unroll
+        for (int pass = 0; stores && pass < SPAN / ROWS; pass++)
+            units[pass] = *(const uint4 *)(panel + offset + pass * ROWS * ROW_BYTES);
+#pragma unroll
+        for (int pass = 0; pass < SPAN / ROWS; pass++) {
+            if (stores && results.bytes > 0)
+                __stwb((uint4 *)(to + pass * ROWS * results.token_bytes), units[pass]);
+            if (values.bytes > 0)
+                fragments::copy_async<16>(panel + offset + pass * ROWS * ROW_BYTES,
+                                          from + pass * ROWS * values.token_bytes, true);
+        }
+    }
+};
 
 /* A bulk copy of a packed sequence's last span would run into the next sequence. That span, and
  * tensors that have no map, are copied by the whole group, as the values always are. */
@@ -89,6 +128,9 @@ IK_DEVICE void run_producer(Shared &shared, const Plan &plan, const Maps &maps,
     const bool ends_tensor = range.start + range.length == problem.tokens;
     const int4 corner = {(int)blockIdx.x % 2 * SIDE, (int)range.start,
                          (int)attention_head(&plan.job.k, range.head), (int)range.batch};
+    const AlignedValues aligned(shared.strips);
+    const bool is_aligned =
+        maps.exist && uniform(aligned.values.unit == 16 && aligned.results.unit == 16);
 #pragma unroll 1
     for (Spans<PASS> spans(range); spans.step < spans.count + STAGES; spans.advance()) {
         Stage &stage = shared.stages[spans.stage];
@@ -103,6 +145,11 @@ IK_DEVICE void run_producer(Shared &shared, const Plan &plan, const Maps &maps,
                                 is_mapped ? &maps : nullptr,
                                 {corner.x, corner.y + first, corner.z, corner.w});
         __syncwarp();
+        if (is_aligned && fetches && stores && spans.tokens() + spans.tokens(STAGES) == 2 * SPAN) {
+            aligned.replace(stage.values, PASS != RESIDUALS, spans.number(STAGES) * SPAN, first);
+            bulk::arrive_with_copies(full);
+            continue;
+        }
         if (stores && PASS != RESIDUALS) {
             store_tile<2>(stage.values, shared.strips[OF_RESULTS], spans.number(STAGES) * SPAN,
                           spans.tokens(STAGES));
@@ -138,7 +185,8 @@ IK_DEVICE void run_consumer(Shared &shared, const Plan &plan, const attention_ra
     };
     Consumer own;
     own.own_values = warpgroup::swizzled(lane, 16 * warp);
-    own.move<false>(problem, state_in(PASS == REVERSE ? job.grad_final : job.initial), first + lane / 4);
+    own.move<false>(problem, state_in(PASS == REVERSE ? job.grad_final : job.initial),
+                    first + lane / 4);
     char *const kept = plan.kept + task_of(problem, range, SPAN, 0) * plan.kept_bytes +
                        first / WARP_COLUMNS * sizeof(KeptColumns);
 #pragma unroll 1
@@ -158,7 +206,8 @@ IK_DEVICE void run_consumer(Shared &shared, const Plan &plan, const attention_ra
             bulk::arrive(shared.empty[spans.stage], lane);
     }
     if (PASS != RESIDUALS)
-        own.move<true>(problem, state_in(PASS == REVERSE ? job.grad_initial : job.final), first + lane / 4);
+        own.move<true>(problem, state_in(PASS == REVERSE ? job.grad_initial : job.final),
+                       first + lane / 4);
 }
 
 #endif
@@ -166,7 +215,8 @@ IK_DEVICE void run_consumer(Shared &shared, const Plan &plan, const attention_ra
 /* With `both_ways`, every other cluster finds the residuals instead. */
 template <Pass PASS>
 __global__ void IK_IN_PAIRS __launch_bounds__(hopper_threads((1 + MOST_GROUPS) * GROUP), 1)
-    scan_spans(const __grid_constant__ Maps maps, const __grid_constant__ Plan plan, bool both_ways) {
+    scan_spans(const __grid_constant__ Maps maps, const __grid_constant__ Plan plan,
+               bool both_ways) {
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
     extern __shared__ __align__(1024) char memory[];
     Shared &shared = *(Shared *)memory;

@@ -60,19 +60,6 @@ template <bool HAS_BETA> struct Fetcher {
     }
 };
 
-/* Asks for the span's q, k and gates, whose first loads would otherwise wait one after another. A
- * thread has a quarter of a token. */
-IK_DEVICE void prefetch_inputs(const delta_job &job, const attention_range &range) {
-    const int64_t token = range.from + threadIdx.x / 4, key = threadIdx.x % 4 * (MMA_KEYS / 4);
-    auto ask = [&](const attention_rows &rows) {
-        const int size = rows.dtype == IK_FLOAT64 ? 8 : rows.dtype == IK_FLOAT32 ? 4 : 2;
-        const int64_t at = attention_row(&rows, &range, token) + key * rows.view.column_stride;
-        if (token < range.to && key < rows.view.columns)
-            prefetch_line((const char *)rows.view.data + size * at);
-    };
-    ask(job.q), ask(job.k), ask(job.log_decay);
-}
-
 template <bool HAS_BETA> struct KeysWarp {
     using Narrow = std::conditional_t<HAS_BETA, Planes, Tile>;
 
@@ -222,13 +209,15 @@ __global__ void __launch_bounds__(THREADS, 1)
     extern __shared__ __align__(128) char memory[];
     Shared &shared = *(Shared *)memory;
     const delta_job &job = plan.job;
-    prefetch_inputs(job, attention_locate(&job.problem, SPAN, blockIdx.x));
-    if (!shared.span.start(plan))
+    const attention_range range = attention_locate(&job.problem, SPAN, blockIdx.x);
+    if (range.from >= range.length)
         return;
-    const float scale = (float)attention_nan_if_malformed(&job.problem, job.scale);
-    const Fetcher<HAS_BETA> fetcher(plan, shared.span.range);
+    prefetch_inputs(job, range, threadIdx.x);
+    const Fetcher<HAS_BETA> fetcher(plan, range);
     for (int slice = 0; slice < STAGES - 1; slice++)
         fetcher.fetch(shared, plan, slice);
+    shared.span.start(plan, range);
+    const float scale = (float)attention_nan_if_malformed(&job.problem, job.scale);
     KeysWarp<HAS_BETA> own;
     own.find_operands(shared, job, scale);
 #pragma unroll 1

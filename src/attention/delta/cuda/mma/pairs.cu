@@ -98,7 +98,11 @@ struct Warp : PairsWarp<PaddedInputs> {
     Shared &shared;
 
     __device__ Warp(Shared &shared_, int half_, int chunk_)
-        : PairsWarp{shared_.tokens, shared_.sums, {shared_.inputs[0][chunk_] + 32 * half_ * OWN_TILES}, half_, chunk_},
+        : PairsWarp{shared_.tokens,
+                    shared_.sums,
+                    {shared_.inputs[0][chunk_] + 32 * half_ * OWN_TILES},
+                    half_,
+                    chunk_},
           shared(shared_) {}
 
     __device__ __forceinline__ void add_slice(HeadSums &head, PairSums &pairs,
@@ -154,7 +158,8 @@ struct Warp : PairsWarp<PaddedInputs> {
         };
 #pragma unroll 1
         for (int other = 0; other <= chunk; other++) {
-            const uint32_t at = fragments::shared_address(shared.pairs[triangle_index(chunk, other)]);
+            const uint32_t at =
+                fragments::shared_address(shared.pairs[triangle_index(chunk, other)]);
             const Planes dp = read_planes<LEFT, false, true>(at, TILE_BYTES);
             const Planes dl = read_planes<LEFT, false, true>(at + 2 * TILE_BYTES, TILE_BYTES);
 #pragma unroll
@@ -169,7 +174,8 @@ struct Warp : PairsWarp<PaddedInputs> {
             sums = {};
 #pragma unroll 1
         for (int other = chunk; other < SPAN_CHUNKS; other++) {
-            const uint32_t at = fragments::shared_address(shared.pairs[triangle_index(other, chunk)]);
+            const uint32_t at =
+                fragments::shared_address(shared.pairs[triangle_index(other, chunk)]);
             const Planes dp = read_planes<LEFT, true, true>(at, TILE_BYTES);
             const Planes dl = read_planes<LEFT, true, true>(at + 2 * TILE_BYTES, TILE_BYTES);
 #pragma unroll

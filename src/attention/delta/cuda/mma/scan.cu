@@ -31,7 +31,7 @@ template <class Scan> IK_DEVICE void scan_block(const Plan &plan, unsigned block
     if (warp >= warps)
         return fetch_chunks<Scan>(stages, plan, range, block_column, width);
     if (first >= plan.value_pitch) {
-        for (int done = 0; done < chunks; done++)
+        for (int done = 0; done < chunks + Scan::FETCHERS_STORE; done++)
             sync_block();
         return;
     }
@@ -68,10 +68,16 @@ template <class Scan> IK_DEVICE void scan_block(const Plan &plan, unsigned block
             widened(read_tile<LEFT, true, true>(own.address + Scan::VALUES + 2 * offset),
                     !Scan::READS_INPUTS && problem.dtype == IK_FLOAT16);
         const Sums result = IS_REVERSE ? own.reverse(given, kept) : own.forward(given, kept);
-        if (Scan::PASS != RESIDUALS && own.part == 0)
-            results.store<Scan>(result, chunk + 1 == (unsigned)chunks ? last_tokens : CHUNK);
+        if (Scan::FETCHERS_STORE && own.part == 0)
+            own.exchange->results[(chunk ^ start) % 2][threadIdx.x % WARP] =
+                results.narrowed<Scan>(result);
+        if (!Scan::FETCHERS_STORE && Scan::PASS != RESIDUALS)
+            results.store<Scan>(results.narrowed<Scan>(result),
+                                chunk + 1 == (unsigned)chunks ? last_tokens : CHUNK);
         kept += step * plan.kept_bytes;
     }
+    if (Scan::FETCHERS_STORE)
+        sync_block();
     if (Scan::PASS != RESIDUALS)
         own.template move<true>(problem, state_in(IS_REVERSE ? job.grad_initial : job.final),
                                 first);
@@ -126,8 +132,8 @@ ik_status spread(const ik_queue *queue, const Plan &plan, Pass pass) {
     int tiles = 2;
     while (tiles < MOST_WARPS && scans * block_count(plan, tiles) > queue->gpu->multiprocessors)
         tiles *= 2;
-    return (tiles == 2 ? launch<HAS_BETA, READS_INPUTS, 2>
-                       : launch<HAS_BETA, READS_INPUTS, 1>)(queue, plan, pass, tiles);
+    return (tiles < MOST_WARPS ? launch<HAS_BETA, READS_INPUTS, 2>
+                               : launch<HAS_BETA, READS_INPUTS, 1>)(queue, plan, pass, tiles);
 }
 
 } // namespace

@@ -14,6 +14,7 @@ template <bool HAS_BETA_, bool READS_INPUTS_, Pass PASS_, int PARTS_ = 1> struct
     static constexpr Pass PASS = PASS_;
     static constexpr int PARTS = PARTS_; /* warps that share the keys of 16 columns */
     static constexpr bool IS_REVERSE = PASS == REVERSE;
+    static constexpr bool FETCHERS_STORE = PARTS > 1 && PASS != RESIDUALS; /* the results */
     static constexpr int TOTALS = sizeof(Header<float>);
 
     static constexpr __host__ __device__ int operand(Operand which) {
@@ -36,6 +37,7 @@ template <bool HAS_BETA_, bool READS_INPUTS_, Pass PASS_, int PARTS_ = 1> struct
 /* Where the two warps of 16 columns pass their halves of each sum over the keys. */
 struct Exchange {
     Four<float> keyed[2][2][WARP], queried[2][WARP];
+    Tile results[2][WARP]; /* of even and odd steps. A fetcher stores them, to shorten the step. */
 
     IK_DEVICE void put(Four<float> (&to)[2][WARP], const Sums &sums) {
 #pragma unroll
@@ -93,6 +95,59 @@ template <int THREADS> struct PanelSource {
     }
 };
 
+/* Where a warp's outputs go. A lane stores four neighbouring columns of two tokens. */
+struct Results {
+    uint16_t *data; /* in the next chunk */
+    int64_t row_stride, column_stride;
+    int columns; /* from the lane's first on */
+    bool is_whole, is_float16;
+
+    __device__ Results(const attention_rows &rows, const attention_range &range, int64_t from,
+                       int first)
+        : row_stride(rows.view.row_stride), column_stride(rows.view.column_stride),
+          is_whole(rows.view.data && is_aligned(rows) && first + 16 <= rows.view.columns),
+          is_float16(rows.dtype == IK_FLOAT16) {
+        first += threadIdx.x % 2 * 8 + threadIdx.x % 4 / 2 * 4;
+        columns = rows.view.data ? (int)rows.view.columns - first : 0;
+        data = (uint16_t *)rows.view.data + attention_row(&rows, &range, from + line_of(0)) +
+               first * column_stride;
+    }
+
+    template <class Scan> __device__ __forceinline__ Tile narrowed(const Sums &sums) const {
+        Tile tile = rounded(sums);
+#pragma unroll
+        for (int pair = 0; !Scan::READS_INPUTS && is_float16 && pair < 4; pair++)
+            tile.pairs[pair] = fragments::Float16::narrow(sums[2 * pair], sums[2 * pair + 1]);
+        return tile;
+    }
+
+    template <class Scan> __device__ __forceinline__ void store(const Tile &tile, int tokens) {
+        const bool is_odd = threadIdx.x % 2;
+        uint2 fours[2];
+#pragma unroll
+        for (int half = 0; half < 2; half++) {
+            const uint32_t early = fragments::transpose_block(tile.pairs[2 * half]);
+            const uint32_t late = fragments::transpose_block(tile.pairs[2 * half + 1]);
+            const uint32_t other = __shfl_xor_sync(ALL_LANES, is_odd ? early : late, 1);
+            fours[half] = is_odd ? make_uint2(other, late) : make_uint2(early, other);
+        }
+        if (is_whole && tokens == CHUNK) {
+            *(uint2 *)data = fours[0];
+            *(uint2 *)(data + 8 * row_stride) = fours[1];
+        } else {
+#pragma unroll 1
+            for (int index = 0; index < 8; index++) {
+                const uint2 four = index < 4 ? fours[0] : fours[1];
+                const int row = index / 4 * 8, column = index % 4;
+                if (line_of(0) + row < tokens && column < columns)
+                    data[row * row_stride + column * column_stride] =
+                        (uint16_t)((column < 2 ? four.x : four.y) >> column % 2 * 16);
+            }
+        }
+        data += (Scan::IS_REVERSE ? -CHUNK : CHUNK) * row_stride;
+    }
+};
+
 /* Keeps all the stages but one on their way. The block meets at a barrier before each chunk, after
  * which that chunk has landed and the stage of the one before is free. */
 template <class Scan>
@@ -110,8 +165,14 @@ IK_DEVICE void fetch_chunks(char *stages, const Plan &plan, const attention_rang
     const int64_t step = (Scan::IS_REVERSE ? -1 : 1) * job.problem.heads * plan.record_bytes;
     const char *record =
         plan.records + task_of(job.problem, range, CHUNK, start * CHUNK) * plan.record_bytes + own;
+    const int own_column = first_column + thread / WARP * 16;
+    Results results(Scan::IS_REVERSE ? job.grad_v : job.out, range, start * CHUNK, own_column);
+    const Exchange &exchange = ((const Exchange *)(stages + Scan::BYTES))[thread / WARP];
+    const bool stores =
+        Scan::FETCHERS_STORE && thread / WARP * 16 < width && own_column < plan.value_pitch;
 #pragma unroll 1
-    for (int next = 0, stage = 0; next < chunks + Scan::STAGES - 1; next++, record += step) {
+    for (int next = 0, stage = 0; next < chunks + Scan::STAGES - 1 + Scan::FETCHERS_STORE;
+         next++, record += step) {
         if (next >= Scan::STAGES - 1) {
             fragments::wait_for_copies(Scan::STAGES - 2);
             sync_block();
@@ -132,6 +193,9 @@ IK_DEVICE void fetch_chunks(char *stages, const Plan &plan, const attention_rang
                 q.fetch(to + Scan::Q, from, tokens);
         }
         fragments::commit_copies();
+        if (const int done = next - Scan::STAGES; stores && done >= 0)
+            results.store<Scan>(exchange.results[done % 2][threadIdx.x % WARP],
+                                done == (Scan::IS_REVERSE ? 0 : chunks - 1) ? last_tokens : CHUNK);
         stage = stage + 1 == Scan::STAGES ? 0 : stage + 1;
     }
 }

@@ -26,7 +26,7 @@ constexpr int BLOCK_BYTES = 128, TILE_BYTES = 4 * BLOCK_BYTES, KEY_TILES = MMA_K
 constexpr int PLANE_BYTES = KEY_TILES * TILE_BYTES;
 constexpr int PANEL_ROW_BYTES = 2 * MMA_KEYS + 16, PANEL_BYTES = CHUNK * PANEL_ROW_BYTES;
 
-struct Tile {
+struct alignas(16) Tile {
     uint32_t pairs[4];
 };
 

@@ -27,56 +27,6 @@ IK_DEVICE void remove_non_finite(Sums &x, Sums &out) {
             out[index] = NAN;
 }
 
-/* Where a warp's outputs go. A lane stores four neighbouring columns of two tokens. */
-struct Results {
-    uint16_t *data; /* in the next chunk */
-    int64_t row_stride, column_stride;
-    int columns; /* from the lane's first on */
-    bool is_whole, is_float16;
-
-    __device__ Results(const attention_rows &rows, const attention_range &range, int64_t from,
-                       int first)
-        : row_stride(rows.view.row_stride), column_stride(rows.view.column_stride),
-          is_whole(rows.view.data && is_aligned(rows) && first + 16 <= rows.view.columns),
-          is_float16(rows.dtype == IK_FLOAT16) {
-        first += threadIdx.x % 2 * 8 + threadIdx.x % 4 / 2 * 4;
-        columns = rows.view.data ? (int)rows.view.columns - first : 0;
-        data = (uint16_t *)rows.view.data + attention_row(&rows, &range, from + line_of(0)) +
-               first * column_stride;
-    }
-
-    template <class Scan> __device__ __forceinline__ void store(const Sums &sums, int tokens) {
-        const bool is_odd = threadIdx.x % 2;
-        uint2 fours[2];
-#pragma unroll
-        for (int half = 0; half < 2; half++) {
-            auto turned = [&](int at) {
-                return fragments::transpose_block(
-                    !Scan::READS_INPUTS && is_float16
-                        ? fragments::Float16::narrow(sums[at], sums[at + 1])
-                        : pack(sums[at], sums[at + 1]));
-            };
-            const uint32_t early = turned(4 * half), late = turned(4 * half + 2);
-            const uint32_t other = __shfl_xor_sync(ALL_LANES, is_odd ? early : late, 1);
-            fours[half] = is_odd ? make_uint2(other, late) : make_uint2(early, other);
-        }
-        if (is_whole && tokens == CHUNK) {
-            *(uint2 *)data = fours[0];
-            *(uint2 *)(data + 8 * row_stride) = fours[1];
-        } else {
-#pragma unroll 1
-            for (int index = 0; index < 8; index++) {
-                const uint2 four = index < 4 ? fours[0] : fours[1];
-                const int row = index / 4 * 8, column = index % 4;
-                if (line_of(0) + row < tokens && column < columns)
-                    data[row * row_stride + column * column_stride] =
-                        (uint16_t)((column < 2 ? four.x : four.y) >> column % 2 * 16);
-            }
-        }
-        data += (Scan::IS_REVERSE ? -CHUNK : CHUNK) * row_stride;
-    }
-};
-
 template <class Scan> struct ScanWarp {
     static constexpr bool HAS_BETA = Scan::HAS_BETA, READS_INPUTS = Scan::READS_INPUTS;
 

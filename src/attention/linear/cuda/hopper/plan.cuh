@@ -43,13 +43,19 @@ inline bool map_operands(Layout *layout, const attention_pass *job) {
         const attention_scan &scan = job->scans[index];
         const attention_rows *operands[] = {&scan.y, &scan.x, &scan.z, &scan.out};
         for (int operand = 0; operand < OPERANDS; operand++) {
-            if (map_rows(&layout->maps[index][operand], *operands[operand], job->problem, element_size(job)))
+            if (map_rows(&layout->maps[index][operand], *operands[operand], job->problem,
+                         element_size(job)))
                 layout->mapped[index] |= 1 << operand;
             else if (operand != OF_OUT)
                 maps_inputs = false;
         }
     }
     return maps_inputs;
+}
+
+/* Whether so many blocks, one on each multiprocessor at a time, keep nine tenths of them busy. */
+inline bool fills_waves(const ik_gpu_properties *gpu, int64_t blocks) {
+    return 10 * blocks >= 9 * ik_round_up(blocks, gpu->multiprocessors);
 }
 
 /* `registers` are those of a thread. */
@@ -77,8 +83,8 @@ inline HopperPlan plan_for_hopper(const ik_gpu_properties *gpu, const attention_
      * Otherwise one is better: the scans of a range stay closer, and share more reads in L2. */
     const int64_t chunks = ik_ceil_div(ik_min(problem.tokens, problem.segment), CHUNK);
     const bool is_long = problem.tokens * problem.batch >= 2048 * problem.sequences;
-    const bool fills_waves = 10 * plan.blocks >= 9 * waves(plan.blocks) * gpu->multiprocessors;
-    const bool shares = waves(plan.blocks) > 1 && !(is_long && fills_waves && maps_inputs) &&
+    const bool shares = waves(plan.blocks) > 1 &&
+                        !(is_long && fills_waves(gpu, plan.blocks) && maps_inputs) &&
                         2 * plan.threads * ik_round_up(registers, 8) <= REGISTERS;
     plan.shared_bytes =
         (gpu->max_shared_bytes + BLOCK_OVERHEAD_BYTES) / (shares ? 2 : 1) - BLOCK_OVERHEAD_BYTES;

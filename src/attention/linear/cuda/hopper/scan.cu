@@ -134,7 +134,7 @@ IK_DEVICE void store_denominators(Task &task, const attention_pass &job, const S
 }
 
 /* A consumer group's loop over the chunks. Returns whether this warp rewound inaccurately. */
-template <class Format, int PLANES, int SLICES, bool HAS_TABLE>
+template <class Format, int PLANES, int SLICES, bool HAS_TABLE, bool IN_ORDER>
 IK_DEVICE bool run_consumer(char *shared, Task &task, const attention_pass &job,
                             const Layout &layout) {
     constexpr int TILE_BYTES = sizeof(typename Format::Element) * SIDE * CHUNK;
@@ -159,6 +159,17 @@ IK_DEVICE bool run_consumer(char *shared, Task &task, const attention_pass &job,
                                        : attention_source(&job, &scan, &task.range),
                                    scan, 1);
     bool is_inaccurate = false;
+    /* The first segment's summary starts from the initial state, so it is the scan's own state. */
+    const bool folds = IN_ORDER && scan.folds && uniform(!attention_is_last(&scan, &task.range));
+    const bool summarises = folds && uniform(!attention_is_first(&scan, &task.range));
+    Sums summary = {};
+    auto summarise = [&](const Pairs(&z)[PLANES], const char *y) {
+        if (!summarises)
+            return;
+        warpgroup::start_product<PLANES, warpgroup::DOWN>(summary, true, z, y);
+        warpgroup::finish_products();
+        warpgroup::fence_registers(summary);
+    };
 
 #pragma unroll 1
     for (PipelineState now = {}; now.chunk < order.chunks; now = now.next(layout)) {
@@ -179,6 +190,7 @@ IK_DEVICE bool run_consumer(char *shared, Task &task, const attention_pass &job,
                 sync_block();
             own.update_state(z, y, z_tile, factors);
             own.finish_state();
+            summarise(z, y);
             sync_block();
             continue;
         }
@@ -192,6 +204,7 @@ IK_DEVICE bool run_consumer(char *shared, Task &task, const attention_pass &job,
             own.update_state(z, y, z_tile, factors);
             own.finish_state();
             warpgroup::fence_registers(out);
+            summarise(z, y);
         } else if constexpr (REWINDS) {
             const float norm = first == 0 ? own.norm() : 0;
             own.undo_update(z, y, z_tile);
@@ -228,6 +241,12 @@ IK_DEVICE bool run_consumer(char *shared, Task &task, const attention_pass &job,
         warpgroup::fence_async_proxy();
     }
     sync_block();
+    if (summarises) {
+        own.template move_state<false>(attention_source(&job, &scan, &task.range), scan, 1);
+#pragma unroll
+        for (int index = 0; index < 2 * PAIRS; index++)
+            own.state[0][index] += summary[index];
+    }
     const bool leaves_end = REWINDS && scan.kind == ATTENTION_OUTPUT && layout.uses_ends &&
                             attention_has_end(&scan, &task.range) &&
                             attention_is_last(&scan, &task.range);
@@ -236,13 +255,13 @@ IK_DEVICE bool run_consumer(char *shared, Task &task, const attention_pass &job,
         const attention_state target = is_end ? attention_end(&job.problem, &scan, &task.range)
                                               : attention_target(&job, &scan, &task.range);
         if (target.matrix || target.normalizer)
-            own.template move_state<true>(target, scan, (float)scan.leaving_scale);
+            own.template move_state<true>(target, scan, folds ? 1 : (float)scan.leaving_scale);
     }
     return is_inaccurate;
 }
 
 /* Returns whether the block must start again. */
-template <class Format, int PLANES, int SLICES, bool HAS_TABLE>
+template <class Format, int PLANES, int SLICES, bool HAS_TABLE, bool IN_ORDER>
 IK_DEVICE bool run_task(char *shared, Task &task, const attention_pass &job, const Layout &layout,
                         bool may_rewind) {
     if (threadIdx.x < WARP)
@@ -269,7 +288,8 @@ IK_DEVICE bool run_task(char *shared, Task &task, const attention_pass &job, con
     } else {
         if constexpr (PLANES * SLICES > 1)
             warpgroup::acquire_registers<CONSUMER_REGISTERS>();
-        is_inaccurate = run_consumer<Format, PLANES, SLICES, HAS_TABLE>(shared, task, job, layout);
+        is_inaccurate =
+            run_consumer<Format, PLANES, SLICES, HAS_TABLE, IN_ORDER>(shared, task, job, layout);
         if constexpr (RESTORES)
             warpgroup::release_registers<168>();
     }
@@ -279,15 +299,16 @@ IK_DEVICE bool run_task(char *shared, Task &task, const attention_pass &job, con
 #endif
 
 /* A block has three groups at most. The smallest kernel leaves registers for two blocks of two. */
-template <class Format, int PLANES, int SLICES, bool HAS_TABLE>
-__global__ void __launch_bounds__(hopper_threads((PLANES * SLICES == 1 ? 4 : 3) * GROUP), 1)
+template <class Format, int PLANES, int SLICES, bool HAS_TABLE, bool IN_ORDER = false>
+__global__ void
+__launch_bounds__(hopper_threads((PLANES * SLICES == 1 && !IN_ORDER ? 4 : 3) * GROUP), 1)
     scan_chunks(const __grid_constant__ Layout layout, const __grid_constant__ attention_pass job) {
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
     extern __shared__ __align__(1024) char shared[];
     constexpr bool REWINDS = CAN_REWIND<PLANES, SLICES, HAS_TABLE>;
     Task *const tasks = (Task *)(shared + layout.task); /* one for each attempt */
 #pragma unroll 1
-    for (int attempt = 0; run_task<Format, PLANES, SLICES, HAS_TABLE>(
+    for (int attempt = 0; run_task<Format, PLANES, SLICES, HAS_TABLE, IN_ORDER>(
              shared, tasks[attempt], job, layout, REWINDS && attempt == 0);
          attempt++)
         bulk::finish_stores();
@@ -298,6 +319,8 @@ template <class Format, int PLANES, int SLICES>
 ik_status launch(const ik_queue *queue, const attention_pass *job, bool *taken) {
     auto kernel = job->problem.table ? scan_chunks<Format, PLANES, SLICES, true>
                                      : scan_chunks<Format, PLANES, SLICES, false>;
+    if constexpr (PLANES * SLICES == 1)
+        kernel = job->in_order ? scan_chunks<Format, 1, 1, false, true> : kernel;
     cudaFuncAttributes attributes;
     IK_TRY(ik_cuda_status(cudaFuncGetAttributes(&attributes, kernel), "loading attention"));
     *taken = is_built_for_hopper(attributes);
@@ -309,6 +332,18 @@ ik_status launch(const ik_queue *queue, const attention_pass *job, bool *taken) 
 }
 
 } // namespace
+
+/* Only the smallest kernel has the registers for a summary. */
+bool attention_goes_in_order_on_hopper(const ik_queue *queue, const attention_problem *problem) {
+    cudaFuncAttributes attributes;
+    return queue->gpu->compute_capability == 90 && problem->dtype == IK_BFLOAT16 &&
+           !problem->table && !problem->normalize &&
+           ik_max(problem->keys, problem->values) <= SIDE &&
+           fills_waves(queue->gpu, problem->sequences * problem->heads) &&
+           cudaFuncGetAttributes(
+               &attributes, scan_chunks<fragments::Bfloat16, 1, 1, false, true>) == cudaSuccess &&
+           is_built_for_hopper(attributes);
+}
 
 ik_status attention_scan_on_hopper(const ik_queue *queue, const attention_pass *job, bool *taken) {
     using fragments::Bfloat16, fragments::Float32;
