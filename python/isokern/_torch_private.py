@@ -5,7 +5,7 @@ own bases: `_get_iterator`, `_index_sampler`, `_get_checked_instance`, `_validat
 `_unbroadcasted_scale_tril`.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from operator import attrgetter
 from typing import Any
@@ -53,6 +53,18 @@ def distributions_validate() -> bool:
 def is_transformed() -> bool:
     """Inside `torch.func` or forward mode, which cannot see into a kernel."""
     return has_transforms() or forward_ad._current_level >= 0
+
+
+def quick_apply(function: Any) -> Callable[..., Any]:
+    """A Function's `apply` for positional arguments. torch's inspects a signature on each call."""
+    direct = super(torch.autograd.Function, function).apply  # type: ignore[misc]
+
+    def apply(*given: Any) -> Any:
+        if has_transforms():
+            return function.apply(*given)
+        return direct(*[unwrap_if_dead(x) if isinstance(x, torch.Tensor) else x for x in given])
+
+    return apply
 
 
 @contextmanager

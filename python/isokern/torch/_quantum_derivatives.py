@@ -146,8 +146,8 @@ class _Gradient(torch.autograd.Function):
         return tuple(map(torch.stack, zip(*found, strict=True))), (0, 0)
 
 
-_derivative: Callable[..., Tensor] = _Derivative.apply
-_gradient: Callable[..., tuple[Tensor, Tensor]] = _Gradient.apply
+_derivative: Callable[..., Tensor] = private.quick_apply(_Derivative)
+_gradient: Callable[..., tuple[Tensor, Tensor]] = private.quick_apply(_Gradient)
 
 
 def derivative(plan: Plan, *tensors: Tensor | None, validate: bool = False) -> Tensor:

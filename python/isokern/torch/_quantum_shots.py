@@ -201,7 +201,7 @@ class _Frequencies(torch.autograd.Function):
         return found.reshape(*stacked[0].shape[:2], call.plan.outputs), 0
 
 
-_frequencies: Callable[..., Tensor] = _Frequencies.apply
+_frequencies: Callable[..., Tensor] = private.quick_apply(_Frequencies)
 
 
 def frequencies(plan: Plan, inputs: Tensor, weights: Tensor, draw: Draw, stream: int) -> Tensor:
