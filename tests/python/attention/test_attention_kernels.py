@@ -192,7 +192,7 @@ def test_bits_do_not_depend_on_how_full_the_card_is(dtype, size):
 @pytest.mark.parametrize("sizes", [(64, 64), (24, 17)])
 @pytest.mark.parametrize("wanted", ["qkv", "k", "v", ""])
 def test_segments_that_go_in_order_on_a_full_card_keep_their_bits(sizes, wanted):
-    arguments = problem("cuda:0", torch.bfloat16, (1, 3 * 4096 + 70, 2, *sizes))
+    arguments = problem("cuda:0", torch.bfloat16, (1, 3 * 4096 + 70, 2, *sizes), state=True)
     results = []
     for copies in (1, torch.cuda.get_device_properties(0).multi_processor_count // 2):
         tensors = {

@@ -220,10 +220,11 @@ def test_a_nan_or_infinity_never_reaches_earlier_tokens(backend, dtype, variant)
             assert not out[0, reach, 0, 0].isfinite().any(), name
 
 
-@pytest.mark.parametrize("gate_dtype", [torch.float64, torch.bfloat16])
+@pytest.mark.parametrize("gate_dtype", [torch.float64, torch.bfloat16, torch.float16])
 @pytest.mark.parametrize("dtype", [torch.float64, torch.bfloat16])
-def test_gates_may_have_any_float_dtype(device, dtype, gate_dtype):
-    arguments = problem(device, dtype, (1, 20, 1, 1, 8, 8), "kda")
+@pytest.mark.parametrize("variant", ["gated", "kda"])
+def test_gates_may_have_any_float_dtype(device, dtype, gate_dtype, variant):
+    arguments = problem(device, dtype, (1, 20, 1, 1, 8, 8), variant)
     gates = {name: arguments[name].bfloat16() for name in ("beta", "log_decay")}
     given = arguments | {name: gate.to(gate_dtype) for name, gate in gates.items()}
     found, expected = everything(attend, given), everything(recurrence, given)

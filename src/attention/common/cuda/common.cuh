@@ -12,6 +12,11 @@ constexpr int BLOCK_OVERHEAD_BYTES = 1024; /* of shared memory, which the driver
 /* Four numbers that move as one. */
 template <class Real> struct alignas(16) Four { Real at[4]; };
 
+IK_DEVICE float widen_half(uint32_t bits, int dtype) {
+    return dtype == IK_BFLOAT16 ? fragments::Bfloat16::widen(bits).x
+                                : fragments::Float16::widen(bits).x;
+}
+
 /* An element of q, k, v or the like, in the state's precision. */
 template <class Real> IK_DEVICE Real load_real(const void *data, int dtype, int64_t at) {
     if constexpr (sizeof(Real) == 8)

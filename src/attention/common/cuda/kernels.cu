@@ -27,8 +27,7 @@ ik_status check_bounds(const ik_queue *queue, const attention_bounds_job *job) {
 
 template <class Real, class Element> IK_DEVICE Real widened(Element element, int dtype) {
     if constexpr (sizeof(Element) == 2)
-        return dtype == IK_BFLOAT16 ? fragments::Bfloat16::widen(element).x
-                                    : fragments::Float16::widen(element).x;
+        return widen_half(element, dtype);
     else
         return element;
 }

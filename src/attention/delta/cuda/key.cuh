@@ -50,8 +50,7 @@ template <class Real>
 IK_DEVICE void widen_column(Real (&to)[CHUNK], const uint32_t (&from)[CHUNK], int dtype) {
 #pragma unroll
     for (int token = 0; token < CHUNK; token++)
-        to[token] = dtype == IK_BFLOAT16 ? fragments::Bfloat16::widen(from[token]).x
-                                         : fragments::Float16::widen(from[token]).x;
+        to[token] = widen_half(from[token], dtype);
 }
 
 /* The same for any float dtype. */

@@ -1,7 +1,8 @@
 /* A record with its operands, for any dtype and gate. A warp takes a chunk, 32 keys at a time.
  *
- * First a lane has a key, and decays it through the tokens. Then a lane has a column of P and L,
- * and every other key, ascending; the two halves are added last. Floor per chunk and key: 768 FMAs.
+ * First a lane has a key, and decays it through the tokens. Then a lane has two columns of P and L,
+ * and every fourth key, ascending; the four parts are added last. Floor per chunk and key: 360
+ * FMAs.
  */
 #include "attention/delta/cuda/header.cuh"
 
@@ -48,27 +49,62 @@ IK_DEVICE Real write_operands(char *record, const Plan &plan, const Key<Real, AS
     return total;
 }
 
-template <class Real> IK_DEVICE void add_scores(Column<Real> &column, const Staged<Real> &staged) {
-    const int j = threadIdx.x % CHUNK;
-#pragma unroll 2
-    for (int key = threadIdx.x % WARP / CHUNK; key < WARP; key += 2) {
-        Real q[CHUNK], k[CHUNK], decay[CHUNK];
-        load_tokens(q, staged.keys.q[key]);
-        load_tokens(k, staged.keys.k[key]);
-        load_tokens(decay, staged.keys.decay[key]);
-        const Real own_q = staged.keys.q[key][j];
-        Real decayed = staged.keys.k[key][j];
-        column.q_squares = fma(own_q, own_q, column.q_squares);
-        column.k_squares = fma(decayed, decayed, column.k_squares);
+/* Columns j and HALF + j of P and L, in three blocks: the fourth lies above the diagonal. */
+template <class Real> struct Scores {
+    static constexpr int HALF = CHUNK / 2;
+    enum { EARLY, ACROSS, LATE };
+    Real p[3][HALF] = {}, l[3][HALF] = {}, q_squares[2] = {}, k_squares[2] = {};
+
+    __device__ __forceinline__ void add(const Staged<Real> &staged) {
+        const int j = threadIdx.x % HALF;
+#pragma unroll 1
+        for (int key = threadIdx.x % WARP / HALF; key < WARP; key += WARP / HALF) {
+            Real q[CHUNK], k[CHUNK], decay[CHUNK], decayed[2];
+            load_tokens(q, staged.keys.q[key]);
+            load_tokens(k, staged.keys.k[key]);
+            load_tokens(decay, staged.keys.decay[key]);
 #pragma unroll
-        for (int i = 0; i < CHUNK; i++) {
-            if (i > j)
-                decayed *= decay[i];
-            column.p[i] = fma(q[i], decayed, column.p[i]);
-            column.l[i] = fma(k[i], decayed, column.l[i]);
+            for (int own = 0; own < 2; own++) {
+                const Real own_q = staged.keys.q[key][own * HALF + j];
+                decayed[own] = staged.keys.k[key][own * HALF + j];
+                q_squares[own] = fma(own_q, own_q, q_squares[own]);
+                k_squares[own] = fma(decayed[own], decayed[own], k_squares[own]);
+            }
+#pragma unroll
+            for (int index = 0; index < 3 * HALF; index++) {
+                const int block = index / HALF, row = index % HALF;
+                const int i = block == EARLY ? row : HALF + row;
+                Real &own = decayed[block == LATE];
+                if (block == ACROSS || row > j)
+                    own *= decay[i];
+                p[block][row] = fma(q[i], own, p[block][row]);
+                l[block][row] = fma(k[i], own, l[block][row]);
+            }
         }
     }
-}
+
+    __device__ __forceinline__ Column<Real> join() const {
+        const bool is_late = threadIdx.x & HALF;
+        auto sum = [&](Real early, Real late) {
+            const Real two =
+                (is_late ? late : early) + __shfl_xor_sync(ALL_LANES, is_late ? early : late, HALF);
+            return two + __shfl_xor_sync(ALL_LANES, two, CHUNK);
+        };
+        Column<Real> column = {.q_squares = sum(q_squares[0], q_squares[1]),
+                               .k_squares = sum(k_squares[0], k_squares[1]),
+                               .entering = 1,
+                               .leaving = 1,
+                               .total = 1};
+#pragma unroll
+        for (int row = 0; row < HALF; row++) {
+            column.p[row] = sum(p[EARLY][row], p[EARLY][row]);
+            column.l[row] = sum(l[EARLY][row], l[EARLY][row]);
+            column.p[HALF + row] = sum(p[ACROSS][row], p[LATE][row]);
+            column.l[HALF + row] = sum(l[ACROSS][row], l[LATE][row]);
+        }
+        return column;
+    }
+};
 
 template <class Real, bool AS_TILES>
 __global__ void __launch_bounds__(WARPS *WARP, sizeof(Real) == 4 ? 8 : 4)
@@ -87,7 +123,7 @@ __global__ void __launch_bounds__(WARPS *WARP, sizeof(Real) == 4 ? 8 : 4)
     if (AS_TILES)
         prefetch_inputs(job, range, lane), prefetch_inputs(job, range, WARP + lane);
     const Gates<Real> gates(job, range, bad_index);
-    Column<Real> column = {.entering = 1, .leaving = 1, .total = 1};
+    Scores<Real> scores;
 #pragma unroll 1
     for (int first = 0; first < plan.key_pitch; first += WARP) {
         Key<Real, AS_TILES> own;
@@ -108,13 +144,9 @@ __global__ void __launch_bounds__(WARPS *WARP, sizeof(Real) == 4 ? 8 : 4)
         store_tokens(staged.keys.k[lane], own.k);
         store_tokens(staged.keys.decay[lane], own.decay);
         __syncwarp();
-        add_scores(column, staged);
+        scores.add(staged);
     }
-    auto join = [](Real &half) { half += __shfl_xor_sync(ALL_LANES, half, CHUNK); };
-#pragma unroll
-    for (int i = 0; i < CHUNK; i++)
-        join(column.p[i]), join(column.l[i]);
-    join(column.q_squares), join(column.k_squares);
+    Column<Real> column = scores.join();
     write_header<AS_TILES>((Header<Real> *)record, staged.scratch, job, column, gates);
 }
 

@@ -27,25 +27,47 @@ struct alignas(128) Shared {
 
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
 
+/* A gate of any float dtype. Widening it waits for the load, so that comes later. */
+struct RawGate {
+    uint2 bits = {};
+
+    __device__ __forceinline__ void load(const attention_rows &rows, int64_t at) {
+        if (rows.dtype == IK_FLOAT64)
+            bits = ((const uint2 *)rows.view.data)[at];
+        else if (rows.dtype == IK_FLOAT32)
+            bits.x = ((const uint32_t *)rows.view.data)[at];
+        else
+            bits.x = ((const uint16_t *)rows.view.data)[at];
+    }
+
+    __device__ __forceinline__ double widened(int dtype) const {
+        return dtype == IK_FLOAT64   ? __hiloint2double((int)bits.y, (int)bits.x)
+               : dtype == IK_FLOAT32 ? __uint_as_float(bits.x)
+                                     : widen_half(bits.x, dtype);
+    }
+};
+
 /* By one warp, whose lanes take two tokens each. */
 IK_DEVICE void read_gates(SpanTokens &tokens, const delta_job &job, const attention_range &range,
                           int64_t *bad_index) {
-    double beta[2] = {}, given[2] = {};
+    RawGate beta[2], given[2];
     float logs[2];
     const int first = threadIdx.x % WARP * 2;
 #pragma unroll
     for (int odd = 0; odd < 2; odd++) {
         const int64_t token = range.from + first + odd;
         if (token < range.to)
-            beta[odd] = attention_scalar(&job.beta, &range, token);
+            beta[odd].load(job.beta, attention_row(&job.beta, &range, token));
         if (token < range.to && job.problem.gated)
-            given[odd] = attention_scalar(&job.log_decay, &range, token);
+            given[odd].load(job.log_decay, attention_row(&job.log_decay, &range, token));
     }
 #pragma unroll
     for (int odd = 0; odd < 2; odd++) {
-        const float checked = (float)attention_checked_beta(beta[odd]);
+        const float checked = (float)attention_checked_beta(beta[odd].widened(job.beta.dtype));
         tokens.beta[first + odd] = checked;
-        logs[odd] = isnan(checked) ? NAN : (float)attention_log2_decay(given[odd]);
+        logs[odd] = isnan(checked)
+                        ? NAN
+                        : (float)attention_log2_decay(given[odd].widened(job.log_decay.dtype));
         if (isnan(logs[odd]))
             ik_cuda_report_bad_index(
                 bad_index, attention_bad_token(&job.problem, &range, range.from + first + odd));

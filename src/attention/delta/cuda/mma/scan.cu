@@ -132,8 +132,9 @@ ik_status spread(const ik_queue *queue, const Plan &plan, Pass pass) {
     int tiles = 2;
     while (tiles < MOST_WARPS && scans * block_count(plan, tiles) > queue->gpu->multiprocessors)
         tiles *= 2;
-    return (tiles < MOST_WARPS ? launch<HAS_BETA, READS_INPUTS, 2>
-                               : launch<HAS_BETA, READS_INPUTS, 1>)(queue, plan, pass, tiles);
+    return (tiles <= (HAS_BETA ? 4 : 2)
+                ? launch<HAS_BETA, READS_INPUTS, 2>
+                : launch<HAS_BETA, READS_INPUTS, 1>)(queue, plan, pass, tiles);
 }
 
 } // namespace
