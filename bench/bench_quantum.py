@@ -220,6 +220,10 @@ def gpu_row(qubits: int, rows: int) -> None:
     with torch.autograd.set_multithreading_enabled(False):
         on_one_thread = wall_seconds(ours)
     static = wall_seconds(static_step(qubits, inputs))
+    linear = torch.nn.Linear(qubits, qubits, bias=False, device="cuda")
+    simplest = wall_seconds(
+        lambda: torch.autograd.grad(linear(inputs).sum(), (inputs, linear.weight))
+    )
     memory = harness.gpu_peak(ours)
     with torch.device("cuda"):
         theirs = step_of(make_layer(qml.qnn.TorchLayer, qubits).cuda(), inputs)
@@ -238,6 +242,7 @@ def gpu_row(qubits: int, rows: int) -> None:
         f"isokern {harness.duration(static)} with `static=True`",
         f"{harness.duration(on_one_thread)} with autograd on the calling thread",
         f"{harness.duration(replayed)} as a CUDA graph",
+        f"the same step of `torch.nn.Linear` takes {harness.duration(simplest)}",
     )
 
 

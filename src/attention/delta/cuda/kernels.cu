@@ -29,7 +29,7 @@ bool sums_groups(ik_device device, const attention_problem *problem) {
 }
 
 bool suits_hopper(const ik_gpu_properties *gpu, const attention_problem &problem) {
-    return gpu->compute_capability == 90 && reads_inputs(gpu, problem) && !getenv("NO_HOPPER");
+    return gpu->compute_capability == 90 && reads_inputs(gpu, problem);
 }
 
 Plan plan_for_hopper(const delta_job *job, ik_arena *arena) {

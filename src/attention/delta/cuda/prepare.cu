@@ -107,7 +107,7 @@ template <class Real> struct Scores {
 };
 
 template <class Real, bool AS_TILES>
-__global__ void __launch_bounds__(WARPS *WARP, sizeof(Real) == 4 ? 8 : 4)
+__global__ void __launch_bounds__(WARPS *WARP, sizeof(Real) == 4 ? 6 : 4)
     prepare_chunks(const __grid_constant__ Plan plan, int64_t count, int64_t *bad_index) {
     __shared__ Staged<Real> all[WARPS];
     Staged<Real> &staged = all[threadIdx.x / WARP];

@@ -152,9 +152,7 @@ struct Warp : PairsWarp<SwizzledInputs> {
         for (int first = 0; first < columns; first += GROUP_COLUMNS, step++) {
             bulk::await(shared.full[step % STAGES], step / STAGES);
             add_stage<PAIRS>(head, pairs, shared.stages[step % STAGES]);
-            __syncwarp();
-            if (threadIdx.x % WARP == 0)
-                bulk::arrive(shared.empty[step % STAGES]);
+            bulk::arrive(shared.empty[step % STAGES]);
         }
     }
 
@@ -253,7 +251,7 @@ __global__ void __launch_bounds__(hopper_threads(3 * GROUP), 1)
     Shared &shared = *(Shared *)memory;
     if (threadIdx.x < STAGES) {
         bulk::init_barrier(shared.full[threadIdx.x]);
-        bulk::init_barrier(shared.empty[threadIdx.x], PAIRS_WARPS);
+        bulk::init_barrier(shared.empty[threadIdx.x], 2 * GROUP);
     }
     clear_tiles((char *)shared.pairs, sizeof shared.pairs); /* for the zeros above the diagonal */
     warpgroup::fence_async_proxy();

@@ -201,9 +201,9 @@ IK_DEVICE void run_consumer(Shared &shared, const Plan &plan, const attention_ra
             own.find_outputs();
         else
             PASS == REVERSE ? own.reverse(own_kept) : own.find_residuals(own_kept);
-        __syncwarp();
-        if (lane < 2)
-            bulk::arrive(shared.empty[spans.stage], lane);
+        bulk::arrive(shared.empty[spans.stage]);
+        if (lane == 0) /* the other block writes only what the warp's products read */
+            bulk::arrive(shared.empty[spans.stage], 1 - blockIdx.x % 2);
     }
     if (PASS != RESIDUALS)
         own.move<true>(problem, state_in(PASS == REVERSE ? job.grad_initial : job.final),
@@ -238,7 +238,7 @@ __global__ void IK_IN_PAIRS __launch_bounds__(hopper_threads((1 + MOST_GROUPS) *
                                                  : strip_of(rows, range, 2, column, width);
         if (which < STAGES) {
             bulk::init_barrier(shared.full[which], GROUP + 1);
-            bulk::init_barrier(shared.empty[which], 2 * 4 * groups);
+            bulk::init_barrier(shared.empty[which], groups * (GROUP + GROUP / WARP));
         }
     }
     /* Nothing else writes the triangles' zeros, or what pads a tile. */
