@@ -192,6 +192,7 @@ def gpu_prefill(variant: str, batch: int, tokens: int) -> None:
         (", with backward", 3 * inputs + 2 * out, lambda f: with_backward(f, tensors, tensors[2])),
     ):
         times = [kernel_seconds(functools.partial(work, function)) for function in functions]
+        is_headline = variant == "gated" and batch == 1 and title
         harness.report(
             f"{TITLES[variant]}, bfloat16, {batch} × {tokens:,} tokens{title}",
             times[0],
@@ -199,6 +200,7 @@ def gpu_prefill(variant: str, batch: int, tokens: int) -> None:
             times[1] if module else None,
             traffic / harness.copy_bandwidth(),
             memory=harness.gpu_peak(functools.partial(work, own)),
+            headline=f"Gated delta rule, {tokens:,} tokens" if is_headline else "",
         )
 
 
