@@ -178,7 +178,7 @@ def test_bits_ignore_the_batch_packing_threads_and_strides(device, dtype, varian
 @pytest.mark.parametrize("variant", MAIN)
 @pytest.mark.parametrize("shape", [(2, 6, 128, 160), (5, 5, 64, 40), (1, 9, 30, 22)])
 def test_bits_ignore_how_full_the_card_is(variant, shape):
-    """Blocks then take more heads or columns. Each sequence outlasts the stages in shared memory."""
+    """Blocks then take more heads or columns. A sequence outlasts the stages in shared memory."""
     arguments = problem("cuda:0", torch.bfloat16, (1, 330, *shape), variant)
     assert_agrees(arguments)
     alone, rows = _gradients(arguments), 150
