@@ -57,7 +57,7 @@ def is_transformed() -> bool:
 
 def quick_apply(function: Any) -> Callable[..., Any]:
     """A Function's `apply` for positional arguments. torch's inspects a signature on each call."""
-    direct = super(torch.autograd.Function, function).apply  # type: ignore[misc]
+    direct = super(torch.autograd.Function, function).apply
 
     def apply(*given: Any) -> Any:
         if has_transforms():
