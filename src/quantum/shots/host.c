@@ -87,13 +87,12 @@ static void add_counts(int64_t *counts, int64_t stride, const int64_t *found, in
 static ik_status search(const ik_queue *queue, const shots_job *given) {
     (void)queue;
     const shots_job job = *given; /* which no store changes */
-    int64_t count = job.probabilities.columns;
+    int64_t count = job.probabilities.columns, found[MOST_DRAWS] = {0};
     for (int64_t done = 0; done < job.draws;) {
         int64_t row = (job.first_draw + done) / job.shots,
                 shot = (job.first_draw + done) % job.shots;
         const double *cumulative = job.cumulative + (row - job.first_row) * count;
-        int64_t found[MOST_DRAWS],
-            length = ik_min(MOST_DRAWS, ik_min(job.draws - done, job.shots - shot));
+        int64_t length = ik_min(MOST_DRAWS, ik_min(job.draws - done, job.shots - shot));
         find_outcomes(cumulative, count, job.uniforms + done, length, found);
         for (int64_t i = 0; job.outcomes.data && i < length; i++)
             *shots_result(job.outcomes, row, shot + i) = found[i];
