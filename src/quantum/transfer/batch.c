@@ -12,7 +12,8 @@ IK_DEFINE_CPU_DISPATCH(transfer_cpu_kernels, transfer_kernels)
 enum {
     CPU_CHUNK_BITS = 14,
     GPU_CHUNK_BITS = 24,
-    LEAST_ROW_BITS = 9,       /* a row's table is about this large */
+    GPU_LEAST_ROW_BITS = 9,   /* a row's table is about this large */
+    CPU_LEAST_ROW_BITS = 7,   /* there, rows share most tables */
     MOST_BITS_PER_THREAD = 19 /* past this, threads share one state rather than have one each */
 };
 
@@ -49,8 +50,10 @@ static transfer_job job_for(const ik_quantum_plan *plan, const quantum_arguments
                         .lane_bits = lane_bits,
                         .start_bits = plan->amplitude_bits << plan->starts_with_density};
     job.row_bits = job.bits <= TRANSFER_MOST_BITS_FOR_ROW_LANES ? lane_bits : 0;
-    int chunk_bits = ik_is_gpu(given->out->device) ? GPU_CHUNK_BITS : CPU_CHUNK_BITS;
-    chunk_bits -= job.order + (int)ik_max(job.bits, LEAST_ROW_BITS);
+    int chunk_bits = ik_is_gpu(given->out->device)
+                         ? GPU_CHUNK_BITS - (int)ik_max(job.bits, GPU_LEAST_ROW_BITS)
+                         : CPU_CHUNK_BITS - (int)ik_max(job.bits, CPU_LEAST_ROW_BITS);
+    chunk_bits -= job.order;
     job.base = quantum_job_for(plan, given, (int64_t)1 << ik_max(chunk_bits, job.row_bits));
     for (int i = 0; i < given->order; i++) {
         job.directions[IK_QUANTUM_INPUT][i] = quantum_view_of(given->directions[i].inputs);

@@ -184,9 +184,9 @@ IK_INLINE vreal vmultiply_where_less(vreal x, vreal factor, vreal a, vreal b) {
 }
 
 /* Rows `first` to `first + TILE_ROWS` of P and L, at the LANES columns from `column` on. Those
- * columns of `writes` are decayed through the same rows. */
+ * columns of `writes` are decayed through the same rows, unless the keys share their decays. */
 IK_INLINE void score_tile(const delta_task *task, const chunk *own, int first, int column,
-                          bool has_beta) {
+                          bool has_beta, bool is_shared) {
     const int64_t pitch = task->key_pitch;
     const real *q = own->q + first * pitch, *k = own->k + first * pitch;
     const real *decay = own->decay + first * pitch;
@@ -198,18 +198,38 @@ IK_INLINE void score_tile(const delta_task *task, const chunk *own, int first, i
         vreal decayed = vload(writes);
         IK_UNROLL
         for (int row = 0; row < TILE_ROWS; row++) {
-            decayed = vmultiply_where_less(decayed, vsplat(decay[row * pitch + key]), columns,
-                                           vsplat((real)row));
+            if (!is_shared)
+                decayed = vmultiply_where_less(decayed, vsplat(decay[row * pitch + key]), columns,
+                                               vsplat((real)row));
             p[row] = vfma(vsplat(q[row * pitch + key]), decayed, p[row]);
             if (has_beta)
                 l[row] = vfma(vsplat(k[row * pitch + key]), decayed, l[row]);
         }
-        vstore(writes, decayed);
+        if (!is_shared)
+            vstore(writes, decayed);
     }
     IK_UNROLL
     for (int row = 0; row < TILE_ROWS; row++) {
         vstore(own->scores + (first + row) * CHUNK + column, p[row]);
         vstore(own->scores + (CHUNK + first + row) * CHUNK + column, l[row]);
+    }
+}
+
+/* A decay that the keys share scales whole scores, and whole columns of `writes`. */
+static void apply_shared_decays(const delta_task *task, const chunk *own) {
+    for (int column = 0; column < CHUNK; column += LANES) {
+        vreal decay = vsplat(1), columns;
+        for (int lane = 0; lane < LANES; lane++)
+            columns[lane] = (real)(column + lane);
+        for (int row = column; row < CHUNK; row++) {
+            decay = vmultiply_where_less(decay, vsplat(own->decay[row * task->key_pitch]), columns,
+                                         vsplat((real)row));
+            for (real *at = own->scores + row * CHUNK + column;
+                 at < own->scores + 2 * CHUNK * CHUNK; at += CHUNK * CHUNK)
+                vstore(at, decay * vload(at));
+        }
+        for (int at = column; at < task->key_pitch * CHUNK; at += CHUNK)
+            vstore(own->writes + at, decay * vload(own->writes + at));
     }
 }
 
@@ -230,8 +250,12 @@ void prepare_chunk(delta_task *task, chunk *own, int64_t from) {
     transpose_rows(own->writes, own->k, CHUNK, pitch, pitch);
     for (int first = 0; first < CHUNK; first += TILE_ROWS)
         for (int column = 0; column < first + TILE_ROWS; column += LANES)
-            if (job->problem.has_beta)
-                score_tile(task, own, first, column, true);
+            if (!job->problem.gated_per_key)
+                score_tile(task, own, first, column, true, true);
+            else if (job->problem.has_beta)
+                score_tile(task, own, first, column, true, false);
             else
-                score_tile(task, own, first, column, false);
+                score_tile(task, own, first, column, false, false);
+    if (!job->problem.gated_per_key)
+        apply_shared_decays(task, own);
 }

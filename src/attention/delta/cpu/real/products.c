@@ -61,7 +61,10 @@ IK_INLINE void advance_strip(delta_task *task, const chunk *own, real *to, const
     const int64_t pitch = task->value_pitch;
     for (int first = 0; first < task->key_pitch; first += TILE_ROWS) {
         tile sums;
-        prefetch_rows(&task->next, 1);
+        /* Rows are asked for evenly over the whole state, since a burst would stall. */
+        const int done = column * task->key_pitch + (first + TILE_ROWS) * vectors * LANES;
+        while (task->next.done * task->key_pitch * pitch < (int64_t)task->next.count * done)
+            prefetch_rows(&task->next, 1);
         clear_tile(sums, vectors);
         add_products(sums, vectors, 0, a + first * a_pitch, a_pitch, b + column, pitch, depth);
         IK_UNROLL

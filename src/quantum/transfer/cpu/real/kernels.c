@@ -18,15 +18,20 @@ static ik_status clear(const ik_queue *queue, void *memory, size_t bytes) {
     return IK_OK;
 }
 
-static real *table_of(const transfer_job *job, int64_t row) {
-    return (real *)job->tables + transfer_table_place(job, row, 0);
+/* An op that reads no input has one matrix for all rows, so the first vector's table serves. */
+static bool is_shared(const transfer_sweep *sweep) {
+    return !sweep->op.is_whole && !(sweep->op.sources >> IK_QUANTUM_INPUT & 1);
+}
+
+static real *table_of(const transfer_job *job, const transfer_sweep *sweep, int64_t row) {
+    return (real *)job->tables + transfer_table_place(job, is_shared(sweep) ? 0 : row, 0);
 }
 
 static ik_status build(const ik_queue *queue, const transfer_job *job,
                        const transfer_sweep *sweep) {
     (void)queue;
-    for (int64_t row = 0; row < job->base.rows; row += LANES)
-        build_matrix(job, sweep, row, (vreal *)table_of(job, row));
+    for (int64_t row = 0; row < (is_shared(sweep) ? 1 : job->base.rows); row += LANES)
+        build_matrix(job, sweep, row, (vreal *)table_of(job, sweep, row));
     return IK_OK;
 }
 
@@ -34,7 +39,7 @@ static ik_status chain(const ik_queue *queue, const transfer_job *job,
                        const transfer_sweep *sweep) {
     (void)queue;
     for (int64_t row = 0; row < job->base.rows; row += LANES)
-        chain_factors(job, sweep, row, (vreal *)table_of(job, row));
+        chain_factors(job, sweep, row, (vreal *)table_of(job, sweep, row));
     return IK_OK;
 }
 
@@ -51,7 +56,7 @@ IK_INLINE void apply_segment(const sweep_call *call, int64_t task, int bits, boo
             first = transfer_place(job, row, 0, 0);
     int64_t length = (int64_t)1 << (sweep.coset_bits - sweep.segment_bits);
     int64_t start = low_bits(task, sweep.segment_bits) * length;
-    const real *matrices = table_of(job, row);
+    const real *matrices = table_of(job, &sweep, row);
     if (!has_neighbours && bits == 2 && is_plain_rotation(job, &sweep)) {
         rotate_rows(job, &sweep, matrices, row);
         return;
