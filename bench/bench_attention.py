@@ -206,6 +206,15 @@ def options(device: str, dtype: torch.dtype, shape: Shape) -> None:
         harness.report(f"{dtype} {shape}, {name}, with backward", seconds(work, gates))
 
 
+def lengths() -> None:
+    """Where a peer comes closest."""
+    compare("cuda", "bfloat16", (8, 16, 16384, 64), flash_linear_attention())
+    for tokens in (16, 33, 65):
+        shape = (32768 // tokens, 16, tokens, 64)
+        compare("cuda", "bfloat16", shape, flash_linear_attention())
+        compare("cuda", "float32", shape, fast_transformers("cuda"))
+
+
 def neighbours(shape: Shape) -> list[Shape]:
     """Other sizes, odd and short lengths, and small batches."""
     batch, heads, tokens, size = shape
@@ -256,6 +265,7 @@ if __name__ == "__main__":
                 f"gpu-sweep-{k}": functools.partial(sweep, "cuda", k, SHAPES["first"])
                 for k in KINDS
             },
+            "gpu-lengths": lengths,
             "cpu-options": functools.partial(options, "cpu", torch.float32, CPU_SHAPE),
             "cpu-sweep": functools.partial(sweep, "cpu", "float32", (2, 4, 1024, 64)),
         },

@@ -241,4 +241,5 @@ if __name__ == "__main__":
             "cpu-step": cpu_step,
             "cpu-model": cpu_model,
         },
+        {"gpu-short": functools.partial(gpu_prefill, "gated", 256, 128)},
     )

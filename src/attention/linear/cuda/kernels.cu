@@ -139,7 +139,7 @@ __global__ void __launch_bounds__(THREADS)
                                : (Real *)first.normalizer + (element - size);
     const int64_t stride = direction * heads * (element < size ? size : problem.keys);
     const double *decays = scan.segment_decays + boundary * heads + head;
-    Real carried = *own; /* rounded at each boundary, as by a scan that folds */
+    double carried = *own;
 #pragma unroll 1
     for (int64_t done = 1; done < boundaries; done += BATCH) {
         double summaries[BATCH], factors[BATCH];
@@ -151,9 +151,11 @@ __global__ void __launch_bounds__(THREADS)
         }
 #pragma unroll
         for (int index = 0; index < BATCH; index++) {
-            carried = (Real)fma(factors[index], (double)carried, summaries[index]);
+            carried = fma(factors[index], carried, summaries[index]);
+            if (problem.dtype == IK_BFLOAT16) /* for the bits of segments that go in order */
+                carried = (Real)carried;
             if (done + index < boundaries)
-                own[(done + index) * stride] = carried;
+                own[(done + index) * stride] = (Real)carried;
         }
     }
 }
