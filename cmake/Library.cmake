@@ -50,6 +50,13 @@ foreach(isa IN LISTS instruction_sets)
     isokern_objects(${isa}_f${bits} SOURCES ${real_sources}
                     FLAGS ${${isa}_flags} -DIK_REAL_BITS=${bits})
   endforeach()
+  # Reading the intrinsics in each file takes a third of a build. A compiler cache, which cannot
+  # keep a precompiled header's users, saves more.
+  if("avx2" IN_LIST instruction_sets AND NOT CMAKE_C_COMPILER_LAUNCHER)
+    target_precompile_headers(${isa} PRIVATE <immintrin.h>)
+    target_precompile_headers(${isa}_f32 REUSE_FROM ${isa})
+    target_precompile_headers(${isa}_f64 REUSE_FROM ${isa})
+  endif()
 endforeach()
 
 if(ISOKERN_HAS_CUDA)

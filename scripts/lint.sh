@@ -19,9 +19,10 @@ mkdir -p "$build/tidy"
     --extra-arg=-idirafter"$(cc -print-file-name=include)" --extra-arg='-D__malloc__(...)=__malloc__' \
     --extra-arg={-Xclang,-analyzer-config,-Xclang,max-nodes=60000} \
     2> >(grep -v 'warnings\? generated' >&2)
-import json, sys
-entries = json.load(open(f"{sys.argv[1]}/compile_commands.json"))
-unique = {entry["file"]: entry for entry in entries if entry["file"].endswith(".c")}
+import json, re, sys
+commands = open(f"{sys.argv[1]}/compile_commands.json").read()
+entries = json.loads(re.sub(r"-include \S+/cmake_pch\.h", "", commands))  # clang cannot read gcc's
+unique = {entry["file"]: entry for entry in entries if re.search(r"(?<!\.h)\.c$", entry["file"])}
 json.dump(list(unique.values()), open(f"{sys.argv[1]}/tidy/compile_commands.json", "w"))
 print("\n".join(unique))
 PYTHON
