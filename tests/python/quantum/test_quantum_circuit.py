@@ -56,6 +56,29 @@ def test_basis_embedding(backend):
         layer(torch.tensor([[1, 1, 0], [0, 0.5, 1], [2, 0, 0]], device=backend))
 
 
+@pytest.mark.parametrize("qubits", [2, 7])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+@pytest.mark.parametrize("flip", [0, 0.1])
+def test_each_row_keeps_its_bits_under_noise_and_second_derivatives(backend, qubits, dtype, flip):
+    circuit = Circuit(qubits).basis_embedding().RY(Weight(0), 0)
+    if flip:
+        circuit = circuit.BitFlip(flip, 0)
+    layer = ikt.QuantumLayer(circuit.expval(*[f"Z{wire}" for wire in range(qubits)]))
+    (weight,) = layer.to(backend, dtype).parameters()
+    weight.data.fill_(0.5)
+    bits = torch.tensor(np.random.default_rng(0).integers(2, size=(67, qubits))).to(weight)
+    expected = 1 - 2 * bits
+    expected[:, 0] *= (1 - 2 * flip) * np.cos(0.5)
+    values = layer(bits)
+    assert relative_error(values, expected) < 1e-5
+    (slope,) = torch.autograd.grad((values * expected).sum(), weight, create_graph=True)
+    (curvature,) = torch.autograd.grad(slope.sum(), weight)
+    assert curvature.item() == pytest.approx(-expected[:, 0].square().sum().item(), rel=1e-5)
+    bits[41, 1] = 0.5
+    with pytest.raises(ik.InputError, match=r"row 41 .* only 0 and 1"):
+        layer(bits)
+
+
 def test_bad_amplitudes_name_their_row(backend):
     rows = torch.tensor([[0.6, 0.8]], device=backend).repeat(300, 1)
     rows[[200, 290]] = 0

@@ -19,18 +19,23 @@ static ik_status clear(const ik_queue *queue, void *memory, size_t bytes) {
 }
 
 /* An op that reads no input has one matrix for all rows, so the first vector's table serves. */
-static bool is_shared(const transfer_sweep *sweep) {
-    return !sweep->op.is_whole && !(sweep->op.sources >> IK_QUANTUM_INPUT & 1);
+static bool is_shared(const transfer_job *job, const transfer_sweep *sweep) {
+    /* The op's `sources` leaves out a basis state's bits, which have no gradient. */
+    const quantum_factor *factors = job->base.program.factors + sweep->op.first_factor;
+    for (int k = 0; k < sweep->op.factors; k++)
+        if (factors[k].source == IK_QUANTUM_INPUT)
+            return false;
+    return !sweep->op.is_whole;
 }
 
 static real *table_of(const transfer_job *job, const transfer_sweep *sweep, int64_t row) {
-    return (real *)job->tables + transfer_table_place(job, is_shared(sweep) ? 0 : row, 0);
+    return (real *)job->tables + transfer_table_place(job, is_shared(job, sweep) ? 0 : row, 0);
 }
 
 static ik_status build(const ik_queue *queue, const transfer_job *job,
                        const transfer_sweep *sweep) {
     (void)queue;
-    for (int64_t row = 0; row < (is_shared(sweep) ? 1 : job->base.rows); row += LANES)
+    for (int64_t row = 0; row < (is_shared(job, sweep) ? 1 : job->base.rows); row += LANES)
         build_matrix(job, sweep, row, (vreal *)table_of(job, sweep, row));
     return IK_OK;
 }
