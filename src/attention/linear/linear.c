@@ -146,13 +146,15 @@ static ik_status run_scans(const ik_queue *queue, const attention_plan *plan) {
             add_scan(plan, &pass, ATTENTION_GRAD_KEY);
         if (call->grad_v.view.data && !pass.summarises)
             add_scan(plan, &pass, ATTENTION_GRAD_VALUE);
+        if (pass.count == 0)
+            continue;
         int64_t launches =
             pass.in_order ? ik_ceil_div(call->problem.tokens, call->problem.segment) : 1;
-        for (int64_t done = 0; pass.count > 0 && done < launches; done++) {
+        for (int64_t done = 0; done < launches; done++) {
             pass.segment = is_forward ? done : launches - 1 - done;
             IK_TRY(plan->kernels->scan(queue, &pass));
         }
-        if (pass.count > 0 && pass.summarises)
+        if (pass.summarises)
             IK_TRY(plan->kernels->fold(queue, &pass));
     }
     return IK_OK;

@@ -81,13 +81,13 @@ void quantum_lay_out_stage(quantum_stage *stage, quantum_op *ops, int bits);
 /* Fills the plan's schedules. It has all else already. */
 ik_status quantum_make_schedules(ik_quantum_plan *plan, const quantum_fused *ops, int64_t count);
 
+/* The same for its transfers. */
+ik_status quantum_make_transfers(ik_quantum_plan *plan, const quantum_fused *ops, int64_t count);
+
 /* Of a sum over 2^bits amplitudes. */
 IK_INLINE int64_t quantum_segment_count(int bits) {
     return (int64_t)quantum_bit(quantum_segment_bits(bits));
 }
-
-/* The same for its transfers. */
-ik_status quantum_make_transfers(ik_quantum_plan *plan, const quantum_fused *ops, int64_t count);
 
 /* Returns how many parts a rotation with controls has. */
 enum { QUANTUM_MOST_PARTS = 3 << QUANTUM_MAX_CONTROLS };
