@@ -1,4 +1,4 @@
-/* Copies by Hopper's tensor memory accelerator (TMA), mostly of panels (see warpgroup.cuh).
+/* Copies of whole panels (see warpgroup.cuh) by Hopper's tensor memory accelerator (TMA).
  *
  * A map describes a tensor of four axes, whose first is contiguous. A panel is 128 bytes of the
  * first axis by 64 places on the second. What lies outside the tensor is read as zero, and is not

@@ -1,8 +1,8 @@
 /* How the Hopper scans move 64 tokens between a tensor and panels in shared memory.
  *
  * A tile is the chunk's elements as they are, in as many panels as its width takes. Strides decide
- * only how many bytes move at once, so they do not affect results. One warp group moves
- * or splits a tile.
+ * only how many bytes move at once, so they do not affect results. The producer group moves
+ * and splits the tiles.
  */
 #ifndef IK_ATTENTION_COMMON_CUDA_HOPPER_TILES_CUH
 #define IK_ATTENTION_COMMON_CUDA_HOPPER_TILES_CUH

@@ -40,8 +40,8 @@ IK_DEVICE Real write_operands(char *record, const Plan &plan, const Key<Real, AS
         else
             store_tokens((Real *)to + own.key * CHUNK, column);
     }
-    /* A weak decay would round the same way in every chunk, so keep what rounding takes. For
-     * 16 bits it is enough to round once, not for each token. */
+    /* A weak decay would round the same way in every chunk, so keep what rounding takes. 16 bits
+     * need only that it is rounded once. */
     totals[own.key] = AS_TILES && !isnan(total) ? exp(log_total) : total;
     if (!AS_TILES)
         totals[plan.key_pitch + own.key] =

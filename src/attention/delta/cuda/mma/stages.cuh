@@ -1,4 +1,4 @@
-/* A scan's chunks on their way in, its results on their way out, and the warps that move them. */
+/* A scan's chunks on their way into shared memory, and the warps that fetch them. */
 #ifndef IK_ATTENTION_DELTA_CUDA_MMA_STAGES_CUH
 #define IK_ATTENTION_DELTA_CUDA_MMA_STAGES_CUH
 
